@@ -1,0 +1,28 @@
+# Ceres is found only if C is enabled too: it needs OpenMP for C.
+project('quantplan', 'c', 'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.3',
+  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=2'],
+)
+
+cpp = meson.get_compiler('cpp')
+add_project_arguments(
+  cpp.get_supported_arguments(
+    # SuiteSparse's build needs this level already.
+    '-march=x86-64-v3',
+    # These let loops that round, clamp and sum be vectorised, and change no result.
+    '-fno-math-errno', '-fno-trapping-math', '-fopenmp-simd',
+    '-Wno-missing-field-initializers',
+  ),
+  # Ceres is built with 16-byte alignment, and Eigen's allocator must agree across the two.
+  '-DEIGEN_MAX_ALIGN_BYTES=16',
+  language: 'cpp',
+)
+
+root_include = include_directories('.')
+threads = dependency('threads')
+json = dependency('nlohmann_json', include_type: 'system')
+openblas = dependency('openblas', include_type: 'system')
+
+subdir('solver')
+subdir('tests')

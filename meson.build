@@ -14,6 +14,8 @@ add_project_arguments(
     '-fno-math-errno', '-fno-trapping-math', '-fopenmp-simd',
     '-Wno-missing-field-initializers',
   ),
+  # With BMI2, protobuf's headers include one that GCC forbids including directly.
+  cpp.get_supported_arguments('-mno-bmi2'),
   # Ceres is built with 16-byte alignment, and Eigen's allocator must agree across the two.
   '-DEIGEN_MAX_ALIGN_BYTES=16',
   language: 'cpp',
@@ -25,4 +27,5 @@ json = dependency('nlohmann_json', include_type: 'system')
 openblas = dependency('openblas', include_type: 'system')
 
 subdir('solver')
+subdir('src')
 subdir('tests')

@@ -1,0 +1,79 @@
+#include "src/base/files.h"
+
+#include <zlib.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <functional>
+#include <vector>
+
+#include "src/base/errors.h"
+
+namespace quantplan {
+namespace fs = std::filesystem;
+namespace {
+
+void ForEachBlock(const fs::path& path, const std::function<void(std::string_view)>& use) {
+  std::ifstream file(path, std::ios::binary);
+  std::vector<char> block(1 << 16);
+  while (file.read(block.data(), std::ssize(block)) || file.gcount() > 0) {
+    use(std::string_view(block.data(), file.gcount()));
+  }
+  if (!file.eof()) throw InputError("cannot read {}: {}", path.string(), std::strerror(errno));
+}
+
+}  // namespace
+
+std::string ReadFile(const fs::path& path) {
+  std::string bytes;
+  ForEachBlock(path, [&](std::string_view block) { bytes += block; });
+  return bytes;
+}
+
+std::string HashFile(const fs::path& path) {
+  uLong crc = 0;
+  size_t size = 0;
+  ForEachBlock(path, [&](std::string_view block) {
+    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(block.data()), block.size());
+    size += block.size();
+  });
+  return std::format("crc32:{:08x}:{}", crc, size);
+}
+
+void WriteFile(const fs::path& path, std::string_view bytes) {
+  std::ofstream file(path, std::ios::binary);
+  file << bytes;
+  file.close();
+  if (!file) throw InputError("cannot write {}: {}", path.string(), std::strerror(errno));
+}
+
+void WriteTogether(const fs::path& folder, const std::map<std::string, std::string>& files) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) throw InputError("cannot create {}: {}", folder.string(), error.message());
+  const ScratchFolder staging(folder);
+  for (const auto& [name, bytes] : files) {
+    if (fs::is_directory(folder / name)) {
+      throw InputError("cannot write {}: a folder has that name", (folder / name).string());
+    }
+    WriteFile(staging / name, bytes);
+  }
+  for (const auto& [name, bytes] : files) fs::rename(staging / name, folder / name);
+}
+
+ScratchFolder::ScratchFolder(const fs::path& parent) {
+  std::string name = parent / ".quantplan-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) {
+    throw InputError("cannot write in {}: {}", parent.string(), std::strerror(errno));
+  }
+  path_ = name;
+}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+}  // namespace quantplan

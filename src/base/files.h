@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+namespace quantplan {
+
+// Throws InputError with the system's reason.
+std::string ReadFile(const std::filesystem::path& path);
+void WriteFile(const std::filesystem::path& path, std::string_view bytes);
+
+// Writes all the files into the folder or, on failure, none. Other files there are left alone.
+void WriteTogether(const std::filesystem::path& folder,
+                   const std::map<std::string, std::string>& files);
+
+// A new private folder, removed with its contents when this goes out of scope.
+class ScratchFolder {
+ public:
+  explicit ScratchFolder(
+      const std::filesystem::path& parent = std::filesystem::temp_directory_path());
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder();
+
+  std::filesystem::path operator/(const std::string& name) const { return path_ / name; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+// Identifies a file's contents, as "crc32:1a2b3c4d:SIZE". It guards against mix-ups, not forgery.
+std::string HashFile(const std::filesystem::path& path);
+
+}  // namespace quantplan

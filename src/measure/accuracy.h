@@ -1,0 +1,41 @@
+// The accuracy of a written model, as the runtime computes it with its default settings.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "src/base/workers.h"
+#include "src/data/samples.h"
+#include "src/measure/outputs.h"
+
+namespace quantplan {
+
+// Below this many samples, a margin is capped at 1 dB.
+inline constexpr int kFewSamples = 64;
+
+// A loss on the samples, and what it may be on others like them: a one-sided 90% bound.
+struct Estimate {
+  double value = 0;
+  double bound = 0;
+};
+
+struct Accuracy {
+  int samples = 0;
+  std::vector<std::pair<std::string, Estimate>> noise;  // Over signal, for each part.
+  // For outputs that are classes.
+  std::optional<Estimate> kl;
+  std::optional<Estimate> disagreement;
+  // With labels. Rates are from 0 to 1.
+  std::optional<Estimate> drop;
+  double top1 = 0;
+  double float_top1 = 0;
+};
+
+// `labels` has one for each sample in the file, or none. With a temperature above 1, the bound on
+// KL also covers the softened probabilities.
+Accuracy MeasureAccuracy(const Session& reference, const Session& quantized, const Outputs& outputs,
+                         const Samples& samples, const std::vector<int64_t>& labels,
+                         double temperature, const Workers& workers);
+
+}  // namespace quantplan

@@ -1,0 +1,57 @@
+// How a model's outputs are read when two runs are compared.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "src/model/model.h"
+#include "src/runtime/session.h"
+
+namespace quantplan {
+
+// A float output, or one branch of the Concat that makes it. Each is held to its own signal, so
+// that boxes in pixels cannot drown out scores.
+struct OutputPart {
+  std::string name;
+  std::string output;
+  // Of every `period` elements, those from `begin` to `end`. A period of 0 means all of them.
+  int64_t period = 0, begin = 0, end = 0;
+
+  [[nodiscard]] bool Holds(int64_t element) const {
+    return period == 0 || (element % period >= begin && element % period < end);
+  }
+  [[nodiscard]] double Signal(const Tensors& reference) const;
+  [[nodiscard]] double Noise(const Tensors& reference, const Tensors& actual) const;
+};
+
+// The first output, read as rows of scores for classes.
+struct Classes {
+  std::string output;
+  std::string logits;  // What enters the final Softmax, or else the output itself.
+  int64_t count = 0;
+  int64_t stride = 1;  // Between one row's classes.
+
+  [[nodiscard]] bool after_softmax() const { return logits != output; }
+  [[nodiscard]] int64_t Index(int64_t row, int64_t c) const {
+    return (row / stride * count + c) * stride + row % stride;
+  }
+  // Each row's logits, from the output. Those recovered from probabilities are off by a constant.
+  [[nodiscard]] std::vector<std::vector<double>> Rows(const Tensors& outputs) const;
+};
+
+struct Outputs {
+  std::vector<OutputPart> parts;
+  std::optional<Classes> classes;
+};
+
+// Throws InputError if no output is float.
+Outputs DescribeOutputs(const Model& model, const Trace& trace);
+
+std::vector<double> Softmax(std::vector<double> logits, double temperature = 1);
+// KL(p || q) of two rows of logits, softened by the temperature T and multiplied by T^2, which
+// keeps it near half the variance of their difference.
+double Divergence(const std::vector<double>& p_logits, const std::vector<double>& q_logits,
+                  double temperature = 1);
+
+}  // namespace quantplan

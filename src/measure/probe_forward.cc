@@ -1,0 +1,93 @@
+#include <algorithm>
+#include <functional>
+
+#include "src/measure/probes.h"
+#include "src/measure/survey.h"
+#include "src/passes/weight_layout.h"
+
+namespace quantplan {
+namespace {
+
+// Overwrites some of a run's tensors with those of one trial.
+using Perturb = std::function<void(size_t trial, Tensors& values)>;
+
+// Runs the float model once a sample, then only the nodes after `changed` once a trial.
+template <typename Trial>
+void Price(const Subject& subject, const Scorer& scorer, const Samples& samples,
+           const Names& changed, const Perturb& perturb, std::vector<Trial>& trials) {
+  const Model& model = subject.model;
+  std::map<std::string, Type> unaffected;
+  for (const auto& [name, info] : subject.trace) {
+    if (!model.Constant(name) && BitsOf(info.type) > 0) unaffected[name] = info.type;
+  }
+  for (const Node& node : model.graph.Downstream(changed)) {
+    for (const std::string& output : node.outputs) unaffected.erase(output);
+  }
+  for (const std::string& tensor : changed) unaffected[tensor] = Type::kFloat;
+  const Session rest(Extract(model, unaffected, NamesOf(model.outputs)));
+  const Session whole = Expose(model, rest.inputs());
+
+  for (Trial& trial : trials) trial.error = 0;
+  for (int run = 0; run < samples.size(); ++run) {
+    const Tensors reference = RunExposed(whole, samples[run]);
+    for (size_t t = 0; t < trials.size(); ++t) {
+      Tensors values = reference;
+      perturb(t, values);
+      trials[t].error += scorer.Error(reference, rest.Run(values)) / samples.size();
+    }
+  }
+}
+
+void PriceWeight(const Subject& subject, const Scorer& scorer, const Samples& samples,
+                 const Weight& weight, std::vector<WeightTrial>& trials) {
+  const std::string& bias = subject.structure.layers[weight.layers[0]].bias;
+  std::vector<Tensors> replacements;
+  for (const WeightTrial& trial : trials) {
+    Tensors& constants = replacements.emplace_back();
+    constants[weight.name] = Tensor::Floats(
+        weight.shape,
+        FromChannelRows(trial.rounded.Dequantized().values, weight.shape, weight.axis));
+    if (bias.empty()) continue;
+    constants[bias] = subject.model.constants.at(bias).Clone();
+    AddTo(constants[bias].floats().first(trial.rounded.bias_change.size()),
+          trial.rounded.bias_change);
+  }
+  const Names changed = bias.empty() ? Names{weight.name} : Names{weight.name, bias};
+  const auto replace = [&](size_t t, Tensors& values) {
+    values.insert(replacements[t].begin(), replacements[t].end());
+  };
+  Price(subject, scorer, samples, changed, replace, trials);
+}
+
+void PriceGrid(const Subject& subject, const Scorer& scorer, const Samples& samples,
+               const std::string& tensor, std::vector<GridTrial>& trials) {
+  const auto snap = [&](size_t t, Tensors& values) {
+    values[tensor] = values.at(tensor).Clone();
+    trials[t].quantizer.Snap(values[tensor].floats());
+  };
+  Price(subject, scorer, samples, {tensor}, snap, trials);
+}
+
+}  // namespace
+
+void ProbeForward(const Subject& subject, const Scorer& scorer, const Samples& samples,
+                  const Workers& workers, Experiment& experiment) {
+  const Structure& structure = subject.structure;
+  std::vector<std::function<void()>> tasks;
+  for (size_t w = 0; w < experiment.weights.size(); ++w) {
+    if (experiment.weights[w].obstacle.empty()) continue;
+    tasks.emplace_back([&, w] {
+      PriceWeight(subject, scorer, samples, structure.weights[w], experiment.weights[w].all);
+    });
+  }
+  for (size_t g = 0; g < experiment.grids.size(); ++g) {
+    if (experiment.grids[g].obstacle.empty()) continue;
+    tasks.emplace_back([&, g] {
+      PriceGrid(subject, scorer, samples, structure.grids[g].tensors[0], experiment.grids[g].all);
+    });
+  }
+  if (tasks.empty()) return;
+  workers.For("Probing forwards", static_cast<int>(tasks.size()), [&](int i) { tasks[i](); });
+}
+
+}  // namespace quantplan

@@ -1,0 +1,138 @@
+#include "src/measure/scorer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+namespace quantplan {
+namespace {
+
+using Rows = std::vector<std::vector<double>>;
+
+constexpr size_t kRowsPerRun = 16;
+constexpr size_t kMostLogits = 1 << 18;
+// A network is this sure only of what it was trained on. Its probabilities then hide the error that
+// new samples would show, so they are softened to the second figure.
+constexpr double kTooSure = 0.98;
+constexpr double kUsuallySure = 0.95;
+
+double Sureness(const Rows& rows, double temperature) {
+  double sum = 0;
+  for (const auto& row : rows) sum += std::ranges::max(Softmax(row, temperature));
+  return sum / static_cast<double>(rows.size());
+}
+
+double Temperature(const Rows& rows) {
+  if (Sureness(rows, 1) < kTooSure) return 1;
+  double temperature = 1;
+  while (temperature < 1e4 && Sureness(rows, temperature) > kUsuallySure) temperature *= 1.05;
+  return temperature;
+}
+
+// What white noise of variance 1 on the logits does to each measure, to first order.
+Conversion Convert(const Rows& rows, const Classes& classes, double temperature, Metric metric) {
+  double kl = 0, noise = 0, signal = 1e-300;
+  std::vector<double> margins;
+  for (std::vector<double> row : rows) {
+    const auto power_sum = [](const std::vector<double>& values, int n) {
+      return std::transform_reduce(values.begin(), values.end(), 0.0, std::plus{},
+                                   [=](double value) { return std::pow(value, n); });
+    };
+    const std::vector<double> p = Softmax(row, temperature);
+    const double squares = power_sum(p, 2);
+    kl += (1 - squares) / 2 / static_cast<double>(rows.size());
+    // The Jacobian of a Softmax is diag(p) - p p'.
+    noise += classes.after_softmax()
+                 ? (squares - 2 * power_sum(p, 3) + squares * squares) / (temperature * temperature)
+                 : static_cast<double>(classes.count);
+    signal += classes.after_softmax() ? squares : power_sum(row, 2);
+    std::ranges::partial_sort(row, row.begin() + 2, std::greater{});
+    margins.push_back(row[0] - row[1]);
+  }
+  // A row changes class if the noise exceeds its margin. Near zero, margins are about uniform.
+  std::ranges::sort(margins);
+  const double density = 0.2 / std::max(margins[margins.size() / 5], 1e-6);
+  kl = std::max(kl, 1e-12);
+  noise = std::max(noise / signal, 1e-12);
+  const double error = metric == Metric::kKl ? kl : noise;
+  return {true, kl / error, noise / error, density * std::numbers::inv_sqrtpi / std::sqrt(error)};
+}
+
+}  // namespace
+
+void OutputStatistics::Add(const Outputs& outputs, const Tensors& values) {
+  ++runs;
+  signal.resize(outputs.parts.size());
+  for (size_t i = 0; i < signal.size(); ++i) signal[i] += outputs.parts[i].Signal(values);
+  if (!outputs.classes || rows.size() * outputs.classes->count > kMostLogits) return;
+  const Rows all = outputs.classes->Rows(values);
+  for (size_t i = 0; i < all.size(); i += 1 + all.size() / kRowsPerRun) rows.push_back(all[i]);
+}
+
+Scorer::Scorer(Outputs outputs, Metric metric, const OutputStatistics& statistics)
+    : outputs_(std::move(outputs)), metric_(metric) {
+  for (const double signal : statistics.signal) {
+    inverse_signal_.push_back(signal > 0 ? statistics.runs / signal : 0);
+  }
+  if (statistics.rows.empty()) return;
+  temperature_ = Temperature(statistics.rows);
+  conversion_ = Convert(statistics.rows, *outputs_.classes, temperature_, metric_);
+}
+
+double Scorer::Error(const Tensors& reference, const Tensors& actual) const {
+  double error = 0;
+  for (size_t i = 0; const OutputPart& part : outputs_.parts) {
+    error += ByDivergence(part) ? 0 : part.Noise(reference, actual) * inverse_signal_[i];
+    ++i;
+  }
+  if (metric_ != Metric::kKl) return error;
+  const Rows want = outputs_.classes->Rows(reference);
+  const Rows got = outputs_.classes->Rows(actual);
+  for (size_t row = 0; row < std::min(want.size(), got.size()); ++row) {
+    error += Divergence(want[row], got[row], temperature_) / static_cast<double>(want.size());
+  }
+  return error;
+}
+
+Names Scorer::Seeds() const {
+  std::set<std::string> seeds;
+  for (const OutputPart& part : outputs_.parts) {
+    seeds.insert(ByDivergence(part) ? outputs_.classes->logits : part.output);
+  }
+  return {seeds.begin(), seeds.end()};
+}
+
+Tensors Scorer::Cotangents(const Tensors& reference, std::mt19937& random) const {
+  const auto sign = [&] { return random() % 2 ? 1.0 : -1.0; };
+  Tensors cotangents;
+  for (const std::string& seed : Seeds())
+    cotangents[seed] = Tensor(Type::kFloat, reference.at(seed).shape());
+  for (size_t i = 0; i < outputs_.parts.size(); ++i) {
+    const OutputPart& part = outputs_.parts[i];
+    if (ByDivergence(part)) continue;
+    const std::span<float> v = cotangents.at(part.output).floats();
+    for (int64_t k = 0; k < std::ssize(v); ++k) {
+      if (part.Holds(k)) v[k] = static_cast<float>(sign() * std::sqrt(inverse_signal_[i]));
+    }
+  }
+  if (metric_ != Metric::kKl) return cotangents;
+
+  // With e = +-sqrt(p), v = e - p sum(e) has covariance diag(p) - p p', twice the Hessian of KL.
+  const Classes& classes = *outputs_.classes;
+  const Rows rows = classes.Rows(reference);
+  const std::span<float> v = cotangents.at(classes.logits).floats();
+  const double weight = std::sqrt(0.5 / static_cast<double>(rows.size()));
+  for (int64_t row = 0; row < std::ssize(rows); ++row) {
+    const std::vector<double> p = Softmax(rows[row], temperature_);
+    std::vector<double> e(p.size());
+    std::ranges::transform(p, e.begin(), [&](double share) { return sign() * std::sqrt(share); });
+    const double sum = std::reduce(e.begin(), e.end());
+    for (int64_t c = 0; c < classes.count; ++c) {
+      v[classes.Index(row, c)] += static_cast<float>(weight * (e[c] - p[c] * sum));
+    }
+  }
+  return cotangents;
+}
+
+}  // namespace quantplan

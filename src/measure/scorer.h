@@ -1,0 +1,49 @@
+#pragma once
+
+#include <random>
+#include <vector>
+
+#include "src/measure/outputs.h"
+#include "src/profile/profile.h"
+
+namespace quantplan {
+
+// What the float model's outputs are like, over the calibration samples.
+struct OutputStatistics {
+  int runs = 0;
+  std::vector<double> signal;             // Summed, for each part.
+  std::vector<std::vector<double>> rows;  // Some of the logits.
+
+  void Add(const Outputs& outputs, const Tensors& values);
+};
+
+// The error that plans are ranked by, of one run.
+class Scorer {
+ public:
+  Scorer(Outputs outputs, Metric metric, const OutputStatistics& statistics);
+
+  [[nodiscard]] const Outputs& outputs() const { return outputs_; }
+  [[nodiscard]] double temperature() const { return temperature_; }
+  [[nodiscard]] const Conversion& conversion() const { return conversion_; }
+
+  [[nodiscard]] double Error(const Tensors& reference, const Tensors& actual) const;
+
+  // The tensors that cotangents start from.
+  [[nodiscard]] Names Seeds() const;
+  // Random vectors v, one a seed, such that a small change d of the seeds has an error of the mean
+  // of (v . d)^2.
+  [[nodiscard]] Tensors Cotangents(const Tensors& reference, std::mt19937& random) const;
+
+ private:
+  [[nodiscard]] bool ByDivergence(const OutputPart& part) const {
+    return metric_ == Metric::kKl && part.output == outputs_.classes->output;
+  }
+
+  Outputs outputs_;
+  Metric metric_;
+  std::vector<double> inverse_signal_;  // Of each part, per run.
+  double temperature_ = 1;
+  Conversion conversion_;
+};
+
+}  // namespace quantplan

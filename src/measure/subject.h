@@ -1,0 +1,60 @@
+#pragma once
+
+#include "src/base/workers.h"
+#include "src/data/samples.h"
+#include "src/passes/structure.h"
+#include "src/runtime/session.h"
+#include "src/targets/target.h"
+
+namespace quantplan {
+
+// A float model that is ready to be measured.
+struct Subject {
+  Model model;
+  Trace trace;
+  Structure structure;
+
+  [[nodiscard]] const Node& NodeOf(const Layer& layer) const {
+    return *model.graph.Producer(layer.product);
+  }
+  // The layer that has these weights to itself and can be written with patches, or null.
+  [[nodiscard]] const Layer* LinearLayer(const Weight& weight) const;
+  // The size of all activations of one run, in float.
+  [[nodiscard]] int64_t BytesPerRun() const;
+};
+
+// The calibration samples, in two parts that do not overlap.
+struct Calibration {
+  Samples fit;    // What weights are rounded against.
+  Samples check;  // What errors are measured on, and what confirms each step of recovery.
+};
+
+// How much work is spent.
+struct Effort {
+  std::string name;
+  int most_fit_runs;
+  int most_check_runs;
+  int least_patches;      // For a layer's covariance,
+  int patches_per_input;  // or this many times a patch's length, if that is more.
+  int scale_trials;
+  int range_trials;
+  int probes;  // Per run.
+  bool refit;
+
+  [[nodiscard]] int64_t PatchesPerRun(int64_t patch_length, int runs) const {
+    return std::max<int64_t>(least_patches, patches_per_input * patch_length) / runs + 1;
+  }
+};
+
+// "normal" or "fast". Throws InputError.
+const Effort& FindEffort(const std::string& name);
+
+// What every stage that runs the model is given.
+struct Setting {
+  const Target& target;
+  const Effort& effort;
+  unsigned seed = 0;
+  Workers workers;
+};
+
+}  // namespace quantplan

@@ -1,0 +1,89 @@
+#include "src/measure/survey.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "src/base/errors.h"
+#include "src/quantize/patches.h"
+
+namespace quantplan {
+namespace {
+
+// Runs are held a few at a time. How many does not depend on the threads, so neither do the sums.
+constexpr int64_t kBytesHeld = 32 << 20;
+
+void AddPatches(const Subject& subject, const Weight& weight, std::span<const Tensors> runs,
+                int total_runs, const Effort& effort, unsigned seed, Moments& moments) {
+  const Layer* layer = subject.LinearLayer(weight);
+  if (!layer) return;
+  const Patches patches(subject.NodeOf(*layer), weight.shape, subject.trace.at(layer->input).shape);
+  const int64_t count = std::min(
+      patches.positions(), effort.PatchesPerRun(patches.length() / patches.groups(), total_runs));
+  Matrix columns(patches.length(), count * std::ssize(runs));
+  std::mt19937 random(seed);
+  for (int64_t first = 0; const Tensors& run : runs) {
+    patches.Gather(run.at(layer->input), patches.Choose(count, random),
+                   columns.View().Columns(first, count));
+    first += count;
+  }
+  moments.Add(columns.View(), patches.groups());
+}
+
+}  // namespace
+
+Session Expose(const Model& model, const Names& tensors) {
+  std::set<std::string> exposed;
+  for (const Port& output : model.outputs) exposed.insert(output.name);
+  for (const std::string& tensor : tensors) {
+    if (model.graph.Producer(tensor)) exposed.insert(tensor);
+  }
+  return Session(Extract(model, {}, {exposed.begin(), exposed.end()}));
+}
+
+Tensors RunExposed(const Session& session, Tensors feed) {
+  feed.merge(session.Run(feed));
+  return feed;
+}
+
+Survey TakeSurvey(const Subject& subject, const Outputs& outputs, const Calibration& calibration,
+                  const Setting& setting) {
+  const Structure& structure = subject.structure;
+  Names tensors;
+  for (const Grid& grid : structure.grids) tensors.push_back(grid.tensors[0]);
+  for (const Layer& layer : structure.layers) tensors.push_back(layer.input);
+  const Session session = Expose(subject.model, tensors);
+
+  const int grids = static_cast<int>(structure.grids.size());
+  const int weights = static_cast<int>(structure.weights.size());
+  const int held =
+      static_cast<int>(std::clamp<int64_t>(kBytesHeld / subject.BytesPerRun() / 4 * 4, 4, 32));
+  Survey survey{std::vector<Range>(grids), std::vector<Moments>(weights)};
+  const int total = calibration.fit.size() + calibration.check.size();
+  for (const Samples* samples : {&calibration.fit, &calibration.check}) {
+    for (int first = 0; first < samples->size(); first += held) {
+      setting.workers.Report("Measuring ranges", survey.outputs.runs, total);
+      std::vector<Tensors> runs(std::min(held, samples->size() - first));
+      setting.workers.For(static_cast<int>(runs.size()),
+                          [&](int i) { runs[i] = RunExposed(session, (*samples)[first + i]); });
+      setting.workers.For(weights + grids, [&](int task) {
+        if (const int g = task - weights; g >= 0) {
+          for (const Tensors& run : runs)
+            survey.ranges[g].Add(run.at(structure.grids[g].tensors[0]).floats());
+        } else if (samples == &calibration.fit) {
+          AddPatches(subject, structure.weights[task], runs, samples->size(), setting.effort,
+                     setting.seed + first * weights + task, survey.moments[task]);
+        }
+      });
+      for (const Tensors& run : runs) survey.outputs.Add(outputs, run);
+    }
+  }
+  setting.workers.Report("Measuring ranges", total, total);
+  for (size_t i = 0; i < outputs.parts.size(); ++i) {
+    if (std::isfinite(survey.outputs.signal[i])) continue;
+    throw InputError("the float model's output '{}' is NaN or infinite on these samples",
+                     outputs.parts[i].name);
+  }
+  return survey;
+}
+
+}  // namespace quantplan

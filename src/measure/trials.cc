@@ -1,0 +1,157 @@
+#include "src/measure/trials.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "src/measure/fit_errors.h"
+#include "src/passes/weight_layout.h"
+
+namespace quantplan {
+namespace {
+
+// From this width on, rounding error is too small to be worth compensating or trading for clipping.
+constexpr int kFineBits = 12;
+// At such a width, a spare bit for values beyond those seen costs next to nothing.
+constexpr double kFineHeadroom = 2;
+
+GridProfile Observed(const Range& range, const Grid& grid) {
+  GridProfile profile = range.Describe();
+  if (grid.never_negative) profile.low = 0;
+  return profile;
+}
+
+double Limit(const GridProfile& observed, double range) {
+  const auto [low, high] = observed.Interval(range);
+  return std::max(-low, high);
+}
+
+double RoundingError(const Range& range, double width, int bits) {
+  return range.NonzeroCount() * std::pow(width / (std::exp2(bits) - 1), 2) / 12;
+}
+
+std::vector<double> RangesToTry(const Range& range, const GridProfile& observed, int bits,
+                                int count) {
+  const double full = observed.high - observed.low;
+  const double steps = std::exp2(bits) - 1;
+  if (full == 0) return {1};
+  if (range.all_whole() && full <= steps && full > 1) return {steps};  // A scale of 1 is exact.
+  if (bits >= kFineBits) return {kFineHeadroom * full};
+
+  const double widest = full * (1 + 2 * range.MeanExcess() / range.peak());
+  std::pair<double, double> best(INFINITY, widest);
+  for (int i = 0; i < 32; ++i) {
+    const double width = widest * std::exp2(-i / 4.0);
+    const double error =
+        RoundingError(range, width, bits) + range.ClippingError(Limit(observed, width));
+    best = std::min(best, std::pair(error, width));
+  }
+  // What the outputs need can differ from what the tensor's own squared error needs.
+  const double most = std::min(widest, 2.5 * best.second);
+  const double least = std::min(best.second, full) / (bits < 6 ? 2 : 1.5);
+  std::vector<double> ranges(count);
+  for (int i = 0; i < count; ++i) ranges[i] = least * std::pow(most / least, i / (count - 1.0));
+  return ranges;
+}
+
+// A few samples rarely hold the values that a range clips. The histogram covers them all, and its
+// squared error is priced at the rate that the trial with the least clipping paid.
+void AddUnseenClipping(const Range& range, const GridProfile& observed, GridWidth& width) {
+  if (width.ranges.size() == 1) return;
+  const auto squared_error = [&](double c) {
+    return RoundingError(range, c, width.bits) + range.ClippingError(Limit(observed, c));
+  };
+  const double rate = width.errors.back() / squared_error(width.ranges.back());
+  for (size_t i = 0; i < width.ranges.size(); ++i) {
+    const double clipping = range.ClippingError(Limit(observed, width.ranges[i]));
+    width.errors[i] = std::max(width.errors[i], rate * clipping);
+  }
+}
+
+}  // namespace
+
+std::vector<WeightTrial> ProposeWeightTrials(const Subject& subject, const Weight& weight,
+                                             const Moments& moments, const std::set<int>& widths,
+                                             const Setting& setting) {
+  const Matrix exact = ChannelRows(subject.model.constants.at(weight.name), weight.axis);
+  const bool linear = moments.count > 0;
+  const bool has_bias = linear && !subject.LinearLayer(weight)->bias.empty();
+  const std::vector<Curvature> curvature =
+      linear ? Factor(moments, has_bias) : std::vector<Curvature>{};
+  std::vector<WeightTrial> trials;
+  for (const int bits : widths) {
+    const RoundingOptions options{.format = WeightFormat(setting.target, bits),
+                                  .per_channel = setting.target.per_channel,
+                                  .scale_trials = setting.effort.scale_trials};
+    trials.push_back({bits, "nearest", RoundNearest(exact, options)});
+    if (!linear || bits >= kFineBits) continue;
+    trials.push_back({bits, "compensated",
+                      RoundCompensated(exact, curvature, trials.back().rounded.scales, options)});
+  }
+  for (WeightTrial& trial : trials) {
+    if (has_bias) trial.rounded.bias_change = BiasCorrection(exact, trial.rounded, moments.Mean());
+  }
+  return trials;
+}
+
+std::vector<GridTrial> ProposeGridTrials(const Range& range, const Grid& grid,
+                                         const std::set<int>& widths, const Setting& setting) {
+  const GridProfile observed = Observed(range, grid);
+  std::vector<GridTrial> trials;
+  for (const int bits : widths) {
+    const Format format{bits, grid.signed_storage, false, setting.target.rounding};
+    for (const double width : RangesToTry(range, observed, bits, setting.effort.range_trials)) {
+      const auto [low, high] = observed.Interval(width);
+      trials.push_back({width, Quantizer::Affine(format, low, high)});
+    }
+  }
+  return trials;
+}
+
+WeightProfile ConcludeWeight(const Matrix& exact, std::vector<WeightTrial> trials, bool per_channel,
+                             std::map<int, RoundedWeights>& kept) {
+  WeightProfile profile{.largest = LargestMagnitude(exact.values)};
+  for (int64_t c = 0; c < exact.rows; ++c) {
+    profile.largest_sum = std::max(profile.largest_sum, SumOfMagnitudes(exact.Row(c)));
+  }
+  std::ranges::stable_sort(trials, {},
+                           [](const WeightTrial& t) { return std::pair(t.bits, t.error); });
+  for (WeightTrial& trial : trials) {
+    if (kept.contains(trial.bits)) continue;
+    std::vector<float> scales = trial.rounded.scales;
+    if (!per_channel) scales.resize(1);
+    profile.widths.push_back({trial.bits, trial.error, trial.method, std::move(scales)});
+    kept[trial.bits] = std::move(trial.rounded);
+  }
+  // A lone fine width would bend the line away from where plans are made.
+  std::vector<WeightWidth> coarse = profile.widths;
+  if (coarse.size() > 2 && coarse.back().bits > coarse.rbegin()[1].bits + 4) coarse.pop_back();
+  FitPowerLaw(coarse, profile);
+  return profile;
+}
+
+GridProfile ConcludeGrid(const Range& range, const Grid& grid,
+                         const std::vector<GridTrial>& trials) {
+  GridProfile profile = Observed(range, grid);
+  for (const GridTrial& trial : trials) {
+    const int bits = trial.quantizer.format.bits;
+    if (profile.widths.empty() || profile.widths.back().bits != bits)
+      profile.widths.push_back({bits});
+    profile.widths.back().ranges.push_back(trial.range);
+    profile.widths.back().errors.push_back(trial.error);
+  }
+  std::vector<ErrorPoint> across;
+  for (GridWidth& width : profile.widths) {
+    AddUnseenClipping(range, profile, width);
+    std::vector<ErrorPoint> points;
+    for (size_t i = 0; i < width.ranges.size(); ++i)
+      points.push_back({width.bits, width.ranges[i], width.errors[i]});
+    width.model = FitErrorModel(points);
+    width.error = width.model.At(width.model.BestRange(width.bits), width.bits);
+    if (across.empty()) profile.model = width.model;
+    if (across.empty() || points.size() > 1) std::ranges::copy(points, std::back_inserter(across));
+  }
+  if (across.size() > profile.widths[0].ranges.size()) profile.model = FitErrorModel(across);
+  return profile;
+}
+
+}  // namespace quantplan

@@ -1,0 +1,27 @@
+// Which ways of quantizing a tensor are tried, and what is concluded from their prices.
+#pragma once
+
+#include <set>
+
+#include "src/measure/probes.h"
+#include "src/measure/range.h"
+
+namespace quantplan {
+
+// Nearest rounding at each width and, where there are moments, compensated rounding too.
+std::vector<WeightTrial> ProposeWeightTrials(const Subject& subject, const Weight& weight,
+                                             const Moments& moments, const std::set<int>& widths,
+                                             const Setting& setting);
+
+// For each width, clipping ranges on both sides of the one that the histogram favours.
+std::vector<GridTrial> ProposeGridTrials(const Range& range, const Grid& grid,
+                                         const std::set<int>& widths, const Setting& setting);
+
+// Keeps the better rounding of each width, and moves it into `kept`.
+WeightProfile ConcludeWeight(const Matrix& exact, std::vector<WeightTrial> trials, bool per_channel,
+                             std::map<int, RoundedWeights>& kept);
+
+GridProfile ConcludeGrid(const Range& range, const Grid& grid,
+                         const std::vector<GridTrial>& trials);
+
+}  // namespace quantplan

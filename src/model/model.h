@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "src/model/graph.h"
+
+namespace quantplan {
+
+// The opset that every model is raised to: the first with 4- and 16-bit integers.
+inline constexpr int64_t kLeastOpset = 21;
+
+// An input or an output.
+struct Port {
+  std::string name;
+  Type type = Type::kUndefined;
+  std::optional<Shape> shape;  // A size that is not fixed is -1.
+  std::string declaration;     // As the file gave it, serialized: keeps the names of sizes.
+};
+
+struct Model {
+  Graph graph;
+  Tensors constants;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::map<std::string, int64_t> opsets = {{"", kLeastOpset}};
+  std::map<std::string, std::string> metadata;
+  // Names that subgraphs define, which the graph itself must not reuse.
+  std::set<std::string> inner_names;
+
+  // Null if the tensor is not a constant.
+  [[nodiscard]] const Tensor* Constant(const std::string& tensor) const;
+  [[nodiscard]] bool IsOutput(const std::string& tensor) const;
+  // The one node that reads a tensor, or null if there are others or it is an output.
+  [[nodiscard]] const Node* SoleConsumer(const std::string& tensor) const;
+
+  // Replaces the graph, dropping the nodes and constants that no output needs.
+  void SetNodes(std::vector<Node> nodes);
+};
+
+Names NamesOf(const std::vector<Port>& ports);
+
+// The part of a model that computes `outputs` from the tensors in `given`, which may include
+// constants. Its inputs are those of `given` that it reads, with their types and open shapes.
+Model Extract(const Model& model, const std::map<std::string, Type>& given, const Names& outputs);
+
+// Hands out names for tensors and nodes that collide with nothing in a model.
+class NameSource {
+ public:
+  explicit NameSource(const Model& model);
+  std::string operator()(const std::string& wanted);
+
+ private:
+  std::set<std::string> taken_;
+};
+
+}  // namespace quantplan

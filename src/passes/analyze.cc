@@ -1,0 +1,43 @@
+#include "src/passes/analyze.h"
+
+#include <algorithm>
+
+namespace quantplan {
+
+std::map<std::string, int> IndexActivations(const Structure& structure) {
+  std::map<std::string, int> index;
+  for (int i = 0; const Activation& activation : structure.activations)
+    index[activation.name] = i++;
+  return index;
+}
+
+Structure Analyze(Model& model, const Trace& trace, int batch, const std::vector<Pin>& pins) {
+  Structure structure;
+  JoinSteps(model, trace, structure);
+  AssignGrids(model, trace, structure);
+  PropagateSigns(model, pins, structure);
+  for (Activation& activation : structure.activations) {
+    activation.elements = (activation.elements + batch - 1) / batch;
+  }
+  for (Layer& layer : structure.layers) layer.macs /= batch;
+  Schedule(model, structure);
+  ComputeLiveness(model, structure);
+
+  std::map<std::string, const Node*> by_name;
+  for (const Node& node : model.graph.nodes()) by_name[node.name] = &node;
+  std::vector<Node> nodes;
+  for (const Step& step : structure.steps) {
+    for (const std::string& name : step.nodes) nodes.push_back(*by_name.at(name));
+  }
+  model.graph = Graph(std::move(nodes));
+
+  Tensors others = model.constants;
+  for (const Layer& layer : structure.layers) {
+    others.erase(structure.weights[layer.weight].name);
+    others.erase(layer.bias);
+  }
+  for (const auto& [name, tensor] : others) structure.other_constant_bytes += tensor.byte_size();
+  return structure;
+}
+
+}  // namespace quantplan

@@ -1,0 +1,32 @@
+// The passes that build a Structure. Analyze runs them in the order in which they are declared.
+#pragma once
+
+#include "src/passes/pins.h"
+#include "src/passes/structure.h"
+#include "src/runtime/session.h"
+
+namespace quantplan {
+
+// Fills steps, layers and weights, joining each operator with its bias and activation.
+void JoinSteps(const Model& model, const Trace& trace, Structure& structure);
+
+// Fills activations and grids: decides what is quantized, and what shares a grid.
+void AssignGrids(const Model& model, const Trace& trace, Structure& structure);
+
+// An explicit sign wins; else the operator's rule derives it from the parents'.
+void PropagateSigns(const Model& model, const std::vector<Pin>& pins, Structure& structure);
+
+// Reorders the steps to lower the peak of live activations, those on a grid taken at 8 bits.
+void Schedule(const Model& model, Structure& structure);
+
+// Fills the live sets.
+void ComputeLiveness(const Model& model, Structure& structure);
+
+// Also puts the model's nodes in the order of execution. `batch` is the number of samples in the
+// run that gave the trace.
+Structure Analyze(Model& model, const Trace& trace, int batch, const std::vector<Pin>& pins);
+
+// The index of each activation, by name.
+std::map<std::string, int> IndexActivations(const Structure& structure);
+
+}  // namespace quantplan

@@ -1,0 +1,103 @@
+// Before:  x -> MatMul -> p -> Add(bias) -> s -> Relu -> y
+// After:   x -> [MatMul, Add, Relu] -> y
+//
+// A kernel applies the bias and the clamp to its accumulator, so p and s are never rounded or
+// stored.
+#include <algorithm>
+
+#include "src/passes/analyze.h"
+#include "src/passes/op_rules.h"
+#include "src/passes/weight_layout.h"
+
+namespace quantplan {
+namespace {
+
+bool IsOwnBias(const std::string& name, int64_t channels, const Model& model) {
+  const Tensor* bias = model.Constant(name);
+  return bias && bias->shape() == Shape{channels} && model.SoleConsumer(name);
+}
+
+// Whether every reader of a node's weights is a layer that lays them out in the same way.
+bool OnlyLayersRead(const Node& node, const Model& model) {
+  const std::string& weights = node.inputs[1];
+  return !model.IsOutput(weights) &&
+         std::ranges::all_of(model.graph.Consumers(weights), [&](const Node* reader) {
+           return reader->Input(1) == weights &&
+                  WeightAxis(*reader, model) == WeightAxis(node, model);
+         });
+}
+
+class StepJoiner {
+ public:
+  StepJoiner(const Model& model, const Trace& trace, Structure& structure)
+      : model_(model), trace_(trace), structure_(structure) {}
+
+  void Visit(const Node& node) {
+    if (joined_.contains(&node)) return;
+    Step& step = structure_.steps.emplace_back();
+    for (const std::string& input : node.Reads()) {
+      if (!model_.Constant(input)) step.inputs.push_back(input);
+    }
+    Append(node, step);
+    const std::optional<int> axis = WeightAxis(node, model_);
+    if (axis && OnlyLayersRead(node, model_)) AddLayer(node, *axis, step);
+
+    if (step.layer == kNone && RoleOf(node, model_) != Role::kInteger) return;
+    const Node* next = model_.SoleConsumer(step.outputs[0]);
+    if (next && RoleOf(*next, model_) == Role::kClamp) Append(*next, step);
+    if (step.layer != kNone) structure_.layers[step.layer].output = step.outputs[0];
+  }
+
+ private:
+  void Append(const Node& node, Step& step) {
+    joined_.insert(&node);
+    step.nodes.push_back(node.name);
+    step.ops.push_back(node.op);
+    step.outputs = node.outputs;
+    std::erase(step.outputs, "");
+  }
+
+  void AddLayer(const Node& node, int axis, Step& step) {
+    const auto [entry, is_new] = weight_index_.emplace(node.inputs[1], structure_.weights.size());
+    if (is_new) structure_.weights.push_back({entry->first, trace_.at(entry->first).shape, axis});
+    Weight& weight = structure_.weights[entry->second];
+    step.layer = static_cast<int>(structure_.layers.size());
+    weight.layers.push_back(step.layer);
+
+    Layer& layer = structure_.layers.emplace_back(
+        Layer{.name = node.name, .op = node.op, .weight = entry->second, .input = node.inputs[0]});
+    layer.product = node.outputs[0];
+    // Each element of the smaller side of a convolution meets one slice of the first axis.
+    layer.macs = node.Is("ConvTranspose") ? ElementCount(trace_.at(layer.input).shape) *
+                                                (weight.elements() / weight.shape[0])
+                                          : ElementCount(trace_.at(layer.product).shape) *
+                                                (weight.elements() / weight.channels());
+    const Node* next = model_.SoleConsumer(layer.product);
+    if (IsOwnBias(node.Input(2), weight.channels(), model_)) {
+      layer.bias = node.inputs[2];
+      layer.bias_in_accumulator = true;
+    } else if (node.Is("MatMul") && next && next->Is("Add")) {
+      const std::string& other = next->inputs[next->inputs[0] == layer.product ? 1 : 0];
+      if (IsOwnBias(other, weight.channels(), model_)) {
+        layer.bias = other;
+        Append(*next, step);
+      }
+    }
+    layer.sum = step.outputs[0];
+  }
+
+  const Model& model_;
+  const Trace& trace_;
+  Structure& structure_;
+  std::set<const Node*> joined_;
+  std::map<std::string, int> weight_index_;
+};
+
+}  // namespace
+
+void JoinSteps(const Model& model, const Trace& trace, Structure& structure) {
+  StepJoiner joiner(model, trace, structure);
+  for (const Node& node : model.graph.nodes()) joiner.Visit(node);
+}
+
+}  // namespace quantplan

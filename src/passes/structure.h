@@ -1,0 +1,81 @@
+// What the passes learn about a model, as plain data. Sizes are for one sample.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "src/model/node.h"
+
+namespace quantplan {
+
+inline constexpr int kFloatBits = 32;
+inline constexpr int kNone = -1;
+
+struct Weight {
+  std::string name;
+  Shape shape;
+  int axis = 0;
+  std::vector<int> layers;  // Several, if they share it.
+
+  [[nodiscard]] int64_t elements() const { return ElementCount(shape); }
+  [[nodiscard]] int64_t channels() const { return shape[axis]; }
+};
+
+struct Layer {
+  std::string name;
+  std::string op;
+  int weight = kNone;
+  std::string input;
+  int input_grid = kNone;
+  // A constant with one value a channel that no other layer reads, or empty.
+  std::string bias;
+  // False where a separate Add applies the bias, in float.
+  bool bias_in_accumulator = false;
+  std::string product;  // The node's own output.
+  std::string sum;      // After the bias.
+  std::string output;   // After the activation that is joined to it, if any.
+  int64_t macs = 0;
+};
+
+// Activations that share one scale and zero point. The first is rounded; the rest are its values,
+// moved.
+struct Grid {
+  Names tensors;
+  bool never_negative = false;
+  bool signed_storage = false;
+};
+
+// A tensor that occupies memory at run time.
+struct Activation {
+  std::string name;
+  Shape shape;
+  int64_t elements = 0;
+  int grid = kNone;
+  int type_bits = kFloatBits;  // Its width when it has no grid.
+  int view_of = kNone;         // The activation whose memory it shares.
+  std::string why;             // Of its grid, or of having none.
+  bool never_negative = false;
+  std::string why_sign;
+};
+
+// Nodes that run as one, such as a convolution and its ReLU.
+struct Step {
+  Names nodes;
+  Names ops;
+  Names inputs;  // Constants are left out.
+  Names outputs;
+  int layer = kNone;
+};
+
+struct Structure {
+  std::vector<Step> steps;  // In the order of execution.
+  std::vector<Layer> layers;
+  std::vector<Weight> weights;
+  std::vector<Grid> grids;
+  std::vector<Activation> activations;
+  // The activations that are in memory during each step.
+  std::vector<std::vector<int>> live;
+  int64_t other_constant_bytes = 0;  // Of all constants but the layers' weights and biases.
+};
+
+}  // namespace quantplan

@@ -1,0 +1,40 @@
+// The part of the geometric program that does not depend on the user's limits: the variables, the
+// error, and the target's rules.
+#pragma once
+
+#include <vector>
+
+#include "solver/program.h"
+#include "src/plan/table.h"
+
+namespace quantplan {
+
+gp::Term Times(gp::Term a, const gp::Term& b, double power = 1);
+gp::Term Number(double value);
+double LogValue(const gp::Term& term, const std::vector<double>& log_x);
+
+struct ErrorProgram {
+  // `widths` has each tensor's widths, ascending. One alone is fixed.
+  ErrorProgram(const Profile& profile, const Target& target, const std::vector<std::vector<int>>& widths);
+
+  // A new variable between two bounds, or a number if they meet.
+  gp::Term Bounded(double least, double most);
+  // The most that a term can be within the bounds.
+  [[nodiscard]] double LogLargest(const gp::Term& term) const;
+
+  gp::Program program;  // With the bounds and the rules, and no objective.
+  // For each tensor:
+  std::vector<gp::Term> x;
+  std::vector<gp::Term> extent;  // A weight's stretch, or a grid's range.
+  std::vector<std::vector<gp::Term>> errors;
+  std::vector<double> least_errors;
+  std::vector<bool> ruled;  // Whether a rule can bind on it.
+
+ private:
+  void AddGrid(const GridProfile& grid, const std::vector<int>& bits, size_t tensor);
+  void AddWeight(const Profile& profile, const Target& target, const std::vector<std::vector<int>>& widths, size_t tensor);
+
+  std::vector<std::pair<double, double>> log_bounds_;
+};
+
+}  // namespace quantplan

@@ -1,0 +1,29 @@
+#include "src/plan/frontier.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "src/plan/planner.h"
+
+namespace quantplan {
+
+std::vector<Plan> Frontier(const Profile& profile, const Target& target, Goal goal, Quantity size,
+                           int points, const Workers& workers) {
+  goal.minimize = Quantity::kError;
+  const Planner whole(profile, target, goal);
+  if (auto conflicts = whole.SizeConflicts(); !conflicts.empty()) {
+    return {Plan{.target = target.name, .conflicts = std::move(conflicts)}};
+  }
+  const double least = whole.Span(size).first;
+  const double most = whole.Within(INFINITY).value().totals.at(size);
+  std::vector<Plan> plans(points);
+  workers.For("Sweeping", points, [&](int i) {
+    Goal point = goal;
+    point.sizes[size] = {least + (most - least) * i / (points - 1)};
+    plans[i] = Planner(profile, target, point).Within(INFINITY).value();
+  });
+  plans.erase(std::ranges::unique(plans, {}, &Plan::Bits).begin(), plans.end());
+  return plans;
+}
+
+}  // namespace quantplan

@@ -1,0 +1,143 @@
+#include "src/plan/planner.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "src/base/errors.h"
+#include "src/base/text.h"
+#include "src/plan/continuous.h"
+
+namespace quantplan {
+namespace {
+
+// Down to meet limits on size, up to meet one on error.
+Choice RoundWidths(const Table& table, const std::vector<double>& bits, bool up) {
+  Choice choice;
+  for (size_t t = 0; t < bits.size(); ++t) {
+    const std::vector<int>& widths = table.bits[t];
+    const auto at = up ? std::ranges::lower_bound(widths, bits[t] - 1e-4, std::less<double>{}) - widths.begin()
+                       : std::ranges::upper_bound(widths, bits[t] + 1e-4, std::less<double>{}) - widths.begin() - 1;
+    choice.push_back(static_cast<int>(std::clamp<int64_t>(at, 0, std::ssize(widths) - 1)));
+  }
+  return choice;
+}
+
+std::string Why(const Menu& menu, int bits) {
+  if (!menu.pin.empty()) return "pinned";
+  if (bits > menu.bits.back()) return "raised to meet the accuracy limit";
+  return menu.bits.size() == 1 ? "the only width allowed" : "chosen";
+}
+
+}  // namespace
+
+std::vector<Menu> DefaultsOnly(std::vector<Menu> menus) {
+  for (Menu& menu : menus) menu.reserve.clear();
+  return menus;
+}
+
+Planner::Planner(const Profile& profile, const Target& target, Goal goal)
+    : profile_(profile),
+      target_(target),
+      goal_(std::move(goal)),
+      menus_(MakeMenus(profile.structure, target, goal_)),
+      table_(MakeTable(profile, target, DefaultsOnly(menus_))),
+      at_8_bits_(SizesOf(profile.structure, target, std::vector<int>(menus_.size(), 8))) {
+  if (goal_.NeedsClasses() && !profile.conversion.has_classes) {
+    throw InputError("the model's first output is not a row of class scores, so only --min-sqnr applies");
+  }
+  for (const auto& [size, amount] : goal_.sizes) {
+    caps_[size] = std::floor(1e-6 + (amount.is_percentage ? amount.value * at_8_bits_[size] / 100 : amount.value));
+  }
+}
+
+std::pair<double, double> Planner::Span(Quantity size) const {
+  return {table_.Value(size, table_.Narrowest()), table_.Value(size, table_.Widest())};
+}
+
+std::vector<Conflict> Planner::SizeConflicts() const {
+  std::vector<Conflict> conflicts;
+  for (const auto& [size, cap] : caps_) {
+    if (const double least = Span(size).first; least > cap) conflicts.push_back({"max_" + NameOf(size), cap, least});
+  }
+  return conflicts;
+}
+
+Table Planner::TableWithReserve() const { return MakeTable(profile_, target_, menus_); }
+
+double Planner::LeastError(bool promoting) const {
+  const Table table = promoting ? TableWithReserve() : table_;
+  return table.Value(Quantity::kError, Search(table, Quantity::kError, caps_).value().choice);
+}
+
+// Among the choices with the least objective, the one with the least error.
+std::optional<Found> Planner::Best(const Table& table, Quantity objective, Quantities caps,
+                                   const Choice& start) const {
+  double budget = INFINITY;
+  if (objective == Quantity::kError && caps.contains(objective)) budget = caps.extract(objective).mapped();
+  std::optional<Found> found = Search(table, objective, caps, start);
+  if (!found || table.Value(Quantity::kError, found->choice) > budget * (1 + 1e-12)) return std::nullopt;
+  if (objective == Quantity::kError) return found;
+  caps.erase(Quantity::kError);
+  caps[objective] = table.Value(objective, found->choice);
+  const Choice polished = Search(table, Quantity::kError, caps, found->choice).value().choice;
+  if (table.Value(Quantity::kError, polished) < table.Value(Quantity::kError, found->choice)) found->choice = polished;
+  return found;
+}
+
+std::optional<Plan> Planner::Within(double budget) const {
+  Quantities caps = caps_;
+  if (std::isfinite(budget)) caps[Quantity::kError] = budget;
+  const Quantity objective = goal_.objective();
+  const std::optional<Continuous> relaxed = SolveContinuous(profile_, target_, table_, objective, caps);
+  const Choice start = relaxed ? RoundWidths(table_, relaxed->bits, objective != Quantity::kError) : Choice{};
+  if (const auto found = Best(table_, objective, caps, start)) {
+    Plan plan = Finish(table_, *found);
+    if (relaxed) plan.elasticities = relaxed->elasticities;
+    return plan;
+  }
+  const Table table = TableWithReserve();
+  const auto found = Best(table, Quantity::kPromotions, caps, {});
+  return found ? std::optional(Finish(table, *found)) : std::nullopt;
+}
+
+Plan Planner::Finish(const Table& table, const Found& found) const {
+  const std::vector<int> bits = table.BitsOf(found.choice);
+  const std::vector<double> extents = SolveScales(profile_, target_, bits);
+  Plan plan{.target = target_.name,
+            .objective = goal_.objective(),
+            .totals = SizesOf(profile_.structure, target_, bits),
+            .totals_at_8_bits = at_8_bits_,
+            .gap = found.gap};
+  plan.totals[Quantity::kError] = table.Value(Quantity::kError, found.choice);
+  Names raised;
+  for (size_t t = 0; t < bits.size(); ++t) {
+    const TensorPlan tensor{bits[t], 0, Why(menus_[t], bits[t])};
+    if (bits[t] > menus_[t].bits.back()) {
+      raised.push_back(std::format("{} ({})", TensorName(profile_.structure, t),
+                                   tensor.is_float() ? "float" : std::to_string(bits[t]) + " bits"));
+    }
+    if (t < profile_.weights.size()) {
+      WeightPlan& weight = plan.weights.emplace_back(WeightPlan{tensor});
+      const WeightWidth* width = FindWidth(profile_.weights[t], bits[t]);
+      if (!width) continue;
+      weight.error = width->error;
+      weight.method = width->method;
+      weight.stretch = extents[t] > 1.0001 ? extents[t] : 1;
+      for (const float scale : width->scales) weight.scales.push_back(static_cast<float>(scale * weight.stretch));
+    } else {
+      const size_t g = plan.grids.size();
+      GridPlan& grid = plan.grids.emplace_back(GridPlan{tensor});
+      if (grid.is_float()) continue;
+      grid.error = FindWidth(profile_.grids[g], bits[t])->error;
+      const auto [low, high] = profile_.grids[g].Interval(extents[t]);
+      const Format format{bits[t], profile_.structure.grids[g].signed_storage, false, target_.rounding};
+      grid.quantizer = Quantizer::Affine(format, low, high);
+    }
+  }
+  if (!raised.empty()) {
+    plan.notes.push_back(std::format("The default widths cannot meet the accuracy limit, so these were raised: {}.", Join(raised)));
+  }
+  return plan;
+}
+
+}  // namespace quantplan

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+
+#include "src/plan/plan.h"
+#include "src/plan/search.h"
+
+namespace quantplan {
+
+// Turns a profile into plans for one goal. It runs no model, and keeps references to the profile
+// and the target.
+class Planner {
+ public:
+  // Throws InputError if the goal asks for what the target lacks or the profile did not measure.
+  Planner(const Profile& profile, const Target& target, Goal goal);
+
+  [[nodiscard]] const Goal& goal() const { return goal_; }
+
+  // The limits on size that even the narrowest widths break. The rest is only for when there are none.
+  [[nodiscard]] std::vector<Conflict> SizeConflicts() const;
+
+  // The best plan within the limits on size whose predicted error is at most `budget`. It goes
+  // beyond the default widths only if it must.
+  [[nodiscard]] std::optional<Plan> Within(double budget) const;
+
+  // The least error within the limits on size, with the default widths or with any.
+  [[nodiscard]] double LeastError(bool promoting) const;
+
+  // Adds what each limit costs, and what a little more of it would buy. `binding` is the accuracy
+  // limit that set the plan's budget.
+  void AddPrices(Plan& plan, Criterion binding) const;
+
+  // The least and the most that a size can come to with the default widths.
+  [[nodiscard]] std::pair<double, double> Span(Quantity size) const;
+
+ private:
+  [[nodiscard]] Table TableWithReserve() const;
+  [[nodiscard]] std::optional<Found> Best(const Table& table, Quantity objective, Quantities caps,
+                                          const Choice& start) const;
+  [[nodiscard]] Plan Finish(const Table& table, const Found& found) const;
+
+  const Profile& profile_;
+  const Target& target_;
+  Goal goal_;
+  std::vector<Menu> menus_;
+  Table table_;
+  Quantities at_8_bits_;
+  Quantities caps_;
+};
+
+// The menus without their reserves.
+std::vector<Menu> DefaultsOnly(std::vector<Menu> menus);
+
+}  // namespace quantplan

@@ -1,0 +1,177 @@
+#include "src/plan/table.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "src/base/errors.h"
+#include "src/base/text.h"
+
+namespace quantplan {
+namespace {
+
+constexpr int kScaleBytes = 4;
+constexpr int kBiasBytes = 4;
+
+template <typename Width>
+const Width* Find(const std::vector<Width>& widths, int bits) {
+  const auto found = std::ranges::find(widths, bits, &Width::bits);
+  return found == widths.end() ? nullptr : &*found;
+}
+
+// Adds to a row what a tensor costs at each of its widths.
+void Charge(const Table& table, int tensor, const std::function<double(int bits)>& cost, Row& row) {
+  if (table.bits[tensor].size() == 1) {
+    row.fixed += cost(table.bits[tensor][0]);
+    return;
+  }
+  Row::Entry& entry = row.entries.emplace_back(tensor);
+  for (const int bits : table.bits[tensor]) entry.costs.push_back(cost(bits));
+}
+
+void AddConstantRows(const Structure& structure, const Target& target, Table& table) {
+  const int weights = static_cast<int>(structure.weights.size());
+  Row& packed = table.rows[Quantity::kWeights].emplace_back();
+  Row& flash = table.rows[Quantity::kFlash].emplace_back(static_cast<double>(structure.other_constant_bytes));
+  for (int w = 0; w < weights; ++w) {
+    const Weight& weight = structure.weights[w];
+    int64_t scale_lists = 1;
+    for (const int l : weight.layers) {
+      const Layer& layer = structure.layers[l];
+      if (!layer.bias.empty()) flash.fixed += static_cast<double>(kBiasBytes * weight.channels());
+      const bool integer_input = table.bits[weights + layer.input_grid][0] != kFloatBits;
+      if (layer.bias_in_accumulator && integer_input && target.stores_bias_scales) ++scale_lists;
+    }
+    const int64_t scale_bytes = scale_lists * kScaleBytes * (target.per_channel ? weight.channels() : 1);
+    Charge(table, w, [&](int bits) { return PackedBytes(weight.elements(), bits); }, packed);
+    Charge(table, w, [&](int bits) { return PackedBytes(weight.elements(), bits) + (bits == kFloatBits ? 0 : scale_bytes); }, flash);
+  }
+  for (int t = weights; t < std::ssize(table.bits); ++t) {  // A scale and a zero point.
+    Charge(table, t, [](int bits) { return bits == kFloatBits ? 0 : kScaleBytes + PackedBytes(1, bits); }, flash);
+  }
+}
+
+Row MemoryRow(const Structure& structure, const std::vector<int>& activations, int alignment,
+              const Table& table) {
+  const auto bytes = [&](int a, int bits) {
+    return (PackedBytes(structure.activations[a].elements, bits) + alignment - 1) / alignment * alignment;
+  };
+  Row row;
+  std::map<int, std::vector<int>> by_grid;
+  for (const int a : activations) {
+    const Activation& activation = structure.activations[a];
+    if (activation.grid != kNone) {
+      by_grid[activation.grid].push_back(a);
+    } else {
+      row.fixed += static_cast<double>(bytes(a, activation.type_bits));
+    }
+  }
+  for (const auto& [grid, members] : by_grid) {
+    const auto cost = [&](int bits) {
+      int64_t sum = 0;
+      for (const int a : members) sum += bytes(a, bits);
+      return sum;
+    };
+    Charge(table, static_cast<int>(structure.weights.size()) + grid, cost, row);
+  }
+  return row;
+}
+
+void AddSizeRows(const Structure& structure, const Target& target, Table& table) {
+  AddConstantRows(structure, target, table);
+  for (const std::vector<int>& live : structure.live) {
+    table.rows[Quantity::kRam].push_back(MemoryRow(structure, live, target.alignment, table));
+  }
+  std::vector<int> stored;
+  for (int a = 0; a < std::ssize(structure.activations); ++a) {
+    if (structure.activations[a].view_of == kNone) stored.push_back(a);
+  }
+  table.rows[Quantity::kTraffic].push_back(MemoryRow(structure, stored, 1, table));
+  Row& bops = table.rows[Quantity::kBops].emplace_back();
+  for (const Layer& layer : structure.layers) {
+    bops.products.push_back({layer.weight, static_cast<int>(structure.weights.size()) + layer.input_grid,
+                             static_cast<double>(layer.macs)});
+  }
+}
+
+template <typename Width>
+double MeasuredError(const std::vector<Width>& widths, int bits, const std::string& name) {
+  if (bits == kFloatBits) return 0;
+  if (const Width* width = Find(widths, bits)) return width->error;
+  std::vector<int> measured;
+  measured.reserve(widths.size());
+  for (const Width& width : widths) measured.push_back(width.bits);
+  throw InputError("the profile has {} at {} bits, but not at {}: plan from the model again", name,
+                   Join(measured), bits);
+}
+
+}  // namespace
+
+int64_t PackedBytes(int64_t elements, int bits) { return (elements * bits + 7) / 8; }
+
+const WeightWidth* FindWidth(const WeightProfile& weight, int bits) { return Find(weight.widths, bits); }
+const GridWidth* FindWidth(const GridProfile& grid, int bits) { return Find(grid.widths, bits); }
+
+double Table::Value(const Row& row, const Choice& choice) const {
+  double sum = row.fixed;
+  for (const Row::Entry& entry : row.entries) sum += entry.costs[choice[entry.tensor]];
+  for (const auto& [first, second, factor] : row.products) {
+    sum += factor * bits[first][choice[first]] * bits[second][choice[second]];
+  }
+  return sum;
+}
+
+double Table::Value(Quantity quantity, const Choice& choice) const {
+  double largest = 0;
+  for (const Row& row : rows.at(quantity)) largest = std::max(largest, Value(row, choice));
+  return largest;
+}
+
+Choice Table::Widest() const {
+  Choice choice;
+  for (const auto& widths : bits) choice.push_back(static_cast<int>(widths.size()) - 1);
+  return choice;
+}
+
+std::vector<int> Table::BitsOf(const Choice& choice) const {
+  std::vector<int> chosen(bits.size());
+  for (size_t t = 0; t < bits.size(); ++t) chosen[t] = bits[t][choice[t]];
+  return chosen;
+}
+
+Table MakeTable(const Profile& profile, const Target& target, const std::vector<Menu>& menus) {
+  Table table;
+  for (const Menu& menu : menus) {
+    std::vector<int>& bits = table.bits.emplace_back(menu.bits);
+    bits.insert(bits.end(), menu.reserve.begin(), menu.reserve.end());
+  }
+  AddSizeRows(profile.structure, target, table);
+
+  Row& error = table.rows[Quantity::kError].emplace_back();
+  Row& promotions = table.rows[Quantity::kPromotions].emplace_back();
+  const int weights = static_cast<int>(profile.weights.size());
+  for (int t = 0; t < std::ssize(menus); ++t) {
+    const std::string& name = TensorName(profile.structure, t);
+    const auto measured = [&](int bits) {
+      return t < weights ? MeasuredError(profile.weights[t].widths, bits, name)
+                         : MeasuredError(profile.grids[t - weights].widths, bits, name);
+    };
+    // One tensor in float counts for more than all of them in wide integers.
+    const auto promotion = [&](int bits) {
+      return bits <= menus[t].bits.back() ? 0 : bits < kFloatBits ? 1 : menus.size() + 1;
+    };
+    Charge(table, t, measured, error);
+    Charge(table, t, promotion, promotions);
+  }
+  return table;
+}
+
+Quantities SizesOf(const Structure& structure, const Target& target, const std::vector<int>& bits) {
+  Table table;
+  for (const int width : bits) table.bits.push_back({width});
+  AddSizeRows(structure, target, table);
+  Quantities sizes;
+  for (const Quantity size : kSizes) sizes[size] = table.Value(size, table.Narrowest());
+  return sizes;
+}
+
+}  // namespace quantplan

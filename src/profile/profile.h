@@ -1,0 +1,106 @@
+// A model's structure and measurements, as plain data: all that planning needs.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "src/passes/structure.h"
+
+namespace quantplan {
+
+// What "error" means. With kKl it is the KL divergence of the first output, plus noise over signal
+// for any others; with kSqnr, noise over signal summed over the outputs.
+enum class Metric { kKl, kSqnr };
+
+// An activation's error at clipping range c, with x = 2^bits:
+//   rounding * (c / x)^2 + clipping * (c / reference)^-power,   for c in [least, most].
+struct ErrorModel {
+  double rounding = 0;
+  double clipping = 0;
+  double power = 2;
+  double reference = 1;
+  double least = 1;
+  double most = 1;
+
+  [[nodiscard]] double At(double range, double bits) const;
+  // Where in [least, most] the error is least.
+  [[nodiscard]] double BestRange(double bits) const;
+};
+
+struct GridWidth {
+  int bits = 0;
+  double error = 0;  // At the best range.
+  ErrorModel model;  // Fitted to this width's measurements alone.
+  std::vector<double> ranges;
+  std::vector<double> errors;
+};
+
+struct GridProfile {
+  float low = 0;
+  float high = 0;
+  // Estimated elements per sample in each quarter octave of magnitude, from the largest down.
+  std::vector<float> histogram;
+  std::vector<GridWidth> widths;
+  ErrorModel model;  // Fitted across the widths.
+  std::string probe;
+
+  // The interval of width `range`: the observed one, with its longer side cut first.
+  [[nodiscard]] std::pair<float, float> Interval(double range) const;
+};
+
+struct WeightWidth {
+  int bits = 0;
+  double error = 0;
+  std::string method;  // Of rounding: the one that did best on samples that it had not seen.
+  std::vector<float> scales;
+};
+
+struct WeightProfile {
+  float largest = 0;      // Magnitude of any weight.
+  float largest_sum = 0;  // Of the magnitudes in any channel.
+  std::vector<WeightWidth> widths;
+  // Across the widths, error is about factor * (2^bits)^-power.
+  double factor = 0;
+  double power = 2;
+  std::string probe;
+};
+
+// How the measures that users limit follow from the error, for small noise.
+struct Conversion {
+  bool has_classes = false;
+  double kl_per_error = 0;
+  double noise_per_error = 1;
+  double disagreement_per_root_error = 0;
+};
+
+struct Profile {
+  std::string model_hash;
+  std::string data_hash;  // Empty if the inputs were synthetic.
+  std::string target;
+  Metric metric = Metric::kSqnr;
+  std::string effort;
+  unsigned seed = 0;
+  int samples = 0;
+  Names sign_pins;
+  double temperature = 1;  // Above 1 if the probabilities were softened.
+  Conversion conversion;
+
+  Structure structure;
+  std::vector<WeightProfile> weights;
+  std::vector<GridProfile> grids;
+  std::vector<float> largest_biases;  // One a layer.
+  Names notes;
+  Names warnings;
+};
+
+bool LooksLikeProfile(std::string_view bytes);
+std::string WriteProfile(const Profile& profile);
+// Throws InputError unless the text is a whole and consistent profile.
+Profile ReadProfile(std::string_view text);
+
+// The structure alone, as the JSON object that a profile holds.
+std::string WriteStructure(const Structure& structure);
+
+}  // namespace quantplan

@@ -1,0 +1,145 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "src/base/errors.h"
+#include "src/base/json_text.h"
+#include "src/base/text.h"
+#include "src/profile/profile.h"
+
+namespace quantplan {
+
+NLOHMANN_JSON_SERIALIZE_ENUM(Metric, {{Metric::kSqnr, "sqnr"}, {Metric::kKl, "kl"}})
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Weight, name, shape, axis, layers)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layer, name, op, weight, input, input_grid, bias,
+                                   bias_in_accumulator, product, sum, output, macs)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Grid, tensors, never_negative, signed_storage)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Activation, name, shape, elements, grid, type_bits, view_of, why,
+                                   never_negative, why_sign)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, nodes, ops, inputs, outputs, layer)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Structure, steps, layers, weights, grids, activations, live,
+                                   other_constant_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ErrorModel, rounding, clipping, power, reference, least, most)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GridWidth, bits, error, model, ranges, errors)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GridProfile, low, high, histogram, widths, model, probe)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WeightWidth, bits, error, method, scales)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WeightProfile, largest, largest_sum, widths, factor, power,
+                                   probe)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Conversion, has_classes, kl_per_error, noise_per_error,
+                                   disagreement_per_root_error)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Profile, model_hash, data_hash, target, metric, effort, seed,
+                                   samples, sign_pins, temperature, conversion, structure, weights,
+                                   grids, largest_biases, notes, warnings)
+
+namespace {
+
+constexpr int kFormat = 1;
+constexpr int64_t kMostElements = int64_t{1} << 40;
+
+void Require(bool holds, std::string_view what, std::string_view name = "") {
+  if (!holds) throw InputError("the profile is damaged: bad {} {}", what, name);
+}
+
+template <typename Items>
+bool Indexes(int index, const Items& items, int least = 0) {
+  return index >= least && index < std::ssize(items);
+}
+
+template <typename Widths>
+bool Ascend(const Widths& widths) {
+  int before = 1;
+  return !widths.empty() && std::ranges::all_of(widths, [&](const auto& width) {
+    return std::exchange(before, width.bits) < width.bits && width.bits <= 16 && width.error >= 0;
+  });
+}
+
+bool IsValid(const ErrorModel& m) {
+  return m.rounding >= 0 && m.clipping >= 0 && m.power > 0 && m.reference > 0 && m.least > 0 &&
+         m.most >= m.least;
+}
+
+void Validate(const Structure& s) {
+  for (const Weight& weight : s.weights) {
+    double elements = 1;
+    for (const int64_t size : weight.shape) elements *= size > 0 ? static_cast<double>(size) : NAN;
+    Require(Indexes(weight.axis, weight.shape) && elements < kMostElements &&
+                !weight.layers.empty() &&
+                std::ranges::all_of(
+                    weight.layers, [&](int l) { return Indexes(l, s.layers); }),
+            "weight", weight.name);
+  }
+  for (const Layer& layer : s.layers) {
+    Require(
+        Indexes(layer.weight, s.weights) && Indexes(layer.input_grid, s.grids) && layer.macs >= 0,
+        "layer", layer.name);
+  }
+  for (const Grid& grid : s.grids) Require(!grid.tensors.empty(), "grid");
+  for (const Activation& a : s.activations) {
+    Require(Indexes(a.grid, s.grids, kNone) && Indexes(a.view_of, s.activations, kNone) &&
+                a.elements >= 0 && a.elements < kMostElements && a.type_bits >= 0 &&
+                a.type_bits <= 64,
+            "activation", a.name);
+  }
+  for (const auto& live : s.live) {
+    Require(std::ranges::all_of(live, [&](int a) { return Indexes(a, s.activations); }),
+            "live set");
+  }
+  Require(!s.layers.empty() && !s.live.empty() && s.other_constant_bytes >= 0, "structure");
+}
+
+void Validate(const Profile& profile) {
+  const Structure& s = profile.structure;
+  Validate(s);
+  Require(profile.weights.size() == s.weights.size() && profile.grids.size() == s.grids.size() &&
+              profile.largest_biases.size() == s.layers.size(),
+          "number of measurements");
+  for (size_t w = 0; w < s.weights.size(); ++w) {
+    const WeightProfile& weight = profile.weights[w];
+    Require(Ascend(weight.widths) && weight.factor >= 0 && weight.largest >= 0 &&
+                std::ranges::all_of(weight.widths,
+                                    [](const auto& width) {
+                                      return !width.scales.empty() &&
+                                             std::ranges::min(width.scales) > 0;
+                                    }),
+            "measurement of", s.weights[w].name);
+  }
+  for (size_t g = 0; g < s.grids.size(); ++g) {
+    const GridProfile& grid = profile.grids[g];
+    Require(Ascend(grid.widths) && IsValid(grid.model) && grid.low <= 0 && grid.high >= 0 &&
+                std::ranges::all_of(grid.widths, IsValid, &GridWidth::model),
+            "measurement of", s.grids[g].tensors[0]);
+  }
+}
+
+}  // namespace
+
+bool LooksLikeProfile(std::string_view bytes) {
+  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
+  return Trim(bytes).starts_with('{');
+}
+
+std::string WriteProfile(const Profile& profile) {
+  nlohmann::json json = profile;
+  json["format"] = kFormat;
+  return JsonText(json, -1);
+}
+
+std::string WriteStructure(const Structure& structure) {
+  return JsonText(nlohmann::json(structure));
+}
+
+Profile ReadProfile(std::string_view text) try {
+  const nlohmann::json json = nlohmann::json::parse(text);
+  if (!json.contains("structure")) {
+    throw InputError("the model is a JSON file, but not the profile.json that `plan` writes");
+  }
+  if (const int format = json.at("format"); format != kFormat) {
+    throw InputError("the profile has format {}, and this release reads {}", format, kFormat);
+  }
+  auto profile = json.get<Profile>();
+  Validate(profile);
+  return profile;
+} catch (const nlohmann::json::exception& error) {
+  throw InputError("the profile is damaged: {}", error.what());
+}
+
+}  // namespace quantplan

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "src/base/matrix.h"
+#include "src/base/workers.h"
+#include "src/quantize/grid.h"
+#include "src/quantize/moments.h"
+
+namespace quantplan {
+
+// A layer's weights on symmetric grids, one row a channel.
+struct RoundedWeights {
+  std::vector<int16_t> codes;
+  std::vector<float> scales;  // One a channel; all equal for a per-tensor grid.
+  // To be added to the layer's bias. Empty if it has none, or it is left as it is.
+  std::vector<float> bias_change;
+
+  [[nodiscard]] Matrix Dequantized() const;
+};
+
+struct RoundingOptions {
+  Format format;
+  bool per_channel = true;
+  // The least scale of each channel, or empty.
+  std::vector<float> least_scales;
+  // How many scales compensated rounding tries.
+  int scale_trials = 1;
+};
+
+// Each weight goes to its nearest point. The scales minimise the squared error of the weights.
+RoundedWeights RoundNearest(const Matrix& weights, const RoundingOptions& options);
+
+// Rounds one input at a time, and moves the weights not yet rounded so as to cancel the error at
+// the layer's output (GPTQ, Frantar et al. 2022). Tries scales around `scales`, and keeps for each
+// channel the one that leaves the least error.
+RoundedWeights RoundCompensated(const Matrix& weights, const std::vector<Curvature>& groups,
+                                const std::vector<float>& scales, const RoundingOptions& options,
+                                const Workers& workers = {});
+
+// The change of bias that keeps the mean output as it was: (weights - rounded) * mean patch.
+std::vector<float> BiasCorrection(const Matrix& weights, const RoundedWeights& rounded,
+                                  const std::vector<float>& mean_patch);
+
+}  // namespace quantplan

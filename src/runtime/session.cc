@@ -1,0 +1,98 @@
+#include "src/runtime/session.h"
+
+#include <onnxruntime/core/session/onnxruntime_cxx_api.h>
+
+#include "src/base/errors.h"
+#include "src/model/onnx_file.h"
+
+namespace quantplan {
+namespace {
+
+Ort::Env& Environment() {
+  // Never destroyed: sessions on other threads may outlive main.
+  static auto* environment = new Ort::Env(ORT_LOGGING_LEVEL_FATAL, "quantplan");
+  return *environment;
+}
+
+Tensor Adopt(Ort::Value value) {
+  if (!value || !value.IsTensor()) return {};
+  const auto info = value.GetTensorTypeAndShapeInfo();
+  const auto owner = std::make_shared<Ort::Value>(std::move(value));
+  return {static_cast<Type>(info.GetElementType()), info.GetShape(),
+          std::shared_ptr<void>(owner, owner->GetTensorMutableRawData())};
+}
+
+std::vector<const char*> Pointers(const Names& names) {
+  std::vector<const char*> pointers;
+  for (const std::string& name : names) pointers.push_back(name.c_str());
+  return pointers;
+}
+
+}  // namespace
+
+struct Session::State {
+  Ort::Session session;
+  Names inputs = session.GetInputNames();
+  Names outputs = session.GetOutputNames();
+  Ort::MemoryInfo memory = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
+};
+
+Session::Session(const Model& model, Rewrites rewrites) : Session(WriteOnnx(model), rewrites) {}
+
+Session::Session(std::string_view onnx_bytes, Rewrites rewrites) try {
+  Ort::Env& environment = Environment();
+  Ort::SessionOptions options;
+  options.SetIntraOpNumThreads(1).SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
+  // Outputs outlive their session, and an arena would stay allocated for as long as any of them.
+  options.DisableCpuMemArena().DisableMemPattern();
+  if (rewrites == Rewrites::kNone) options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
+  state_ = std::make_shared<State>(
+      Ort::Session(environment, onnx_bytes.data(), onnx_bytes.size(), options));
+} catch (const Ort::Exception& error) {
+  throw InputError("ONNX Runtime cannot load the model: {}", error.what());
+}
+
+const Names& Session::inputs() const { return state_->inputs; }
+
+Tensors Session::Run(const Tensors& feed) const try {
+  std::vector<Ort::Value> inputs;
+  for (const std::string& name : state_->inputs) {
+    const Tensor& tensor = feed.at(name);
+    inputs.push_back(Ort::Value::CreateTensor(
+        state_->memory, tensor.As<char>().data(), tensor.byte_size(), tensor.shape().data(),
+        tensor.rank(), static_cast<ONNXTensorElementDataType>(tensor.type())));
+  }
+  std::vector<Ort::Value> values =
+      state_->session.Run(Ort::RunOptions(nullptr), Pointers(state_->inputs).data(), inputs.data(),
+                          inputs.size(), Pointers(state_->outputs).data(), state_->outputs.size());
+  Tensors outputs;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const std::string& name = state_->outputs[i];
+    // The runtime hands back an input that is also an output without owning it.
+    const bool is_input = std::ranges::count(state_->inputs, name) > 0;
+    outputs[name] = is_input ? feed.at(name) : Adopt(std::move(values[i]));
+  }
+  return outputs;
+} catch (const Ort::Exception& error) {
+  throw InputError("ONNX Runtime cannot run the model on the samples: {}", error.what());
+}
+
+Trace TraceShapes(const Model& model, const Tensors& feed) {
+  Names everything;
+  for (const Node& node : model.graph.nodes()) {
+    everything.insert(everything.end(), node.outputs.begin(), node.outputs.end());
+  }
+  std::erase(everything, "");
+  const Tensors values =
+      Session(Extract(model, {}, everything), Session::Rewrites::kNone).Run(feed);
+  Trace trace;
+  for (const Tensors* tensors : {&values, &feed, &model.constants}) {
+    for (const auto& [name, tensor] : *tensors) {
+      const bool short_list = tensor.type() == Type::kInt64 && tensor.size() <= 16;
+      trace[name] = {tensor.type(), tensor.shape(), short_list ? tensor.ToInt64s() : Ints{}};
+    }
+  }
+  return trace;
+}
+
+}  // namespace quantplan

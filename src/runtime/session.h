@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "src/model/model.h"
+
+namespace quantplan {
+
+// A model loaded in ONNX Runtime. It computes on the calling thread, and several threads may run
+// it at once. What the runtime rejects is thrown as InputError.
+class Session {
+ public:
+  enum class Rewrites {
+    kDefault,  // All of the runtime's optimisations, as a user would load the model.
+    kNone,     // Each node as it is written.
+  };
+
+  explicit Session(const Model& model, Rewrites rewrites = Rewrites::kDefault);
+  explicit Session(std::string_view onnx_bytes, Rewrites rewrites = Rewrites::kDefault);
+
+  [[nodiscard]] const Names& inputs() const;
+
+  // Every output. `feed` may hold more than the inputs. A value that is not a tensor, such as a
+  // sequence, comes back undefined.
+  [[nodiscard]] Tensors Run(const Tensors& feed) const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+// The type and shape of each tensor in one run, constants included.
+struct TensorInfo {
+  Type type = Type::kUndefined;
+  Shape shape;
+  Ints values;  // Of a short integer tensor, such as a list of axes.
+};
+using Trace = std::map<std::string, TensorInfo>;
+
+Trace TraceShapes(const Model& model, const Tensors& feed);
+
+}  // namespace quantplan

@@ -1,0 +1,106 @@
+#include "solver/internal/cholesky.h"
+
+#include <cholmod.h>
+
+#include <algorithm>
+#include <mutex>
+#include <new>
+
+namespace gp::internal {
+namespace {
+
+// Rows of the lower triangle are columns of the upper one. CHOLMOD only reads them.
+cholmod_sparse View(const SparseRows& lower) {
+  cholmod_sparse view{};
+  view.nrow = view.ncol = lower.rows();
+  view.nzmax = lower.column.size();
+  view.p = const_cast<int*>(lower.start.data());
+  view.i = const_cast<int*>(lower.column.data());
+  view.x = const_cast<double*>(lower.value.data());
+  view.stype = 1;
+  view.itype = CHOLMOD_INT;
+  view.xtype = CHOLMOD_REAL;
+  view.dtype = CHOLMOD_DOUBLE;
+  view.packed = 1;
+  return view;
+}
+
+}  // namespace
+
+struct Cholesky::State {
+  cholmod_common common{};
+  cholmod_factor* factor = nullptr;
+  cholmod_dense* solution = nullptr;
+  cholmod_dense* scratch_y = nullptr;
+  cholmod_dense* scratch_e = nullptr;
+
+  void Check() const {
+    if (common.status < CHOLMOD_OK) throw std::bad_alloc();
+  }
+
+  void Analyze(const SparseRows& lower) {
+    cholmod_sparse matrix = View(lower);
+    cholmod_free_factor(&factor, &common);
+    factor = cholmod_analyze(&matrix, &common);
+    Check();
+  }
+};
+
+Cholesky::Cholesky() : state_(std::make_unique<State>()) {
+  cholmod_common& common = state_->common;
+  cholmod_start(&common);
+  common.print = 0;
+  common.nthreads_max = 1;
+  common.final_ll = 1;  // LDL' would let a negative pivot pass.
+  common.quick_return_if_not_posdef = 1;
+}
+
+Cholesky::~Cholesky() {
+  cholmod_free_factor(&state_->factor, &state_->common);
+  for (cholmod_dense** dense : {&state_->solution, &state_->scratch_y, &state_->scratch_e}) {
+    cholmod_free_dense(dense, &state_->common);
+  }
+  cholmod_finish(&state_->common);
+}
+
+std::vector<int> Cholesky::Order(const SparseRows& lower) {
+  // CHOLMOD turns to METIS where AMD leaves much fill, and METIS has global state.
+  static std::mutex metis;
+  const std::scoped_lock lock(metis);
+  state_->common.nmethods = 0;
+  state_->common.postorder = 1;
+  state_->common.supernodal = CHOLMOD_SIMPLICIAL;
+  state_->Analyze(lower);
+  const int* order = static_cast<const int*>(state_->factor->Perm);
+  return {order, order + lower.rows()};
+}
+
+void Cholesky::Analyze(const SparseRows& lower) {
+  state_->common.nmethods = 1;
+  state_->common.method[0].ordering = CHOLMOD_NATURAL;
+  state_->common.postorder = 0;
+  state_->common.supernodal = CHOLMOD_AUTO;
+  state_->Analyze(lower);
+}
+
+bool Cholesky::Factor(const SparseRows& lower) {
+  cholmod_sparse matrix = View(lower);
+  cholmod_factorize(&matrix, state_->factor, &state_->common);
+  state_->Check();
+  return state_->factor->minor == state_->factor->n;
+}
+
+void Cholesky::Solve(Vector& in_out) {
+  cholmod_dense right{};
+  right.nrow = right.nzmax = right.d = in_out.size();
+  right.ncol = 1;
+  right.x = in_out.data();
+  right.xtype = CHOLMOD_REAL;
+  right.dtype = CHOLMOD_DOUBLE;
+  cholmod_solve2(CHOLMOD_LDLt, state_->factor, &right, nullptr, &state_->solution, nullptr,
+                 &state_->scratch_y, &state_->scratch_e, &state_->common);
+  state_->Check();
+  std::copy_n(static_cast<const double*>(state_->solution->x), in_out.size(), in_out.begin());
+}
+
+}  // namespace gp::internal

@@ -1,0 +1,82 @@
+#include "solver/internal/workspace.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "solver/internal/diagnose.h"
+#include "solver/internal/interior_point.h"
+#include "solver/internal/presolve.h"
+
+namespace gp::internal {
+namespace {
+
+// A warm start that needs more than this was no help.
+constexpr int kWarmIterations = 30;
+
+Outcome Iterate(Workspace& workspace, const Limits& limits) {
+  const int allowed = limits.options().max_iterations;
+  Outcome best;
+  int used = 0;
+  const auto attempt = [&](const Strategy& strategy) {
+    Outcome outcome = FollowCentralPath(workspace.form, *workspace.system, strategy, limits);
+    used += outcome.iterations;
+    best.status = outcome.status;
+    if (best.point.y.empty() || outcome.errors.Worst() < best.errors.Worst()) {
+      best = std::move(outcome);
+    }
+    best.iterations = used;
+  };
+  if (workspace.solution) {
+    attempt({std::min(allowed, kWarmIterations), &*workspace.solution});
+    if (best.status == Status::kOptimal || IsInterruption(best.status)) return best;
+  }
+  attempt({allowed - used});
+  if (best.status == Status::kStalled) {
+    attempt({.max_iterations = allowed - used, .cautious = true});
+  }
+  return best;
+}
+
+}  // namespace
+
+Summary Workspace::Optimize(const Program& program, const Limits& limits) {
+  Summary summary;
+  summary.log_x.resize(std::max(program.variable_count, 0));
+  summary.duals.resize(program.inequalities.size());
+  summary.equality_duals.resize(program.equalities.size());
+  Presolve presolve(program, limits.options().tolerance);
+  if (presolve.infeasible()) {
+    summary.status = Status::kInfeasible;
+    return summary;
+  }
+  StandardForm reduced = presolve.Reduce();
+  if (!reduced.HasPatternOf(form)) {
+    system.reset();
+    solution.reset();
+  }
+  form = std::move(reduced);
+
+  Outcome outcome{.status = Status::kOptimal, .errors = {0, 0, 0}};
+  if (form.variables() > 0) {
+    if (!system) system.emplace(form);
+    outcome = Iterate(*this, limits);
+  }
+  summary.status = outcome.status;
+  summary.iterations = outcome.iterations;
+  if (summary.status == Status::kInfeasible || summary.status == Status::kUnbounded) return summary;
+  summary.primal_residual = outcome.errors.primal;
+  summary.dual_residual = outcome.errors.dual;
+  summary.gap = outcome.errors.gap;
+  presolve.Restore(outcome.point, summary);
+  if (summary.status == Status::kOptimal) solution = std::move(outcome.point);
+  return summary;
+}
+
+Summary Workspace::Solve(const Program& program, const Limits& limits) {
+  Summary summary = Optimize(program, limits);
+  const bool in_doubt = summary.status == Status::kInfeasible ||
+                        summary.status == Status::kUnbounded || summary.status == Status::kStalled;
+  return in_doubt ? Diagnose(program, std::move(summary), limits) : summary;
+}
+
+}  // namespace gp::internal

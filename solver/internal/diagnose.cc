@@ -140,8 +140,8 @@ Summary Diagnose(const Program& program, Summary summary, const Limits& limits) 
     const Summary ray = optimize(ShortestRay(program));
     if (ray.status == Status::kOptimal) return Unbounded(program, relaxed, ray, summary.iterations);
   }
-  Summary widened = optimize(Widened(program, relaxed, tolerance / 10));
-  widened.primal_residual += std::max(relaxed.log_cost, 0.0) + tolerance / 10;
+  Summary widened = optimize(Widened(program, relaxed, tolerance / 4));
+  widened.primal_residual += std::max(relaxed.log_cost, 0.0) + tolerance / 4;
   if (widened.status != Status::kOptimal || widened.primal_residual > tolerance) {
     return give_up(widened.status);
   }

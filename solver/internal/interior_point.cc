@@ -62,7 +62,7 @@ class PathFollower {
         best.point = point_;
       }
       const bool solved = best.errors.Worst() <= tolerance;
-      if (gained || (!solved && progress < 0.5 * progress_mark && progress > 1e-30)) {
+      if (gained || (!solved && progress < 0.5 * progress_mark && progress > 1e-24)) {
         idle = 0;
         progress_mark = progress;
       } else {
@@ -72,7 +72,7 @@ class PathFollower {
       std::optional<Status> end = limits_.Interruption();
       if (best.iterations >= strategy_.max_iterations) end = Status::kIterationLimit;
       if (!end && !solved) end = Certificate();
-      if (solved && (idle >= 2 || best.errors.Worst() <= kPolish * tolerance))
+      if (solved && (idle >= 1 || best.errors.Worst() <= kPolish * tolerance))
         end = Status::kOptimal;
       if (!end && (idle >= kPatience || !Step(progress))) end = Status::kStalled;
       if (end) {
@@ -194,9 +194,13 @@ class PathFollower {
       errors.primal = std::max(errors.primal, std::abs(values_[k]) / form_.scale[k]);
       errors.gap += std::abs(point_.nu[k] * values_[k]);
     }
+    double largest_dual = 0;
+    for (const double nu : point_.nu) largest_dual = std::max(largest_dual, std::abs(nu));
     for (int j = 0; j < form_.variables(); ++j) {
       errors.dual = std::max(errors.dual, std::abs(dual_residual_[j]) / column_size_[j]);
     }
+    // Huge duals cannot cancel more exactly than they are rounded.
+    errors.dual /= std::clamp(1e-6 * largest_dual, 1.0, 1e3);
     return std::isfinite(errors.gap) ? errors : Errors{};
   }
 
@@ -284,7 +288,7 @@ class PathFollower {
     for (int k = 0; k < pairs_; ++k) {
       const double missed = primal_residual_[k] - kept * previous_residual_[k];
       double& z = point_.z[k];
-      const double taken = std::clamp(missed, -1 * z, 0.5 * z);
+      const double taken = std::clamp(missed, -1 * z, 0.25 * z);
       z -= taken;
       primal_residual_[k] -= taken;
     }
@@ -305,7 +309,7 @@ class PathFollower {
     const double reach = std::min(1.0, DistanceToBoundary(predictor_));
     const double centring = std::max(std::pow(1 - reach, 3), strategy_.cautious ? 0.3 : 1e-4);
     SetRightSide(1 - centring, 1, centring * mu);
-    AddSecondOrder(predictor_, strategy_.cautious ? reach * reach : std::pow(reach, 1));
+    AddSecondOrder(predictor_, strategy_.cautious ? reach * reach : std::pow(reach, 0));
     Solve(1 - centring, direction_);
 
     const double margin = strategy_.cautious ? 0.3 : std::clamp(0.3 * (1 - reach), 0.01, 0.1);

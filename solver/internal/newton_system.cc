@@ -9,7 +9,7 @@ namespace {
 
 // No row weighs more than if its slack were this. A heavier one would round away the curvature of
 // the others. The damping is in proportion to the step, so the solution does not move.
-const double kLeastSlack = 1e-12;
+const double kLeastSlack = 1e-11;
 const int kMaxRefinements = 6;
 
 double LargestMagnitude(const Vector& v) {
@@ -47,7 +47,7 @@ bool NewtonSystem::Factor(const Point& point) {
   for (int k = 0; k < inequalities; ++k) mu += nu[k] * z[k] / inequalities;
   for (int k = inequalities; k < form_.terms(); ++k) {
     const double size = std::max(std::abs(nu[k]), 1.0);
-    static const double eq = 1e-4, eqmin = 1e-10;
+    static const double eq = 1e-4, eqmin = 1e-9;
     weights_[k] = size / std::clamp(eq * mu / size, eqmin, 1e-6);
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <span>
 #include <stdexcept>
@@ -11,6 +12,13 @@
 #include "solver/internal/dependent_rows.h"
 
 namespace gp::internal {
+namespace {
+
+// An interval this narrow is a point and its rounding errors.
+constexpr double kNoRoom = 1e-13;
+constexpr int kMaxForcingPasses = 4;
+
+}  // namespace
 
 Presolve::Presolve(const Program& program, double tolerance) : tolerance_(tolerance) {
   Load(program);
@@ -70,43 +78,93 @@ double Presolve::LogSum(int row, const Vector& y) const {
   return largest + std::log(sum);
 }
 
-// Fixing one variable can turn other rows into bounds, so those wait in a queue.
+// Fixing one variable can turn other rows into bounds, and those can fix more.
 void Presolve::FixVariables() {
-  const int variables = static_cast<int>(fixed_.size());
-  std::vector<int> monomial_row(terms_.rows(), -1), free_count(rows()), queue;
+  monomial_row_.assign(terms_.rows(), -1);
+  free_count_.resize(rows());
   for (int row = 1; row < rows(); ++row) {
     if (Size(row) != 1) continue;
-    monomial_row[row_start_[row]] = row;
-    free_count[row] = terms_.Length(row_start_[row]);
-    if (free_count[row] == 1) queue.push_back(row);
+    monomial_row_[row_start_[row]] = row;
+    free_count_[row] = terms_.Length(row_start_[row]);
+    if (free_count_[row] == 1) new_bounds_.push_back(row);
   }
-  const SparseRows uses = terms_.Transposed(variables);
-  std::vector<Bound> lower(variables, {.value = -INFINITY}), upper(variables, {.value = INFINITY});
-  for (std::size_t next = 0; next < queue.size(); ++next) {
-    const int row = queue[next], k = row_start_[row];
-    if (free_count[row] != 1) continue;
-    int p = terms_.start[k];
-    while (fixed_[terms_.column[p]]) ++p;
-    const int j = terms_.column[p];
-    const double exponent = terms_.value[p];
-    const Bound bound{row, exponent, -(offsets_[k] + terms_.RowDot(k, fixed_values_)) / exponent};
-    if (row >= first_equality_) {
-      lower[j] = upper[j] = bound;
-    } else {
-      Bound& held = exponent > 0 ? upper[j] : lower[j];
-      const bool tighter = exponent > 0 ? bound.value < held.value : bound.value > held.value;
-      if (const int loser = tighter ? held.row : row; loser >= 0) dropped_[loser] = true;
-      if (tighter) held = bound;
+  lower_.assign(fixed_.size(), {.value = -INFINITY});
+  upper_.assign(fixed_.size(), {.value = INFINITY});
+  std::size_t next = 0;
+  const auto apply_new_bounds = [&] {
+    while (next < new_bounds_.size()) ApplyBound(new_bounds_[next++]);
+  };
+  apply_new_bounds();
+  for (int pass = 0; pass < kMaxForcingPasses; ++pass) {
+    const std::size_t before = fixings_.size();
+    for (int row = 1; row < first_equality_; ++row) {
+      if (Size(row) > 1 || free_count_[row] > 1) ApplyIfForcing(row);
+      apply_new_bounds();
     }
-    if (!(upper[j].value - lower[j].value <= 1e-13)) continue;
-    // Bounds that cross leave a violated constant row behind.
-    fixed_[j] = true;
-    fixed_values_[j] = std::midpoint(lower[j].value, upper[j].value);
-    fixings_.push_back({j, lower[j], upper[j]});
-    for (int q = uses.start[j]; q < uses.start[j + 1]; ++q) {
-      const int other = monomial_row[uses.column[q]];
-      if (other >= 0 && --free_count[other] == 1) queue.push_back(other);
+    if (fixings_.size() == before) break;
+  }
+}
+
+void Presolve::ApplyBound(int row) {
+  if (free_count_[row] != 1) return;
+  const int k = row_start_[row];
+  int p = terms_.start[k];
+  while (fixed_[terms_.column[p]]) ++p;
+  const int j = terms_.column[p];
+  const double exponent = terms_.value[p];
+  const Bound bound{row, exponent, -(offsets_[k] + terms_.RowDot(k, fixed_values_)) / exponent};
+  if (row >= first_equality_) {
+    lower_[j] = upper_[j] = bound;
+  } else {
+    Bound& held = exponent > 0 ? upper_[j] : lower_[j];
+    const bool tighter = exponent > 0 ? bound.value < held.value : bound.value > held.value;
+    if (const int loser = tighter ? held.row : row; loser >= 0) dropped_[loser] = true;
+    if (tighter) held = bound;
+  }
+  if (upper_[j].value - lower_[j].value <= kNoRoom) Fix(j);
+}
+
+// A row that is tight with every variable at its most helpful bound leaves the program no
+// interior, and an interior-point method no finite duals to converge to.
+void Presolve::ApplyIfForcing(int row) {
+  const auto helpful = [&](int p) -> const Bound& {
+    return (terms_.value[p] > 0 ? lower_ : upper_)[terms_.column[p]];
+  };
+  double least = 0;
+  for (int k = row_start_[row]; k < row_start_[row + 1]; ++k) {
+    double value = offsets_[k];
+    for (int p = terms_.start[k]; p < terms_.start[k + 1]; ++p) {
+      const int j = terms_.column[p];
+      if (!fixed_[j] && helpful(p).row < 0) return;
+      value += terms_.value[p] * (fixed_[j] ? fixed_values_[j] : helpful(p).value);
     }
+    least += std::exp(value);
+  }
+  if (least < 1 - kNoRoom) return;
+
+  std::map<int, Bound> chosen;
+  for (int p = terms_.start[row_start_[row]]; p < terms_.start[row_start_[row + 1]]; ++p) {
+    if (fixed_[terms_.column[p]]) continue;
+    const Bound& first = chosen.emplace(terms_.column[p], helpful(p)).first->second;
+    if (first.row != helpful(p).row) return;  // Two terms pull it opposite ways.
+  }
+  if (chosen.empty()) return;
+  forcings_.push_back({row, fixings_.size(), fixings_.size() + chosen.size()});
+  for (const auto& [j, bound] : chosen) {
+    lower_[j] = upper_[j] = bound;
+    Fix(j);
+  }
+}
+
+// Bounds that cross leave a violated constant row behind.
+void Presolve::Fix(int variable) {
+  if (fixings_.empty()) uses_ = terms_.Transposed(static_cast<int>(fixed_.size()));
+  fixed_[variable] = true;
+  fixed_values_[variable] = std::midpoint(lower_[variable].value, upper_[variable].value);
+  fixings_.push_back(variable);
+  for (int q = uses_.start[variable]; q < uses_.start[variable + 1]; ++q) {
+    const int row = monomial_row_[uses_.column[q]];
+    if (row >= 0 && --free_count_[row] == 1) new_bounds_.push_back(row);
   }
 }
 
@@ -169,7 +227,7 @@ StandardForm Presolve::Reduce() {
       for (int p = terms_.start[k]; p < terms_.start[k + 1]; ++p) {
         if (!fixed_[terms_.column[p]]) largest = std::max(largest, std::abs(terms_.value[p]));
       }
-      const double scale = Size(row) == 1 ? 1 / largest : 1;
+      const double scale = Size(row) == 1 ? 1 / std::max(largest, 1e-6) : 1;
       for (int p = terms_.start[k]; p < terms_.start[k + 1]; ++p) {
         const int j = terms_.column[p];
         if (!fixed_[j]) form.exponents.Add(column(j), scale * terms_.value[p]);
@@ -184,6 +242,25 @@ StandardForm Presolve::Reduce() {
   }
   scales_ = form.scale;
   return form;
+}
+
+// The least dual that presses each forced variable against its bound. That is the rate at which
+// relaxing the row would lower the cost.
+void Presolve::RestoreForcingDual(const Forcing& forcing, Vector& nu, Vector& gradient) const {
+  const int begin = row_start_[forcing.row], end = row_start_[forcing.row + 1];
+  std::map<int, double> pressure;
+  for (int k = begin; k < end; ++k) {
+    nu[k] = std::exp(terms_.RowDot(k, fixed_values_) + offsets_[k]);
+    for (int p = terms_.start[k]; p < terms_.start[k + 1]; ++p) {
+      pressure[terms_.column[p]] += nu[k] * terms_.value[p];
+    }
+  }
+  double dual = 0;
+  for (std::size_t f = forcing.begin; f < forcing.end; ++f) {
+    const int j = fixings_[f];
+    if (pressure[j] != 0) dual = std::max(dual, -gradient[j] / pressure[j]);
+  }
+  for (int k = begin; k < end; ++k) terms_.AddRow(k, nu[k] *= dual, gradient);
 }
 
 void Presolve::Restore(const Point& point, Summary& summary) const {
@@ -203,11 +280,16 @@ void Presolve::Restore(const Point& point, Summary& summary) const {
   // variable fixed later, so the reverse order settles each once.
   Vector gradient(fixed_.size());
   terms_.AddRows(1, nu, gradient);
-  for (auto fixing = fixings_.rbegin(); fixing != fixings_.rend(); ++fixing) {
-    const double slope = gradient[fixing->variable];
-    const Bound& bound = slope > 0 ? fixing->lower : fixing->upper;
+  auto forcing = forcings_.rbegin();
+  for (std::size_t end = fixings_.size(); end > 0; --end) {
+    if (forcing != forcings_.rend() && forcing->end == end) {
+      RestoreForcingDual(*forcing++, nu, gradient);
+    }
+    const int j = fixings_[end - 1];
+    const Bound& bound = gradient[j] > 0 ? lower_[j] : upper_[j];
     const int k = row_start_[bound.row];
-    nu[k] = -slope / bound.exponent;
+    nu[k] = -gradient[j] / bound.exponent;
+    if (bound.row < first_equality_) nu[k] = std::max(nu[k], 0.0);
     terms_.AddRow(k, nu[k], gradient);
   }
   summary.duals.clear();

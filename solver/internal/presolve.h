@@ -8,9 +8,10 @@
 
 namespace gp::internal {
 
-// Reduces a program to standard form, and maps a solution back. It fixes each variable that an
-// equality or a pair of bounds determines, keeps the tightest bound on each side, drops constant
-// rows and dependent equalities, and scales monomial rows to a largest exponent of 1.
+// Reduces a program to standard form, and maps a solution back. It keeps the tightest bound on
+// each side of a variable, and fixes the variables that an equality, a pair of bounds or a row
+// with no room to spare determines. It drops constant rows and dependent equalities, and scales
+// monomial rows to a largest exponent of 1.
 class Presolve {
  public:
   // Throws std::invalid_argument on a malformed program.
@@ -29,6 +30,9 @@ class Presolve {
   [[nodiscard]] double LogSum(int row, const Vector& y) const;
   void Load(const Program& program);
   void FixVariables();
+  void ApplyBound(int row);
+  void ApplyIfForcing(int row);
+  void Fix(int variable);
   void DropConstantRows();
   void DropDependentEqualities();
 
@@ -38,11 +42,12 @@ class Presolve {
     double exponent = 0;
     double value = 0;
   };
-  // The rows that fix a variable; an equality is both of them.
-  struct Fixing {
-    int variable;
-    Bound lower, upper;
+  // A row that can only just be met, and the range of fixings_ that it caused.
+  struct Forcing {
+    int row;
+    std::size_t begin, end;
   };
+  void RestoreForcingDual(const Forcing& forcing, Vector& nu, Vector& gradient) const;
 
   double tolerance_;
   double violation_ = 0;
@@ -51,10 +56,17 @@ class Presolve {
   Vector offsets_;
   std::vector<int> row_start_ = {0};
 
-  std::vector<bool> dropped_;  // By row.
-  std::vector<bool> fixed_;    // By variable.
-  Vector fixed_values_;        // Zero for a free variable.
-  std::vector<Fixing> fixings_;
+  std::vector<bool> dropped_;         // By row.
+  std::vector<bool> fixed_;           // By variable.
+  Vector fixed_values_;               // Zero for a free variable.
+  std::vector<Bound> lower_, upper_;  // An equality is both.
+  std::vector<int> fixings_;          // The fixed variables, in order.
+  std::vector<Forcing> forcings_;
+  SparseRows uses_;                // The terms of each variable.
+  std::vector<int> monomial_row_;  // By term: its row if it stands alone, or -1.
+  std::vector<int> free_count_;    // By monomial row.
+  std::vector<int> new_bounds_;
+
   std::vector<int> columns_;     // Each variable's place in the standard form, or -1.
   std::vector<int> kept_terms_;  // Each standard term's place in terms_.
   Vector scales_;

@@ -33,6 +33,7 @@ Outcome Iterate(Workspace& workspace, const Limits& limits) {
   attempt({allowed - used});
   if (best.status == Status::kStalled) {
     attempt({.max_iterations = allowed - used, .cautious = true});
+    if (best.status == Status::kIterationLimit) best.status = Status::kStalled;
   }
   return best;
 }

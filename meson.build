@@ -28,4 +28,15 @@ openblas = dependency('openblas', include_type: 'system')
 
 subdir('solver')
 subdir('src')
+subdir('server')
+subdir('clients/cli')
+
+quantplan = executable('quantplan', cli_sources,
+  cpp_args: '-DQUANTPLAN_VERSION="@0@"'.format(meson.project_version()),
+  dependencies: [server, dependency('CLI11', include_type: 'system')],
+  # As for the server: nothing here is hot, and CLI11 is slow to optimise.
+  override_options: ['optimization=0'],
+  install: true,
+)
+
 subdir('tests')

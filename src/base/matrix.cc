@@ -48,9 +48,10 @@ void Multiply(MatrixView a, MatrixView b, MatrixView c, float alpha, float beta)
               b.data, b.stride, beta, c.data, c.stride);
 }
 
-void AddGram(MatrixView a, Matrix& c) {
-  if (a.columns == 0) return;
-  cblas_ssyrk(CblasRowMajor, CblasLower, CblasNoTrans, a.rows, a.columns, 1, a.data, a.stride, 1,
+void AddGram(MatrixView a, Matrix& c, float weight) {
+  const int64_t inner = a.transposed ? a.rows : a.columns;
+  if (inner == 0) return;
+  cblas_ssyrk(CblasRowMajor, CblasLower, Form(a), c.rows, inner, weight, a.data, a.stride, 1,
               c.values.data(), c.columns);
 }
 
@@ -73,8 +74,13 @@ float Dot(std::span<const float> a, std::span<const float> b) {
   return cblas_sdot(static_cast<blasint>(a.size()), a.data(), 1, b.data(), 1);
 }
 
+// Not cblas_ssum: OpenBLAS's AVX-512 kernel takes the magnitudes of the elements at either end.
 float Sum(std::span<const float> values) {
-  return cblas_ssum(static_cast<blasint>(values.size()), values.data(), 1);
+  const float* data = values.data();
+  float sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (size_t i = 0; i < values.size(); ++i) sum += data[i];
+  return sum;
 }
 
 float SumOfMagnitudes(std::span<const float> values) {

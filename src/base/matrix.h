@@ -14,7 +14,7 @@ struct MatrixView {
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t stride = 0;
-  bool transposed = false;  // Read by Multiply alone.
+  bool transposed = false;  // Read by Multiply and AddGram.
 
   MatrixView() = default;
   MatrixView(const float* values, int64_t row_count, int64_t column_count)
@@ -46,8 +46,8 @@ struct Matrix {
 
 // c = alpha * a * b + beta * c.
 void Multiply(MatrixView a, MatrixView b, MatrixView c, float alpha = 1, float beta = 0);
-// c += a * a', in the lower triangle alone.
-void AddGram(MatrixView a, Matrix& c);
+// c += weight * a * a', in the lower triangle alone.
+void AddGram(MatrixView a, Matrix& c, float weight = 1);
 // Replaces the lower triangle of a by L, where a = L * L'. False unless a is positive definite.
 [[nodiscard]] bool Cholesky(Matrix& a);
 // Replaces b by b * inverse(L * L').

@@ -1,6 +1,7 @@
 #include "src/measure/measure.h"
 
 #include <format>
+#include <utility>
 
 #include "src/base/text.h"
 #include "src/measure/survey.h"
@@ -40,20 +41,30 @@ Measurement Measure(const Subject& subject, const Outputs& outputs, Metric metri
   Survey survey = TakeSurvey(subject, outputs, calibration, setting);
   const Scorer scorer(outputs, metric, survey.outputs);
 
+  const Gradients gradients(subject, scorer, setting.workers);
+  std::vector<Fisher> fishers =
+      EstimateFishers(subject, gradients, survey.moments,
+                      calibration.fit.First(setting.effort.most_fisher_runs), setting);
+
+  std::vector<Stakes> stakes(weights);
   Experiment experiment{std::vector<Trials<WeightTrial>>(weights),
                         std::vector<Trials<GridTrial>>(grids)};
   setting.workers.For("Rounding weights", weights, [&](int i) {
     const int w =
         weights - 1 - i;  // The largest layers tend to be the last, and should start first.
+    const Weight& weight = structure.weights[w];
+    const Moments moments = std::exchange(survey.moments[w], {});
+    if (moments.count > 0)
+      stakes[w] =
+          Weigh(moments, !subject.LinearLayer(weight)->bias.empty(), std::exchange(fishers[w], {}));
     experiment.weights[w].all =
-        ProposeWeightTrials(subject, structure.weights[w], std::exchange(survey.moments[w], {}),
-                            widths.weights[w], setting);
+        ProposeWeightTrials(subject, weight, moments, stakes[w], widths.weights[w], setting);
   });
   setting.workers.For(grids, [&](int g) {
     experiment.grids[g].all =
         ProposeGridTrials(survey.ranges[g], structure.grids[g], widths.grids[g], setting);
   });
-  ProbeAdjoint(subject, scorer, calibration.check, setting, experiment);
+  ProbeAdjoint(subject, gradients, calibration.check, setting, experiment);
   ProbeForward(subject, scorer, calibration.check.First(kMostForwardRuns), setting.workers,
                experiment);
 
@@ -64,7 +75,8 @@ Measurement Measure(const Subject& subject, const Outputs& outputs, Metric metri
                                       .samples = survey.outputs.runs * calibration.fit.batch(),
                                       .temperature = scorer.temperature(),
                                       .conversion = scorer.conversion(),
-                                      .structure = structure}};
+                                      .structure = structure},
+                          .stakes = std::move(stakes)};
   Profile& profile = measurement.profile;
   profile.weights.resize(weights);
   profile.grids.resize(grids);

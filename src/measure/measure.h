@@ -20,6 +20,7 @@ struct Measurement {
   Profile profile;
   // For each weight and width, the rounding whose error the profile holds.
   std::vector<std::map<int, RoundedWeights>> rounded;
+  std::vector<Stakes> stakes;  // For each weight; empty without patches.
 };
 
 // Measures what each width of each tensor costs. The hashes are left to the caller.

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "src/measure/scorer.h"
+#include "src/measure/gradients.h"
 #include "src/measure/subject.h"
 #include "src/quantize/round_weights.h"
 
@@ -37,7 +37,7 @@ struct Experiment {
 
 // Prices every trial at once. With g the gradient of a random cotangent at a tensor, a change d of
 // it costs the mean of (g . d)^2. Sets the obstacle of each tensor that it cannot reach.
-void ProbeAdjoint(const Subject& subject, const Scorer& scorer, const Samples& samples,
+void ProbeAdjoint(const Subject& subject, const Gradients& gradients, const Samples& samples,
                   const Setting& setting, Experiment& experiment);
 
 // Prices the trials that have an obstacle, by running the rest of the model once for each.

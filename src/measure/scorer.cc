@@ -30,9 +30,20 @@ double Temperature(const Rows& rows) {
   return temperature;
 }
 
+// The mean trace of diag(p) - p p', the Hessian of KL: how much the model is in doubt.
+double Doubt(const Rows& rows, double temperature) {
+  double sum = 1e-14;
+  for (const auto& row : rows) {
+    for (const double p : Softmax(row, temperature))
+      sum += p * (1 - p) / static_cast<double>(rows.size());
+  }
+  return sum;
+}
+
 // What white noise of variance 1 on the logits does to each measure, to first order.
 Conversion Convert(const Rows& rows, const Classes& classes, double temperature, Metric metric) {
-  double kl = 0, noise = 0, signal = 1e-300;
+  const double kl = Doubt(rows, temperature) / 2;
+  double noise = 0, signal = 1e-300;
   std::vector<double> margins;
   for (std::vector<double> row : rows) {
     const auto power_sum = [](const std::vector<double>& values, int n) {
@@ -41,7 +52,6 @@ Conversion Convert(const Rows& rows, const Classes& classes, double temperature,
     };
     const std::vector<double> p = Softmax(row, temperature);
     const double squares = power_sum(p, 2);
-    kl += (1 - squares) / 2 / static_cast<double>(rows.size());
     // The Jacobian of a Softmax is diag(p) - p p'.
     noise += classes.after_softmax()
                  ? (squares - 2 * power_sum(p, 3) + squares * squares) / (temperature * temperature)
@@ -53,7 +63,6 @@ Conversion Convert(const Rows& rows, const Classes& classes, double temperature,
   // A row changes class if the noise exceeds its margin. Near zero, margins are about uniform.
   std::ranges::sort(margins);
   const double density = 0.2 / std::max(margins[margins.size() / 5], 1e-6);
-  kl = std::max(kl, 1e-12);
   noise = std::max(noise / signal, 1e-12);
   const double error = metric == Metric::kKl ? kl : noise;
   return {true, kl / error, noise / error, density * std::numbers::inv_sqrtpi / std::sqrt(error)};
@@ -77,7 +86,15 @@ Scorer::Scorer(Outputs outputs, Metric metric, const OutputStatistics& statistic
   }
   if (statistics.rows.empty()) return;
   temperature_ = Temperature(statistics.rows);
+  mean_doubt_ = Doubt(statistics.rows, temperature_);
   conversion_ = Convert(statistics.rows, *outputs_.classes, temperature_, metric_);
+}
+
+// KL is about half the variance of the logits' change under p. It is near zero on all but the few
+// samples that the model doubts, yet the others show the noise just as well. So each run counts as
+// if it were of average doubt, which keeps the mean and takes most of the variance out.
+double Scorer::RowWeight(const Rows& rows) const {
+  return 0.5 * mean_doubt_ / Doubt(rows, temperature_) / static_cast<double>(rows.size());
 }
 
 double Scorer::Error(const Tensors& reference, const Tensors& actual) const {
@@ -89,8 +106,13 @@ double Scorer::Error(const Tensors& reference, const Tensors& actual) const {
   if (metric_ != Metric::kKl) return error;
   const Rows want = outputs_.classes->Rows(reference);
   const Rows got = outputs_.classes->Rows(actual);
+  const double weight = RowWeight(want);
   for (size_t row = 0; row < std::min(want.size(), got.size()); ++row) {
-    error += Divergence(want[row], got[row], temperature_) / static_cast<double>(want.size());
+    const std::vector<double> p = Softmax(want[row], temperature_);
+    double mean = 0;
+    for (size_t c = 0; c < p.size(); ++c) mean += p[c] * (got[row][c] - want[row][c]);
+    for (size_t c = 0; c < p.size(); ++c)
+      error += weight * p[c] * std::pow(got[row][c] - want[row][c] - mean, 2);
   }
   return error;
 }
@@ -118,11 +140,11 @@ Tensors Scorer::Cotangents(const Tensors& reference, std::mt19937& random) const
   }
   if (metric_ != Metric::kKl) return cotangents;
 
-  // With e = +-sqrt(p), v = e - p sum(e) has covariance diag(p) - p p', twice the Hessian of KL.
+  // With e = +-sqrt(p), v = e - p sum(e) has covariance diag(p) - p p'.
   const Classes& classes = *outputs_.classes;
   const Rows rows = classes.Rows(reference);
   const std::span<float> v = cotangents.at(classes.logits).floats();
-  const double weight = std::sqrt(0.5 / static_cast<double>(rows.size()));
+  const double weight = std::sqrt(RowWeight(rows));
   for (int64_t row = 0; row < std::ssize(rows); ++row) {
     const std::vector<double> p = Softmax(rows[row], temperature_);
     std::vector<double> e(p.size());

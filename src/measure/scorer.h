@@ -38,11 +38,13 @@ class Scorer {
   [[nodiscard]] bool ByDivergence(const OutputPart& part) const {
     return metric_ == Metric::kKl && part.output == outputs_.classes->output;
   }
+  [[nodiscard]] double RowWeight(const std::vector<std::vector<double>>& rows) const;
 
   Outputs outputs_;
   Metric metric_;
   std::vector<double> inverse_signal_;  // Of each part, per run.
   double temperature_ = 1;
+  double mean_doubt_ = 0;
   Conversion conversion_;
 };
 

@@ -1,5 +1,7 @@
 #include "src/measure/subject.h"
 
+#include <algorithm>
+
 #include "src/base/errors.h"
 #include "src/quantize/patches.h"
 
@@ -10,17 +12,19 @@ const Layer* Subject::LinearLayer(const Weight& weight) const {
   return weight.layers.size() == 1 && HasPatches(NodeOf(layer)) ? &layer : nullptr;
 }
 
-int64_t Subject::BytesPerRun() const {
-  int64_t bytes = 1;
+int Subject::RunsHeld() const {
+  constexpr int64_t kElementsHeld = 8 << 20;
+  int64_t elements = 1;
   for (const Activation& activation : structure.activations)
-    bytes += 4 * ElementCount(activation.shape);
-  return bytes;
+    elements += ElementCount(activation.shape);
+  return static_cast<int>(std::clamp<int64_t>(kElementsHeld / elements / 4 * 4, 4, 32));
 }
 
 const Effort& FindEffort(const std::string& name) {
   static const Effort kNormal{.name = "normal",
                               .most_fit_runs = 512,
                               .most_check_runs = 40,
+                              .most_fisher_runs = 96,
                               .least_patches = 8192,
                               .patches_per_input = 16,
                               .scale_trials = 6,
@@ -30,6 +34,7 @@ const Effort& FindEffort(const std::string& name) {
   static const Effort kFast{.name = "fast",
                             .most_fit_runs = 80,
                             .most_check_runs = 24,
+                            .most_fisher_runs = 0,
                             .least_patches = 2048,
                             .patches_per_input = 8,
                             .scale_trials = 2,

@@ -19,8 +19,9 @@ struct Subject {
   }
   // The layer that has these weights to itself and can be written with patches, or null.
   [[nodiscard]] const Layer* LinearLayer(const Weight& weight) const;
-  // The size of all activations of one run, in float.
-  [[nodiscard]] int64_t BytesPerRun() const;
+  // How many runs' activations are held at once. It does not depend on the threads, so neither do
+  // the sums over them.
+  [[nodiscard]] int RunsHeld() const;
 };
 
 // The calibration samples, in two parts that do not overlap.
@@ -34,6 +35,7 @@ struct Effort {
   std::string name;
   int most_fit_runs;
   int most_check_runs;
+  int most_fisher_runs;
   int least_patches;      // For a layer's covariance,
   int patches_per_input;  // or this many times a patch's length, if that is more.
   int scale_trials;

@@ -9,9 +9,6 @@
 namespace quantplan {
 namespace {
 
-// Runs are held a few at a time. How many does not depend on the threads, so neither do the sums.
-constexpr int64_t kBytesHeld = 32 << 20;
-
 void AddPatches(const Subject& subject, const Weight& weight, std::span<const Tensors> runs,
                 int total_runs, const Effort& effort, unsigned seed, Moments& moments) {
   const Layer* layer = subject.LinearLayer(weight);
@@ -55,8 +52,7 @@ Survey TakeSurvey(const Subject& subject, const Outputs& outputs, const Calibrat
 
   const int grids = static_cast<int>(structure.grids.size());
   const int weights = static_cast<int>(structure.weights.size());
-  const int held =
-      static_cast<int>(std::clamp<int64_t>(kBytesHeld / subject.BytesPerRun() / 4 * 4, 4, 32));
+  const int held = subject.RunsHeld();
   Survey survey{std::vector<Range>(grids), std::vector<Moments>(weights)};
   const int total = calibration.fit.size() + calibration.check.size();
   for (const Samples* samples : {&calibration.fit, &calibration.check}) {

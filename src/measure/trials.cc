@@ -70,22 +70,20 @@ void AddUnseenClipping(const Range& range, const GridProfile& observed, GridWidt
 }  // namespace
 
 std::vector<WeightTrial> ProposeWeightTrials(const Subject& subject, const Weight& weight,
-                                             const Moments& moments, const std::set<int>& widths,
-                                             const Setting& setting) {
+                                             const Moments& moments, const Stakes& stakes,
+                                             const std::set<int>& widths, const Setting& setting) {
   const Matrix exact = ChannelRows(subject.model.constants.at(weight.name), weight.axis);
   const bool linear = moments.count > 0;
   const bool has_bias = linear && !subject.LinearLayer(weight)->bias.empty();
-  const std::vector<Curvature> curvature =
-      linear ? Factor(moments, has_bias) : std::vector<Curvature>{};
   std::vector<WeightTrial> trials;
   for (const int bits : widths) {
     const RoundingOptions options{.format = WeightFormat(setting.target, bits),
                                   .per_channel = setting.target.per_channel,
                                   .scale_trials = setting.effort.scale_trials};
-    trials.push_back({bits, "nearest", RoundNearest(exact, options)});
+    const std::vector<float> scales = SearchScales(exact, options);
+    trials.push_back({bits, "nearest", RoundNearest(exact, scales, options.format)});
     if (!linear || bits >= kFineBits) continue;
-    trials.push_back({bits, "compensated",
-                      RoundCompensated(exact, curvature, trials.back().rounded.scales, options)});
+    trials.push_back({bits, "compensated", RoundCompensated(exact, stakes, scales, options)});
   }
   for (WeightTrial& trial : trials) {
     if (has_bias) trial.rounded.bias_change = BiasCorrection(exact, trial.rounded, moments.Mean());

@@ -10,6 +10,8 @@ namespace quantplan {
 namespace {
 
 constexpr int kRangeRuns = 64;
+// Two estimates of one error differ by about this much by chance.
+constexpr double kClearGain = 0.8;
 
 // For each pair, the largest magnitude of each channel between its layers.
 std::vector<std::vector<float>> ChannelPeaks(const Subject& subject,
@@ -83,7 +85,7 @@ int TryEqualizing(Subject& subject, const Outputs& outputs, Metric metric, int w
 
   int kept = 0;
   for (size_t p = 0; p < pairs.size(); ++p) {
-    if (after[p] >= before[p]) continue;
+    if (after[p] >= kClearGain * before[p]) continue;
     Equalize(pairs[p], peaks[p], per_channel, structure, subject.model);
     ++kept;
   }

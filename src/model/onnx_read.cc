@@ -7,7 +7,7 @@
 #include "src/model/onnx_file.h"
 
 // Declared here because the converter's header takes longer to compile than all of this file.
-namespace onnx {
+namespace onnx::version_conversion {
 ModelProto ConvertVersion(const ModelProto& model, int target_version);
 }
 
@@ -164,7 +164,7 @@ void RaiseOpset(onnx::ModelProto& proto) {
   if (opset >= kLeastOpset) return;
   proto.set_ir_version(std::max<int64_t>(proto.ir_version(), 4));  // Constants need not be inputs.
   try {
-    proto = onnx::ConvertVersion(proto, kLeastOpset);
+    proto = onnx::version_conversion::ConvertVersion(proto, kLeastOpset);
   } catch (const std::exception& error) {
     throw InputError("cannot raise the model from opset {} to {}: {}", opset, kLeastOpset,
                      error.what());

@@ -2,6 +2,7 @@
 // its rule passes them on to its inputs. A tensor with several readers gets their sum.
 #include "src/passes/adjoint.h"
 
+#include <algorithm>
 #include <ranges>
 
 #include "src/passes/adjoint_rules.h"

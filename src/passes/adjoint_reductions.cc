@@ -1,5 +1,6 @@
 // Gradients of reductions, and of the normalisations that are built on them.
 #include <numeric>
+#include <utility>
 
 #include "src/passes/adjoint_rules.h"
 

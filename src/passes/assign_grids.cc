@@ -95,14 +95,15 @@ class GridAssigner {
     Activation activation{.name = name,
                           .shape = info.shape,
                           .elements = ElementCount(info.shape),
-                          .type_bits = BitsOf(info.type)};
+                          .type_bits = BitsOf(info.type),
+                          .is_float = info.type == Type::kFloat};
     const Role role = step ? StepRole(*step) : Role::kFloat;
     const bool moves = role == Role::kView || role == Role::kMove;
     const auto parent = moves ? index_.find(Operands(*step)[0]) : index_.end();
     const int parent_grid =
         parent == index_.end() ? kNone : structure_.activations[parent->second].grid;
 
-    if (info.type != Type::kFloat) {
+    if (!activation.is_float) {
       activation.why = "not float32";
     } else if (parent_grid != kNone) {
       activation.grid = parent_grid;

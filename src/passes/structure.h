@@ -35,6 +35,11 @@ struct Layer {
   std::string sum;      // After the bias.
   std::string output;   // After the activation that is joined to it, if any.
   int64_t macs = 0;
+
+  // ONNX Runtime's integer matrix products fail unless the weights' zero points are spelt out.
+  [[nodiscard]] bool NeedsZeroPoints(int weight_bits) const {
+    return (op == "Gemm" || op == "MatMul") && weight_bits > 4 && weight_bits <= 8;
+  }
 };
 
 // Activations that share one scale and zero point. The first is rounded; the rest are its values,
@@ -52,6 +57,7 @@ struct Activation {
   int64_t elements = 0;
   int grid = kNone;
   int type_bits = kFloatBits;  // Its width when it has no grid.
+  bool is_float = true;        // In the source model.
   int view_of = kNone;         // The activation whose memory it shares.
   std::string why;             // Of its grid, or of having none.
   bool never_negative = false;

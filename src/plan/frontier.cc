@@ -10,11 +10,11 @@ namespace quantplan {
 std::vector<Plan> Frontier(const Profile& profile, const Target& target, Goal goal, Quantity size,
                            int points, const Workers& workers) {
   goal.minimize = Quantity::kError;
-  const Planner whole(profile, target, goal);
-  if (auto conflicts = whole.SizeConflicts(); !conflicts.empty()) {
+  if (auto conflicts = SizeConflicts(profile.structure, target, goal); !conflicts.empty()) {
     return {Plan{.target = target.name, .conflicts = std::move(conflicts)}};
   }
-  const double least = whole.Span(size).first;
+  const Planner whole(profile, target, goal);
+  const double least = whole.Least(size);
   const double most = whole.Within(INFINITY).value().totals.at(size);
   std::vector<Plan> plans(points);
   workers.For("Sweeping", points, [&](int i) {

@@ -15,11 +15,22 @@ Choice RoundWidths(const Table& table, const std::vector<double>& bits, bool up)
   Choice choice;
   for (size_t t = 0; t < bits.size(); ++t) {
     const std::vector<int>& widths = table.bits[t];
-    const auto at = up ? std::ranges::lower_bound(widths, bits[t] - 1e-4, std::less<double>{}) - widths.begin()
-                       : std::ranges::upper_bound(widths, bits[t] + 1e-4, std::less<double>{}) - widths.begin() - 1;
+    const auto at =
+        up ? std::ranges::lower_bound(widths, bits[t] - 1e-4, std::less<double>{}) - widths.begin()
+           : std::ranges::upper_bound(widths, bits[t] + 1e-4, std::less<double>{}) -
+                 widths.begin() - 1;
     choice.push_back(static_cast<int>(std::clamp<int64_t>(at, 0, std::ssize(widths) - 1)));
   }
   return choice;
+}
+
+Quantities Caps(const Goal& goal, const Quantities& at_8_bits) {
+  Quantities caps;
+  for (const auto& [size, amount] : goal.sizes) {
+    caps[size] = std::floor(
+        1e-6 + (amount.is_percentage ? amount.value * at_8_bits.at(size) / 100 : amount.value));
+  }
+  return caps;
 }
 
 std::string Why(const Menu& menu, int bits) {
@@ -41,23 +52,23 @@ Planner::Planner(const Profile& profile, const Target& target, Goal goal)
       goal_(std::move(goal)),
       menus_(MakeMenus(profile.structure, target, goal_)),
       table_(MakeTable(profile, target, DefaultsOnly(menus_))),
-      at_8_bits_(SizesOf(profile.structure, target, std::vector<int>(menus_.size(), 8))) {
+      at_8_bits_(SizesOf(profile.structure, target, std::vector<int>(menus_.size(), 8))),
+      caps_(Caps(goal_, at_8_bits_)) {
   if (goal_.NeedsClasses() && !profile.conversion.has_classes) {
-    throw InputError("the model's first output is not a row of class scores, so only --min-sqnr applies");
-  }
-  for (const auto& [size, amount] : goal_.sizes) {
-    caps_[size] = std::floor(1e-6 + (amount.is_percentage ? amount.value * at_8_bits_[size] / 100 : amount.value));
+    throw InputError(
+        "the model's first output is not a row of class scores, so only --min-sqnr applies");
   }
 }
 
-std::pair<double, double> Planner::Span(Quantity size) const {
-  return {table_.Value(size, table_.Narrowest()), table_.Value(size, table_.Widest())};
-}
-
-std::vector<Conflict> Planner::SizeConflicts() const {
+std::vector<Conflict> SizeConflicts(const Structure& structure, const Target& target,
+                                    const Goal& goal) {
+  std::vector<int> narrowest;
+  for (const Menu& menu : MakeMenus(structure, target, goal)) narrowest.push_back(menu.bits[0]);
+  const Quantities least = SizesOf(structure, target, narrowest);
   std::vector<Conflict> conflicts;
-  for (const auto& [size, cap] : caps_) {
-    if (const double least = Span(size).first; least > cap) conflicts.push_back({"max_" + NameOf(size), cap, least});
+  for (const auto& [size, cap] :
+       Caps(goal, SizesOf(structure, target, std::vector<int>(narrowest.size(), 8)))) {
+    if (least.at(size) > cap) conflicts.push_back({"max_" + NameOf(size), cap, least.at(size)});
   }
   return conflicts;
 }
@@ -73,14 +84,17 @@ double Planner::LeastError(bool promoting) const {
 std::optional<Found> Planner::Best(const Table& table, Quantity objective, Quantities caps,
                                    const Choice& start) const {
   double budget = INFINITY;
-  if (objective == Quantity::kError && caps.contains(objective)) budget = caps.extract(objective).mapped();
+  if (objective == Quantity::kError && caps.contains(objective))
+    budget = caps.extract(objective).mapped();
   std::optional<Found> found = Search(table, objective, caps, start);
-  if (!found || table.Value(Quantity::kError, found->choice) > budget * (1 + 1e-12)) return std::nullopt;
+  if (!found || table.Value(Quantity::kError, found->choice) > budget * (1 + 1e-12))
+    return std::nullopt;
   if (objective == Quantity::kError) return found;
   caps.erase(Quantity::kError);
   caps[objective] = table.Value(objective, found->choice);
   const Choice polished = Search(table, Quantity::kError, caps, found->choice).value().choice;
-  if (table.Value(Quantity::kError, polished) < table.Value(Quantity::kError, found->choice)) found->choice = polished;
+  if (table.Value(Quantity::kError, polished) < table.Value(Quantity::kError, found->choice))
+    found->choice = polished;
   return found;
 }
 
@@ -88,8 +102,10 @@ std::optional<Plan> Planner::Within(double budget) const {
   Quantities caps = caps_;
   if (std::isfinite(budget)) caps[Quantity::kError] = budget;
   const Quantity objective = goal_.objective();
-  const std::optional<Continuous> relaxed = SolveContinuous(profile_, target_, table_, objective, caps);
-  const Choice start = relaxed ? RoundWidths(table_, relaxed->bits, objective != Quantity::kError) : Choice{};
+  const std::optional<Continuous> relaxed =
+      SolveContinuous(profile_, target_, table_, objective, caps);
+  const Choice start =
+      relaxed ? RoundWidths(table_, relaxed->bits, objective != Quantity::kError) : Choice{};
   if (const auto found = Best(table_, objective, caps, start)) {
     Plan plan = Finish(table_, *found);
     if (relaxed) plan.elasticities = relaxed->elasticities;
@@ -113,8 +129,9 @@ Plan Planner::Finish(const Table& table, const Found& found) const {
   for (size_t t = 0; t < bits.size(); ++t) {
     const TensorPlan tensor{bits[t], 0, Why(menus_[t], bits[t])};
     if (bits[t] > menus_[t].bits.back()) {
-      raised.push_back(std::format("{} ({})", TensorName(profile_.structure, t),
-                                   tensor.is_float() ? "float" : std::to_string(bits[t]) + " bits"));
+      raised.push_back(
+          std::format("{} ({})", TensorName(profile_.structure, t),
+                      tensor.is_float() ? "float" : std::to_string(bits[t]) + " bits"));
     }
     if (t < profile_.weights.size()) {
       WeightPlan& weight = plan.weights.emplace_back(WeightPlan{tensor});
@@ -123,19 +140,23 @@ Plan Planner::Finish(const Table& table, const Found& found) const {
       weight.error = width->error;
       weight.method = width->method;
       weight.stretch = extents[t] > 1.0001 ? extents[t] : 1;
-      for (const float scale : width->scales) weight.scales.push_back(static_cast<float>(scale * weight.stretch));
+      for (const float scale : width->scales)
+        weight.scales.push_back(static_cast<float>(scale * weight.stretch));
     } else {
       const size_t g = plan.grids.size();
       GridPlan& grid = plan.grids.emplace_back(GridPlan{tensor});
       if (grid.is_float()) continue;
       grid.error = FindWidth(profile_.grids[g], bits[t])->error;
       const auto [low, high] = profile_.grids[g].Interval(extents[t]);
-      const Format format{bits[t], profile_.structure.grids[g].signed_storage, false, target_.rounding};
+      const Format format{bits[t], profile_.structure.grids[g].signed_storage, false,
+                          target_.rounding};
       grid.quantizer = Quantizer::Affine(format, low, high);
     }
   }
   if (!raised.empty()) {
-    plan.notes.push_back(std::format("The default widths cannot meet the accuracy limit, so these were raised: {}.", Join(raised)));
+    plan.notes.push_back(
+        std::format("The default widths cannot meet the accuracy limit, so these were raised: {}.",
+                    Join(raised)));
   }
   return plan;
 }

@@ -8,16 +8,14 @@
 namespace quantplan {
 
 // Turns a profile into plans for one goal. It runs no model, and keeps references to the profile
-// and the target.
+// and the target. The goal must have no SizeConflicts.
 class Planner {
  public:
   // Throws InputError if the goal asks for what the target lacks or the profile did not measure.
   Planner(const Profile& profile, const Target& target, Goal goal);
 
   [[nodiscard]] const Goal& goal() const { return goal_; }
-
-  // The limits on size that even the narrowest widths break. The rest is only for when there are none.
-  [[nodiscard]] std::vector<Conflict> SizeConflicts() const;
+  [[nodiscard]] const Quantities& caps() const { return caps_; }
 
   // The best plan within the limits on size whose predicted error is at most `budget`. It goes
   // beyond the default widths only if it must.
@@ -30,8 +28,8 @@ class Planner {
   // limit that set the plan's budget.
   void AddPrices(Plan& plan, Criterion binding) const;
 
-  // The least and the most that a size can come to with the default widths.
-  [[nodiscard]] std::pair<double, double> Span(Quantity size) const;
+  // The least that a size can come to.
+  [[nodiscard]] double Least(Quantity size) const { return table_.Value(size, table_.Narrowest()); }
 
  private:
   [[nodiscard]] Table TableWithReserve() const;
@@ -47,6 +45,10 @@ class Planner {
   Quantities at_8_bits_;
   Quantities caps_;
 };
+
+// The limits on size that even the narrowest widths break. This needs no measurement.
+std::vector<Conflict> SizeConflicts(const Structure& structure, const Target& target,
+                                    const Goal& goal);
 
 // The menus without their reserves.
 std::vector<Menu> DefaultsOnly(std::vector<Menu> menus);

@@ -31,7 +31,8 @@ void Charge(const Table& table, int tensor, const std::function<double(int bits)
 void AddConstantRows(const Structure& structure, const Target& target, Table& table) {
   const int weights = static_cast<int>(structure.weights.size());
   Row& packed = table.rows[Quantity::kWeights].emplace_back();
-  Row& flash = table.rows[Quantity::kFlash].emplace_back(static_cast<double>(structure.other_constant_bytes));
+  Row& flash = table.rows[Quantity::kFlash].emplace_back(
+      static_cast<double>(structure.other_constant_bytes));
   for (int w = 0; w < weights; ++w) {
     const Weight& weight = structure.weights[w];
     int64_t scale_lists = 1;
@@ -39,21 +40,32 @@ void AddConstantRows(const Structure& structure, const Target& target, Table& ta
       const Layer& layer = structure.layers[l];
       if (!layer.bias.empty()) flash.fixed += static_cast<double>(kBiasBytes * weight.channels());
       const bool integer_input = table.bits[weights + layer.input_grid][0] != kFloatBits;
-      if (layer.bias_in_accumulator && integer_input && target.stores_bias_scales) ++scale_lists;
+      if (layer.bias_in_accumulator && integer_input && target.stores_implied_constants)
+        ++scale_lists;
     }
-    const int64_t scale_bytes = scale_lists * kScaleBytes * (target.per_channel ? weight.channels() : 1);
+    const int64_t scales = target.per_channel ? weight.channels() : 1;
+    const auto stored = [&](int bits) {
+      const bool zero_points = target.stores_implied_constants &&
+                               structure.layers[weight.layers[0]].NeedsZeroPoints(bits);
+      const int64_t per_scale = bits == kFloatBits ? 0 : scale_lists * kScaleBytes + zero_points;
+      return PackedBytes(weight.elements(), bits) + scales * per_scale;
+    };
     Charge(table, w, [&](int bits) { return PackedBytes(weight.elements(), bits); }, packed);
-    Charge(table, w, [&](int bits) { return PackedBytes(weight.elements(), bits) + (bits == kFloatBits ? 0 : scale_bytes); }, flash);
+    Charge(table, w, stored, flash);
   }
   for (int t = weights; t < std::ssize(table.bits); ++t) {  // A scale and a zero point.
-    Charge(table, t, [](int bits) { return bits == kFloatBits ? 0 : kScaleBytes + PackedBytes(1, bits); }, flash);
+    Charge(
+        table, t,
+        [](int bits) { return bits == kFloatBits ? 0 : kScaleBytes + PackedBytes(1, bits); },
+        flash);
   }
 }
 
 Row MemoryRow(const Structure& structure, const std::vector<int>& activations, int alignment,
               const Table& table) {
   const auto bytes = [&](int a, int bits) {
-    return (PackedBytes(structure.activations[a].elements, bits) + alignment - 1) / alignment * alignment;
+    return (PackedBytes(structure.activations[a].elements, bits) + alignment - 1) / alignment *
+           alignment;
   };
   Row row;
   std::map<int, std::vector<int>> by_grid;
@@ -88,7 +100,8 @@ void AddSizeRows(const Structure& structure, const Target& target, Table& table)
   table.rows[Quantity::kTraffic].push_back(MemoryRow(structure, stored, 1, table));
   Row& bops = table.rows[Quantity::kBops].emplace_back();
   for (const Layer& layer : structure.layers) {
-    bops.products.push_back({layer.weight, static_cast<int>(structure.weights.size()) + layer.input_grid,
+    bops.products.push_back({layer.weight,
+                             static_cast<int>(structure.weights.size()) + layer.input_grid,
                              static_cast<double>(layer.macs)});
   }
 }
@@ -108,7 +121,9 @@ double MeasuredError(const std::vector<Width>& widths, int bits, const std::stri
 
 int64_t PackedBytes(int64_t elements, int bits) { return (elements * bits + 7) / 8; }
 
-const WeightWidth* FindWidth(const WeightProfile& weight, int bits) { return Find(weight.widths, bits); }
+const WeightWidth* FindWidth(const WeightProfile& weight, int bits) {
+  return Find(weight.widths, bits);
+}
 const GridWidth* FindWidth(const GridProfile& grid, int bits) { return Find(grid.widths, bits); }
 
 double Table::Value(const Row& row, const Choice& choice) const {

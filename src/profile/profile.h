@@ -83,6 +83,9 @@ struct Profile {
   std::string effort;
   unsigned seed = 0;
   int samples = 0;
+  // As they were asked for; empty for the target's defaults.
+  std::vector<int> weight_bits;
+  std::vector<int> activation_bits;
   Names sign_pins;
   double temperature = 1;  // Above 1 if the probabilities were softened.
   Conversion conversion;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "src/base/errors.h"
 #include "src/base/json_text.h"
@@ -13,8 +14,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Weight, name, shape, axis, layers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layer, name, op, weight, input, input_grid, bias,
                                    bias_in_accumulator, product, sum, output, macs)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Grid, tensors, never_negative, signed_storage)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Activation, name, shape, elements, grid, type_bits, view_of, why,
-                                   never_negative, why_sign)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Activation, name, shape, elements, grid, type_bits, is_float,
+                                   view_of, why, never_negative, why_sign)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, nodes, ops, inputs, outputs, layer)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Structure, steps, layers, weights, grids, activations, live,
                                    other_constant_bytes)
@@ -27,8 +28,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WeightProfile, largest, largest_sum, widths, 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Conversion, has_classes, kl_per_error, noise_per_error,
                                    disagreement_per_root_error)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Profile, model_hash, data_hash, target, metric, effort, seed,
-                                   samples, sign_pins, temperature, conversion, structure, weights,
-                                   grids, largest_biases, notes, warnings)
+                                   samples, weight_bits, activation_bits, sign_pins, temperature,
+                                   conversion, structure, weights, grids, largest_biases, notes,
+                                   warnings)
 
 namespace {
 
@@ -83,12 +85,19 @@ void Validate(const Structure& s) {
     Require(std::ranges::all_of(live, [&](int a) { return Indexes(a, s.activations); }),
             "live set");
   }
-  Require(!s.layers.empty() && !s.live.empty() && s.other_constant_bytes >= 0, "structure");
+  for (const Step& step : s.steps)
+    Require(!step.nodes.empty() && Indexes(step.layer, s.layers, kNone), "step");
+  Require(!s.layers.empty() && !s.live.empty() && s.live.size() == s.steps.size() &&
+              s.other_constant_bytes >= 0,
+          "structure");
 }
 
 void Validate(const Profile& profile) {
   const Structure& s = profile.structure;
   Validate(s);
+  Require(std::ranges::is_sorted(profile.weight_bits) &&
+              std::ranges::is_sorted(profile.activation_bits),
+          "order of widths");
   Require(profile.weights.size() == s.weights.size() && profile.grids.size() == s.grids.size() &&
               profile.largest_biases.size() == s.layers.size(),
           "number of measurements");

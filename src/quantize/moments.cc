@@ -14,29 +14,27 @@ namespace {
 constexpr double kDamping = 0.01;
 constexpr double kDampingPerScarcity = 0.1;
 
-Curvature FactorGroup(const Matrix& gram, std::span<const float> mean, int64_t count) {
-  const int size = static_cast<int>(gram.rows);
-  const float share = 1.0F / static_cast<float>(count);
-  const auto covariance = [&](int i, int j) {
-    return gram(std::max(i, j), std::min(i, j)) * share - mean[i] * mean[j];
-  };
+// The Fisher factors come from few runs, so they are blended with what is known well.
+constexpr float kCovarianceShare = 0.7F;
+constexpr float kChannelCoupling =
+    0.4F;  // The share of each correlation between channels that is believed.
+
+// Of the symmetric matrix whose lower triangle `entry` gives, plus `damping` on the diagonal.
+template <typename Entry>
+Curvature Decompose(int size, Entry entry, double damping) {
+  if (!std::isfinite(damping)) throw InputError("the model's values overflow on these samples");
   Curvature curvature{std::vector<int>(size), Matrix(size, size)};
   std::vector<int>& order = curvature.order;
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](int i) { return covariance(i, i); });
-
-  double variance = 1e-30;  // The second term covers the rounding of the subtraction above.
-  for (int i = 0; i < size; ++i) variance += (covariance(i, i) + 1e-4 * mean[i] * mean[i]) / size;
-  if (!std::isfinite(variance)) throw InputError("the model's values overflow on these samples");
-  double damping = (kDamping + kDampingPerScarcity * size * share) * std::abs(variance);
-  do {
+  std::ranges::stable_sort(order, {}, [&](int i) { return entry(i, i); });
+  for (damping = std::max(damping, 1e-30);; damping *= 10) {
     for (int i = 0; i < size; ++i) {
-      for (int j = 0; j <= i; ++j) curvature.lower(i, j) = covariance(order[i], order[j]);
+      for (int j = 0; j <= i; ++j)
+        curvature.lower(i, j) = entry(std::max(order[i], order[j]), std::min(order[i], order[j]));
       curvature.lower(i, i) += static_cast<float>(damping);
     }
-    damping *= 10;
-  } while (!Cholesky(curvature.lower));
-  return curvature;
+    if (Cholesky(curvature.lower)) return curvature;
+  }
 }
 
 }  // namespace
@@ -68,14 +66,59 @@ std::vector<float> Moments::Mean() const {
   return mean;
 }
 
-std::vector<Curvature> Factor(const Moments& moments, bool centred) {
-  const std::vector<float> mean = centred ? moments.Mean() : std::vector<float>(moments.sum.size());
+void Fisher::Add(MatrixView gradient, int64_t groups) {
+  const int64_t rows = gradient.rows / groups;
+  if (runs++ == 0) {
+    inputs.assign(groups, Matrix(gradient.columns, gradient.columns));
+    if (groups == 1) channels = Matrix(rows, rows);
+  }
+  for (int64_t g = 0; g < groups; ++g) AddGram(gradient.Rows(g * rows, rows).T(), inputs[g]);
+  if (groups == 1) AddGram(gradient, channels);
+}
+
+std::vector<Curvature> Factor(const Moments& moments, bool centred, const Fisher& fisher) {
+  const std::vector<float> means =
+      centred ? moments.Mean() : std::vector<float>(moments.sum.size());
+  const float share = 1.0F / static_cast<float>(moments.count);
+  // Over all the groups, so that one that was nearly silent is not taken to stay so.
+  const int size = static_cast<int>(moments.gram[0].rows);
+  double variance = 0;
+  for (int i = 0; i < std::ssize(means); ++i) {
+    // Not quite the whole mean, to cover the rounding of this subtraction.
+    variance += moments.gram[i / size](i % size, i % size) * share - 0.9999 * means[i] * means[i];
+  }
+  const double damping = (kDamping + kDampingPerScarcity * size * share) * variance /
+                         static_cast<double>(means.size());
+
   std::vector<Curvature> groups;
-  for (const Matrix& gram : moments.gram) {
-    const auto group_mean = std::span(mean).subspan(groups.size() * gram.rows, gram.rows);
-    groups.push_back(FactorGroup(gram, group_mean, moments.count));
+  for (size_t g = 0; g < moments.gram.size(); ++g) {
+    const Matrix& gram = moments.gram[g];
+    const float* mean = &means[g * size];
+    const auto covariance = [&](int i, int j) { return gram(i, j) * share - mean[i] * mean[j]; };
+    if (fisher.runs == 0) {
+      groups.push_back(Decompose(size, covariance, damping));
+      continue;
+    }
+    const float weight = (1 - kCovarianceShare) * static_cast<float>(moments.gram.size()) /
+                         static_cast<float>(fisher.runs);
+    const auto blend = [&](int i, int j) {
+      return kCovarianceShare * covariance(i, j) + weight * fisher.inputs[g](i, j);
+    };
+    groups.push_back(Decompose(size, blend, damping));
   }
   return groups;
+}
+
+Stakes Weigh(const Moments& moments, bool centred, const Fisher& fisher) {
+  Stakes stakes{Factor(moments, centred, fisher)};
+  const Matrix& channels = fisher.channels;
+  if (channels.rows < 2) return stakes;
+  double mean = 0;
+  for (int64_t c = 0; c < channels.rows; ++c)
+    mean += channels(c, c) / static_cast<double>(channels.rows);
+  const auto entry = [&](int i, int j) { return channels(i, j) * (i == j ? 1 : kChannelCoupling); };
+  stakes.channels = Decompose(static_cast<int>(channels.rows), entry, kDamping * mean);
+  return stakes;
 }
 
 }  // namespace quantplan

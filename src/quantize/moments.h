@@ -25,7 +25,27 @@ struct Curvature {
   Matrix lower;
 };
 
-// `centred` is for layers with a bias, which takes up the mean of the change.
-std::vector<Curvature> Factor(const Moments& moments, bool centred);
+// How much the model's error depends on each combination of a layer's inputs, and of its channels:
+// the two Kronecker factors of the Fisher matrix of its weights. With G the gradient at the weights
+// for one run, scaled as if that at the outputs had norm 1, they are the sums of G' G and G G'.
+struct Fisher {
+  int runs = 0;
+  std::vector<Matrix> inputs;  // One a group. Lower triangles.
+  Matrix channels;             // Empty for a grouped convolution.
+
+  void Add(MatrixView gradient, int64_t groups);
+};
+
+// `centred` is for layers with a bias, which takes up the mean of the change. H is the covariance,
+// blended with the Fisher factor if there is one.
+std::vector<Curvature> Factor(const Moments& moments, bool centred, const Fisher& fisher = {});
+
+// What compensated rounding minimises: the trace of E' C E H, for a change E of the weights.
+struct Stakes {
+  std::vector<Curvature> inputs;  // H
+  Curvature channels;             // C. If it is empty, the channels are independent.
+};
+
+Stakes Weigh(const Moments& moments, bool centred, const Fisher& fisher);
 
 }  // namespace quantplan

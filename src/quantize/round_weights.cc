@@ -11,6 +11,7 @@ namespace {
 
 constexpr int64_t kInputsPerBlock = 32;
 constexpr int64_t kChannelsPerTask = 16;
+constexpr int64_t kChannelBlocks = 16;
 
 float SquaredError(std::span<const float> weights, float scale, const Format& format) {
   const float inverse = 1 / scale;
@@ -19,7 +20,7 @@ float SquaredError(std::span<const float> weights, float scale, const Format& fo
   float sum = 0;
 #pragma omp simd reduction(+ : sum)
   for (size_t i = 0; i < weights.size(); ++i) {
- const float weight = weights[i];
+    const float weight = weights[i];
     // Ties cost the same whichever way they go.
     const float error = Clamp(std::nearbyint(weight * inverse), low, high) * scale - weight;
     sum += error * error;
@@ -27,15 +28,15 @@ float SquaredError(std::span<const float> weights, float scale, const Format& fo
   return sum;
 }
 
-float SearchScale(std::span<const float> weights, const Format& format, float least) {
+float SearchScale(std::span<const float> weights, const Format& format) {
   const auto [low, high] = std::ranges::minmax(weights);
-  const float covering = std::max(Quantizer::Symmetric(format, low, high).scale, least);
+  const float covering = Quantizer::Symmetric(format, low, high).scale;
   // Clipping pays only on coarse grids.
   const int trials = format.bits <= 4 ? 24 : format.bits <= 6 ? 12 : 1;
   const float shrink = format.bits <= 3 ? 0.93F : 0.965F;
   std::pair best(INFINITY, covering);
   float scale = covering;
-  for (int i = 0; i < trials && scale >= least; ++i, scale *= shrink) {
+  for (int i = 0; i < trials; ++i, scale *= shrink) {
     best = std::min(best, std::pair(SquaredError(weights, scale, format), scale));
   }
   return best.second;
@@ -83,7 +84,86 @@ std::vector<float> RoundColumns(const Matrix& lower, const Format& format, Matri
 
 // Compensation pushes weights outwards, so it wants a wider grid than nearest rounding does.
 float TrialFactor(int trial, int trials) {
-  return trials == 1 ? 1 : 0.9F + 0.4F * static_cast<float>(trial) / static_cast<float>(trials - 1);
+  return trials == 1 ? 1
+                     : 0.95F + 0.4F * static_cast<float>(trial) / static_cast<float>(trials - 1);
+}
+
+// Rounds the rows of `targets`, which are those of `channels`, each at the best of its trials.
+void RoundChannels(const Matrix& targets, std::span<const int> channels, const Curvature& curvature,
+                   int trials, const Format& format, RoundedWeights& rounded) {
+  Matrix columns(targets.columns, targets.rows * trials);
+  std::vector<float> scales(columns.columns);
+  for (int64_t c = 0; c < columns.columns; ++c) {
+    scales[c] =
+        rounded.scales[channels[c / trials]] * TrialFactor(static_cast<int>(c % trials), trials);
+  }
+  for (int64_t k = 0; k < columns.rows; ++k) {
+    for (int64_t i = 0, c = 0; i < targets.rows; ++i) {
+      const float target = targets(i, curvature.order[k]);
+      for (int trial = 0; trial < trials; ++trial, ++c) columns(k, c) = target / scales[c];
+    }
+  }
+  std::vector<float> cost = RoundColumns(curvature.lower, format, columns);
+  for (int64_t c = 0; c < columns.columns; ++c) cost[c] *= scales[c] * scales[c];
+  for (int64_t i = 0; i < targets.rows; ++i) {
+    const auto best = std::min_element(&cost[i * trials], &cost[i * trials] + trials) - cost.data();
+    rounded.scales[channels[i]] = scales[best];
+    int16_t* codes = &rounded.codes[channels[i] * targets.columns];
+    for (int64_t k = 0; k < targets.columns; ++k)
+      codes[curvature.order[k]] = static_cast<int16_t>(columns(k, best));
+  }
+}
+
+Matrix RowsOf(const Matrix& weights, std::span<const int> channels) {
+  Matrix rows(std::ssize(channels), weights.columns);
+  for (int64_t i = 0; i < rows.rows; ++i)
+    std::ranges::copy(weights.Row(channels[i]), rows.Row(i).begin());
+  return rows;
+}
+
+void RoundIndependently(const Matrix& weights, const std::vector<Curvature>& groups, int trials,
+                        const Format& format, const Workers& workers, RoundedWeights& rounded) {
+  const int64_t per_group = weights.rows / std::ssize(groups);
+  const int64_t per_task = kChannelsPerTask * (trials < 4 ? 4 : 1);
+  const int64_t tasks_per_group = (per_group + per_task - 1) / per_task;
+  workers.For(static_cast<int>(tasks_per_group * std::ssize(groups)), [&](int task) {
+    const int64_t group = task / tasks_per_group;
+    const int64_t offset = task % tasks_per_group * per_task;
+    std::vector<int> channels(std::min(per_task, per_group - offset));
+    std::iota(channels.begin(), channels.end(), group * per_group + offset);
+    RoundChannels(RowsOf(weights, channels), channels, groups[group], trials, format, rounded);
+  });
+}
+
+// The same recursion across channels, a block at a time: with C = L L', the errors E of the
+// channels already rounded move the targets of block B by inverse(L_BB') L_EB' E.
+void RoundCoupled(const Matrix& weights, const Stakes& stakes, const Format& format,
+                  RoundedWeights& rounded) {
+  const Matrix& lower = stakes.channels.lower;
+  const int64_t block = (weights.rows + kChannelBlocks - 1) / kChannelBlocks;
+  Matrix errors(weights.rows, weights.columns);
+  for (int64_t end = weights.rows; end > 0; end -= block) {
+    const int64_t begin = std::max<int64_t>(0, end - block);
+    const auto channels = std::span(stakes.channels.order).subspan(begin, end - begin);
+    Matrix targets(end - begin, weights.columns);
+    Multiply(lower.View().Rows(end, weights.rows - end).Columns(begin, end - begin).T(),
+             errors.View().Rows(end, weights.rows - end), targets.View());
+    for (int64_t i = targets.rows - 1; i >= 0; --i) {
+      for (float& pull : targets.Row(i)) pull /= lower(begin + i, begin + i);
+      for (int64_t j = 0; j < i; ++j)
+        AddTo(targets.Row(j), targets.Row(i), -lower(begin + i, begin + j));
+    }
+    AddTo(targets.values, RowsOf(weights, channels).values);
+    RoundChannels(targets, channels, stakes.inputs[0], 1, format, rounded);
+    for (int64_t i = begin; const int c : channels) {
+      for (int64_t k = 0; k < weights.columns; ++k) {
+        errors(i, k) =
+            weights(c, k) -
+            rounded.scales[c] * static_cast<float>(rounded.codes[c * weights.columns + k]);
+      }
+      ++i;
+    }
+  }
 }
 
 }  // namespace
@@ -98,27 +178,33 @@ Matrix RoundedWeights::Dequantized() const {
   return weights;
 }
 
-RoundedWeights RoundNearest(const Matrix& weights, const RoundingOptions& options) {
-  std::vector<float> least = options.least_scales;
-  least.resize(weights.rows);
-  RoundedWeights rounded{std::vector<int16_t>(weights.values.size())};
+std::vector<float> SearchScales(const Matrix& weights, const RoundingOptions& options,
+                                const Workers& workers) {
+  std::vector<float> scales(weights.rows);
   if (!options.per_channel) {
-    rounded.scales.assign(weights.rows,
-                          SearchScale(weights.values, options.format, std::ranges::max(least)));
+    std::ranges::fill(scales, SearchScale(weights.values, options.format));
+    return scales;
   }
-  const auto low = static_cast<float>(options.format.low());
-  const auto high = static_cast<float>(options.format.high());
+  // An empty channel fits any scale. One like the others' keeps its bias precise.
+  const float usual =
+      Quantizer::Symmetric(options.format, 0, LargestMagnitude(weights.values)).scale;
+  workers.For(static_cast<int>(weights.rows), [&](int row) {
+    const bool empty = LargestMagnitude(weights.Row(row)) == 0;
+    scales[row] = empty ? usual : SearchScale(weights.Row(row), options.format);
+  });
+  return scales;
+}
+
+RoundedWeights RoundNearest(const Matrix& weights, std::vector<float> scales,
+                            const Format& format) {
+  RoundedWeights rounded{std::vector<int16_t>(weights.values.size()), std::move(scales)};
+  const auto low = static_cast<float>(format.low());
+  const auto high = static_cast<float>(format.high());
   for (int64_t row = 0; row < weights.rows; ++row) {
     const std::span<const float> values = weights.Row(row);
-    if (options.per_channel) {
-      // An empty channel fits any scale. A fine one keeps its bias precise.
-      const bool empty = LargestMagnitude(values) == 0;
-      rounded.scales.push_back(
-          SearchScale(empty ? weights.values : values, options.format, least[row]));
-    }
     const float scale = rounded.scales[row];
     int16_t* codes = &rounded.codes[row * weights.columns];
-    WithRounding(options.format.rounding, [&](auto round) {
+    WithRounding(format.rounding, [&](auto round) {
 #pragma omp simd
       for (size_t k = 0; k < values.size(); ++k) {
         codes[k] = static_cast<int16_t>(Clamp(round(values[k] / scale), low, high));
@@ -128,46 +214,15 @@ RoundedWeights RoundNearest(const Matrix& weights, const RoundingOptions& option
   return rounded;
 }
 
-RoundedWeights RoundCompensated(const Matrix& weights, const std::vector<Curvature>& groups,
+RoundedWeights RoundCompensated(const Matrix& weights, const Stakes& stakes,
                                 const std::vector<float>& scales, const RoundingOptions& options,
                                 const Workers& workers) {
   const int trials = options.per_channel && options.format.bits < 8 ? options.scale_trials : 1;
-  const int64_t per_group = weights.rows / std::ssize(groups);
-  const int64_t per_task = kChannelsPerTask * (trials < 4 ? 4 : 1);
-  const int64_t tasks_per_group = (per_group + per_task - 1) / per_task;
+  const bool coupled = !stakes.channels.order.empty();
   RoundedWeights rounded{std::vector<int16_t>(weights.values.size()), scales};
-
-  workers.For(static_cast<int>(tasks_per_group * std::ssize(groups)), [&](int task) {
-    const Curvature& curvature = groups[task / tasks_per_group];
-    const int64_t offset = task % tasks_per_group * per_task;
-    const int64_t first = task / tasks_per_group * per_group + offset;
-    const int64_t count = std::min(per_task, per_group - offset);
-
-    Matrix ordered(count * trials, weights.columns);
-    std::vector<float> trial_scales(ordered.rows);
-    for (int64_t c = 0; c < ordered.rows; ++c) {
-      const int64_t row = first + c / trials;
-      const bool bounded = options.per_channel && !options.least_scales.empty();
-      trial_scales[c] = std::max(scales[row] * TrialFactor(static_cast<int>(c % trials), trials),
-                                 bounded ? options.least_scales[row] : 0);
-      const float inverse = 1 / trial_scales[c];
-      for (int64_t k = 0; k < weights.columns; ++k)
-        ordered(c, k) = weights(row, curvature.order[k]) * inverse;
-    }
-    Matrix columns = ordered.Transposed();
-    std::vector<float> cost = RoundColumns(curvature.lower, options.format, columns);
-    for (int64_t c = 0; c < columns.columns; ++c) cost[c] *= trial_scales[c] * trial_scales[c];
-
-    for (int64_t i = 0; i < count; ++i) {
-      const auto best =
-          std::min_element(&cost[i * trials], &cost[i * trials] + trials) - cost.data();
-      rounded.scales[first + i] = trial_scales[best];
-      int16_t* codes = &rounded.codes[(first + i) * weights.columns];
-      for (int64_t k = 0; k < weights.columns; ++k) {
-        codes[curvature.order[k]] = static_cast<int16_t>(columns(k, best));
-      }
-    }
-  });
+  if (trials > 1 || !coupled)
+    RoundIndependently(weights, stakes.inputs, trials, options.format, workers, rounded);
+  if (coupled) RoundCoupled(weights, stakes, options.format, rounded);
   return rounded;
 }
 

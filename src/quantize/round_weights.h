@@ -23,19 +23,21 @@ struct RoundedWeights {
 struct RoundingOptions {
   Format format;
   bool per_channel = true;
-  // The least scale of each channel, or empty.
-  std::vector<float> least_scales;
   // How many scales compensated rounding tries.
   int scale_trials = 1;
 };
 
-// Each weight goes to its nearest point. The scales minimise the squared error of the weights.
-RoundedWeights RoundNearest(const Matrix& weights, const RoundingOptions& options);
+// The scale of each channel that gives the least squared error of the weights themselves.
+std::vector<float> SearchScales(const Matrix& weights, const RoundingOptions& options,
+                                const Workers& workers = {});
 
-// Rounds one input at a time, and moves the weights not yet rounded so as to cancel the error at
-// the layer's output (GPTQ, Frantar et al. 2022). Tries scales around `scales`, and keeps for each
-// channel the one that leaves the least error.
-RoundedWeights RoundCompensated(const Matrix& weights, const std::vector<Curvature>& groups,
+// Each weight goes to its nearest point.
+RoundedWeights RoundNearest(const Matrix& weights, std::vector<float> scales, const Format& format);
+
+// Rounds one weight at a time, and moves those not yet rounded so as to cancel its error: along a
+// channel's inputs (GPTQ, Frantar et al. 2022), and across the channels. Tries scales around
+// `scales`, and keeps for each channel the one that leaves the least error.
+RoundedWeights RoundCompensated(const Matrix& weights, const Stakes& stakes,
                                 const std::vector<float>& scales, const RoundingOptions& options,
                                 const Workers& workers = {});
 

@@ -14,7 +14,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Rounding, {{Rounding::kHalfToEven, "half_to_even"},
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Target::Widths, bits, default_bits)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Target, name, description, weights, activations,
                                                 per_channel, narrow_range_from_bits, rounding,
-                                                bias_bits, stores_bias_scales,
+                                                bias_bits, stores_implied_constants,
                                                 writes_packed_weights, accumulator_bits,
                                                 integer_kernels_up_to_bits, alignment)
 

@@ -23,8 +23,9 @@ struct Target {
   int narrow_range_from_bits = 8;
   Rounding rounding = Rounding::kHalfToEven;
   int bias_bits = 32;
-  // A bias's scale follows from the input's and the weights', yet a file may have to store it.
-  bool stores_bias_scales = true;
+  // A bias's scale follows from the input's and the weights', and a weight's zero point is 0. Yet a
+  // file may have to store them.
+  bool stores_implied_constants = true;
   bool writes_packed_weights = false;
   // The accumulator's limit holds for layers whose weights and input are both this narrow.
   int accumulator_bits = 32;

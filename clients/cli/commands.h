@@ -1,0 +1,23 @@
+// Each command prints its result and returns the exit code. Bad input is thrown as InputError.
+#pragma once
+
+#include <string>
+
+#include "src/request.h"
+
+namespace quantplan::cli {
+
+enum ExitCode { kDone = 0, kInternalError = 1, kBadInput = 2, kInfeasible = 3 };
+
+struct Output {
+  std::filesystem::path folder;
+  bool json = false;
+  bool csv = false;
+};
+
+int RunPlan(const Request& request, const Output& output);
+int RunSweep(const Request& request, Quantity size, int points, const Output& output);
+int RunInspect(const Request& request, const Output& output);
+int RunServe(const std::string& host, int port);
+
+}  // namespace quantplan::cli

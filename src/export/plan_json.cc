@@ -1,0 +1,215 @@
+#include <nlohmann/json.hpp>
+
+#include "src/base/json_text.h"
+#include "src/base/text.h"
+#include "src/export/export.h"
+#include "src/plan/table.h"
+
+namespace quantplan {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kFormat = 1;
+
+Json Whole(double value) { return static_cast<int64_t>(value); }
+
+Json Totals(const Quantities& totals) {
+  return {{"weight_bytes", Whole(totals.at(Quantity::kWeights))},
+          {"flash_bytes", Whole(totals.at(Quantity::kFlash))},
+          {"ram_bytes", Whole(totals.at(Quantity::kRam))},
+          {"traffic_bytes", Whole(totals.at(Quantity::kTraffic))},
+          {"bops", Whole(totals.at(Quantity::kBops))}};
+}
+
+Json Predicted(const Profile& profile, const Plan& plan) {
+  const auto predict = [&](Criterion criterion) {
+    return InUsersUnits(criterion, PredictLoss(criterion, plan.error(), profile.conversion));
+  };
+  Json json = {{"error", plan.error()}, {"sqnr_db", predict(Criterion::kSqnr)}};
+  if (profile.conversion.has_classes) json["kl"] = predict(Criterion::kKl);
+  return json;
+}
+
+Json Measured(const Plan& plan) {
+  if (!plan.measured) return nullptr;
+  const Accuracy& accuracy = *plan.measured;
+  Json json = {{"on", plan.measured_on}, {"samples", accuracy.samples}};
+  Json bounds;
+  const auto add = [&](const Json::json_pointer& key, Criterion criterion,
+                       const std::optional<Estimate>& estimate) {
+    if (!estimate) return;
+    json[key] = InUsersUnits(criterion, estimate->value);
+    bounds[key] = InUsersUnits(criterion, estimate->bound);
+  };
+  const Json::json_pointer root;
+  json["sqnr_db"] = bounds["sqnr_db"] = Json::object();
+  for (const auto& [part, noise] : accuracy.noise)
+    add(root / "sqnr_db" / part, Criterion::kSqnr, noise);
+  add(root / "kl", Criterion::kKl, accuracy.kl);
+  add(root / "agreement", Criterion::kAgreement, accuracy.disagreement);
+  add(root / "drop", Criterion::kDrop, accuracy.drop);
+  if (accuracy.drop) {
+    json["top1"] = 100 * accuracy.top1;
+    json["float_top1"] = 100 * accuracy.float_top1;
+  }
+  json["bounds"] = bounds;
+  return json;
+}
+
+Json Entry(const std::string& name, const char* kind, const Names& layers, int bits,
+           int64_t elements, const std::vector<float>& scales, int axis, const std::string& why) {
+  return {{"name", name},
+          {"kind", kind},
+          {"layers", layers},
+          {"bits", bits},
+          {"signed", true},
+          {"axis", scales.size() > 1 ? Json(axis) : Json()},
+          {"scale", scales.empty() ? Json() : Json(scales)},
+          {"zero_point", scales.empty() ? Json() : Json(std::vector<int>(scales.size()))},
+          {"bytes", PackedBytes(elements, bits)},
+          {"why", why}};
+}
+
+Json AllTensors(const Structure& structure, const Plan& plan) {
+  Json tensors = Json::array();
+  for (size_t w = 0; w < plan.weights.size(); ++w) {
+    const Weight& weight = structure.weights[w];
+    const WeightPlan& planned = plan.weights[w];
+    Names layers;
+    for (const int l : weight.layers) layers.push_back(structure.layers[l].name);
+    Json entry = Entry(weight.name, "weight", layers, planned.bits, weight.elements(),
+                       planned.scales, weight.axis, planned.why);
+    entry["shape"] = weight.shape;
+    if (!planned.is_float()) entry["rounding"] = planned.method;
+    tensors.push_back(std::move(entry));
+  }
+  std::map<std::string, Names> readers;
+  for (const Layer& layer : structure.layers) {
+    readers[layer.input].push_back(layer.name);
+    if (layer.bias.empty()) continue;
+    const std::vector<float> scales = BiasScales(layer, plan);
+    tensors.push_back(Entry(
+        layer.bias, "bias", {layer.name}, 32, structure.weights[layer.weight].channels(), scales, 0,
+        scales.empty() ? "added in float" : "the input's scale times the weights'"));
+  }
+  for (const Activation& activation : structure.activations) {
+    if (!activation.is_float) continue;
+    const GridPlan* grid = activation.grid == kNone ? nullptr : &plan.grids[activation.grid];
+    const bool quantized = grid && !grid->is_float();
+    const bool first = grid && structure.grids[activation.grid].tensors[0] == activation.name;
+    Json entry = Entry(activation.name, "activation", readers[activation.name],
+                       grid ? grid->bits : kFloatBits, activation.elements,
+                       quantized ? std::vector{grid->quantizer.scale} : std::vector<float>{}, 0,
+                       first ? grid->why : activation.why);
+    if (quantized) {
+      entry["signed"] = grid->quantizer.format.is_signed;
+      entry["zero_point"] = {grid->quantizer.zero_point};
+    }
+    tensors.push_back(std::move(entry));
+  }
+  return tensors;
+}
+
+Json Sensitivities(const Structure& structure, const Plan& plan) {
+  Json limits = Json::object();
+  Json next_steps = Json::object();
+  for (const Price& price : plan.prices) {
+    limits[price.name] = price.elasticity;
+    if (!price.next) continue;
+    Json changes = Json::array();
+    for (const NextStep::Change& change : price.next->changes) {
+      changes.push_back({{"tensor", change.tensor},
+                         {"from_bits", change.from_bits},
+                         {"to_bits", change.to_bits},
+                         {"error_change", change.error_change}});
+    }
+    next_steps[price.name] = {
+        {"limit", price.size ? Whole(price.next->limit) : Json(price.next->limit)},
+        {"objective_change", price.next->objective_change},
+        {"changes", changes}};
+  }
+  std::map<std::string, double> shares;  // Sorted, since an ordered object inserts in linear time.
+  for (size_t t = 0; t < plan.weights.size() + plan.grids.size(); ++t) {
+    const double error =
+        t < plan.weights.size() ? plan.weights[t].error : plan.grids[t - plan.weights.size()].error;
+    shares[TensorName(structure, t)] = error > 0 ? error / plan.error() : 0;
+  }
+  return {{"limits", limits},
+          {"next_steps", next_steps},
+          {"tensors", Json::object_t(shares.begin(), shares.end())}};
+}
+
+Json Heading(const Profile& profile, const Plan& plan) {
+  Json json = {{"format", kFormat},
+               {"status", plan.feasible() ? "ok" : "infeasible"},
+               {"target", plan.target},
+               {"model_hash", profile.model_hash}};
+  if (plan.feasible()) json["metric"] = profile.metric == Metric::kKl ? "kl" : "sqnr";
+  for (const auto& [limit, asked, nearest] : plan.conflicts) {
+    const auto number = [](double value) {
+      return value == std::floor(value) ? Whole(value) : Json(value);
+    };
+    json["conflicts"].push_back(
+        {{"limit", limit}, {"asked", number(asked)}, {"nearest", number(nearest)}});
+  }
+  return json;
+}
+
+}  // namespace
+
+std::string PlanJson(const Profile& profile, const Plan& plan) {
+  Json json = Heading(profile, plan);
+  if (plan.feasible()) {
+    json["minimize"] = NameOf(plan.objective);
+    json["limits"] = Json::object();
+    for (const Price& price : plan.prices)
+      json["limits"][price.name] = price.size ? Whole(price.limit) : Json(price.limit);
+    json["totals"] = Totals(plan.totals);
+    json["totals_at_8_bits"] = Totals(plan.totals_at_8_bits);
+    json["accuracy"] = {{"predicted", Predicted(profile, plan)}, {"measured", Measured(plan)}};
+    json["optimality_gap"] = plan.gap;
+    json["tensors"] = AllTensors(profile.structure, plan);
+    json["sensitivities"] = Sensitivities(profile.structure, plan);
+  }
+  json["notes"] = plan.notes;
+  json["warnings"] = plan.warnings;
+  return JsonText(json);
+}
+
+std::string FrontierJson(const Profile& profile, const std::vector<Plan>& plans, Quantity size) {
+  Json json = Heading(profile, plans[0]);
+  json["over"] = NameOf(size);
+  json["points"] = Json::array();
+  for (const Plan& plan : plans) {
+    if (!plan.feasible()) continue;
+    std::map<std::string, int> bits;
+    for (size_t t = 0; const int width : plan.Bits())
+      bits[TensorName(profile.structure, t++)] = width;
+    json["points"].push_back({{"totals", Totals(plan.totals)},
+                              {"predicted", Predicted(profile, plan)},
+                              {"optimality_gap", plan.gap},
+                              {"bits", Json::object_t(bits.begin(), bits.end())}});
+  }
+  json["notes"] = plans[0].notes;
+  json["warnings"] = plans[0].warnings;
+  return JsonText(json);
+}
+
+std::string FrontierCsv(const Profile& profile, const std::vector<Plan>& plans) {
+  std::string text;
+  for (const Plan& plan : plans) {
+    if (!plan.feasible()) continue;
+    Json row = Totals(plan.totals);
+    row.update(Predicted(profile, plan));
+    Names keys, values;
+    for (const auto& [key, value] : row.items()) {
+      keys.push_back(key);
+      values.push_back(value.dump());
+    }
+    text += (text.empty() ? Join(keys, ",") + "\n" : "") + Join(values, ",") + "\n";
+  }
+  return text;
+}
+
+}  // namespace quantplan

@@ -1,0 +1,151 @@
+#include "src/measure/gradients.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "src/measure/survey.h"
+#include "src/quantize/patches.h"
+
+namespace quantplan {
+namespace {
+
+constexpr int64_t kPatchElementsHeld = 1 << 16;  // Few enough to stay in cache.
+
+// The bias takes up the mean of a change, so the gradient is that for centred inputs. Every run is
+// scaled alike, or the few that the model is unsure of would be all that counts.
+void Standardize(WeightGradient& gradient, const std::vector<float>& mean_patch) {
+  Matrix& weights = gradient.weights;
+  for (int64_t c = 0; !mean_patch.empty() && c < weights.rows; ++c) {
+    const int64_t group = c * (std::ssize(mean_patch) / weights.columns) / weights.rows;
+    AddTo(weights.Row(c), std::span(mean_patch).subspan(group * weights.columns),
+          -gradient.bias[c]);
+  }
+  const auto factor = static_cast<float>(1 / std::sqrt(gradient.output_square));
+  for (float& value : weights.values) value *= factor;
+}
+
+}  // namespace
+
+Gradients::Gradients(const Subject& subject, const Scorer& scorer, const Workers& workers)
+    : subject_(subject), scorer_(scorer) {
+  Names wanted;
+  for (const Grid& grid : subject.structure.grids) wanted.push_back(grid.tensors[0]);
+  Names exposed = wanted;
+  for (const Layer& layer : subject.structure.layers) {
+    wanted.push_back(layer.sum);
+    exposed.push_back(layer.input);
+  }
+  adjoint_ = BuildAdjoint(subject.model, subject.trace, scorer.Seeds(), wanted);
+  std::ranges::copy(NamesOf(adjoint_.model.inputs), std::back_inserter(exposed));
+  std::ranges::copy(scorer.Seeds(), std::back_inserter(exposed));
+  workers.For(adjoint_.gradients.empty() ? 0 : 2, [&](int which) {
+    which == 0 ? backward_ = Session(adjoint_.model) : forward_ = Expose(subject.model, exposed);
+  });
+}
+
+std::string Gradients::Obstacle(const std::string& tensor) const {
+  return adjoint_.blocked.contains(tensor) ? adjoint_.blocked.at(tensor) : "";
+}
+
+std::string Gradients::Obstacle(const Weight& weight) const {
+  for (const int l : weight.layers) {
+    const Layer& layer = subject_.structure.layers[l];
+    std::string obstacle =
+        HasPatches(subject_.NodeOf(layer)) ? Obstacle(layer.sum) : "the weights of " + layer.op;
+    if (!obstacle.empty()) return obstacle;
+  }
+  return "";
+}
+
+Gradients::Run Gradients::Take(const Tensors& feed, int probes, unsigned seed) const {
+  Run run{{}, std::vector<Tensors>(probes)};
+  if (!backward_) return run;
+  run.values = RunExposed(*forward_, feed);
+  std::mt19937 random(seed);
+  for (Tensors& probe : run.probes) {
+    for (const auto& [tensor, v] : scorer_.Cotangents(run.values, random))
+      run.values[adjoint_.cotangents.at(tensor)] = v;
+    const Tensors results = backward_->Run(run.values);
+    for (const auto& [tensor, output] : adjoint_.gradients) probe[tensor] = results.at(output);
+  }
+  return run;
+}
+
+std::vector<WeightGradient> Gradients::At(const Weight& weight, const Run& run) const {
+  std::vector<WeightGradient> sums(run.probes.size());
+  for (WeightGradient& sum : sums) {
+    sum = {Matrix(weight.channels(), weight.elements() / weight.channels()),
+           std::vector<float>(weight.channels())};
+  }
+  for (const int l : weight.layers) {
+    const Layer& layer = subject_.structure.layers[l];
+    if (run.probes[0].contains(layer.sum)) AddLayer(layer, run, sums);
+  }
+  return sums;
+}
+
+// The gradient at the weights is g x', summed over the positions.
+void Gradients::AddLayer(const Layer& layer, const Run& run,
+                         std::vector<WeightGradient>& sums) const {
+  const Weight& weight = subject_.structure.weights[layer.weight];
+  const Tensor& input = run.values.at(layer.input);
+  const Patches patches(subject_.NodeOf(layer), weight.shape, input.shape());
+  const int64_t per_group = weight.channels() / patches.groups();
+  const int64_t length = patches.length() / patches.groups();
+  const int64_t held = std::min(
+      patches.positions(), std::max<int64_t>(256, kPatchElementsHeld / patches.length() / 64 * 64));
+  const Tensor padded = patches.Pad(input);
+  Matrix x(patches.length(), held);
+  Matrix g(weight.channels(), held);
+  for (int64_t first = 0; first < patches.positions(); first += held) {
+    const int64_t count = std::min(held, patches.positions() - first);
+    std::vector<int32_t> positions(count);
+    std::iota(positions.begin(), positions.end(), first);
+    patches.Gather(padded, positions, x.View());
+    for (size_t probe = 0; probe < sums.size(); ++probe) {
+      WeightGradient& sum = sums[probe];
+      patches.GatherOutput(run.probes[probe].at(layer.sum), positions, g.View());
+      for (int64_t group = 0; group < patches.groups(); ++group) {
+        Multiply(g.View().Rows(group * per_group, per_group).Columns(0, count),
+                 x.View().Rows(group * length, length).Columns(0, count).T(),
+                 sum.weights.View().Rows(group * per_group, per_group), 1, 1);
+      }
+      for (int64_t c = 0; c < g.rows; ++c) {
+        const std::span<const float> row = g.Row(c).first(count);
+        sum.bias[c] += Sum(row);
+        sum.output_square += Dot(row, row);
+      }
+    }
+  }
+}
+
+std::vector<Fisher> EstimateFishers(const Subject& subject, const Gradients& gradients,
+                                    const std::vector<Moments>& moments, const Samples& samples,
+                                    const Setting& setting) {
+  const std::vector<Weight>& weights = subject.structure.weights;
+  std::vector<Fisher> fishers(weights.size());
+  for (int first = 0; first < samples.size(); first += subject.RunsHeld()) {
+    setting.workers.Report("Weighing directions", first, samples.size());
+    std::vector<Gradients::Run> runs(std::min(subject.RunsHeld(), samples.size() - first));
+    setting.workers.For(static_cast<int>(runs.size()), [&](int i) {
+      runs[i] = gradients.Take(samples[first + i], 1, ~(setting.seed * 65537 + first + i));
+    });
+    setting.workers.For(static_cast<int>(weights.size()), [&](int w) {
+      if (moments[w].count == 0 || !gradients.Obstacle(weights[w]).empty()) return;
+      const bool has_bias = !subject.LinearLayer(weights[w])->bias.empty();
+      const std::vector<float> mean = has_bias ? moments[w].Mean() : std::vector<float>{};
+      for (const Gradients::Run& run : runs) {
+        WeightGradient gradient = std::move(gradients.At(weights[w], run)[0]);
+        if (!(gradient.output_square > 1e-30 && gradient.output_square < 1e30)) continue;
+        Standardize(gradient, mean);
+        fishers[w].Add(gradient.weights.View(), std::ssize(moments[w].gram));
+      }
+    });
+  }
+  if (!samples.empty())
+    setting.workers.Report("Weighing directions", samples.size(), samples.size());
+  return fishers;
+}
+
+}  // namespace quantplan

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "src/measure/scorer.h"
+#include "src/measure/subject.h"
+#include "src/passes/adjoint.h"
+#include "src/quantize/moments.h"
+
+namespace quantplan {
+
+struct WeightGradient {
+  Matrix weights;  // One row a channel.
+  std::vector<float> bias;
+  double output_square = 0;  // The squared norm of the gradient at the layer's output.
+};
+
+// Gradients of random cotangents at the grids and the weights. Several threads may use it at once.
+class Gradients {
+ public:
+  // One forward run, and one backward run for each probe.
+  struct Run {
+    Tensors values;
+    std::vector<Tensors> probes;  // By the name of the forward tensor, if it reaches an output.
+  };
+
+  Gradients(const Subject& subject, const Scorer& scorer, const Workers& workers);
+
+  // The operator without a rule that stands between this and the outputs, or nothing.
+  [[nodiscard]] std::string Obstacle(const std::string& tensor) const;
+  [[nodiscard]] std::string Obstacle(const Weight& weight) const;
+
+  [[nodiscard]] Run Take(const Tensors& feed, int probes, unsigned seed) const;
+  // One for each probe. The weight must have no obstacle.
+  [[nodiscard]] std::vector<WeightGradient> At(const Weight& weight, const Run& run) const;
+
+ private:
+  void AddLayer(const Layer& layer, const Run& run, std::vector<WeightGradient>& sums) const;
+
+  const Subject& subject_;
+  const Scorer& scorer_;
+  Adjoint adjoint_;
+  std::optional<Session> forward_, backward_;
+};
+
+// One for each weight; empty where it has no moments or has an obstacle.
+std::vector<Fisher> EstimateFishers(const Subject& subject, const Gradients& gradients,
+                                    const std::vector<Moments>& moments, const Samples& samples,
+                                    const Setting& setting);
+
+}  // namespace quantplan

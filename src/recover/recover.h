@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include "src/measure/measure.h"
+#include "src/plan/plan.h"
+
+namespace quantplan {
+
+// The final integers of each weight; empty for one that stays float. Writes their scales and their
+// method into the plan.
+std::vector<RoundedWeights> Recover(const Subject& subject, const Measurement& measurement,
+                                    const Calibration& calibration, const Setting& setting,
+                                    Plan& plan);
+
+// A layer's bias with its correction. Empty if it has none.
+std::vector<float> CorrectedBias(const Model& model, const Layer& layer,
+                                 const RoundedWeights& rounded);
+
+// Raises the scale of each channel that would break the target's rule for its bias or its
+// accumulator, or is finer than the plan's stretch allows, and rounds that channel again.
+void Legalize(const Subject& subject, const Target& target, const Plan& plan, int weight,
+              RoundedWeights& rounded);
+
+// In the order of execution, fits each layer from its quantized inputs to its float outputs, and
+// rounds it again. Keeps the result where it does better on the check samples.
+void Refit(const Subject& subject, const std::vector<Stakes>& stakes,
+           const Calibration& calibration, const Setting& setting, Plan& plan,
+           std::vector<RoundedWeights>& rounded);
+
+}  // namespace quantplan

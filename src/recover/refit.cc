@@ -1,0 +1,251 @@
+// A layer's quantized inputs x differ from the float ones, so its output is off by some r even with
+// exact weights W. Ridge regression finds the change D that best cancels r from x,
+//
+//   D = cov(r, x) (cov(x, x) + damping)^-1,
+//
+// and W + D is rounded with compensation. Where the layer feeds a residual
+// sum, r includes the error of the other branch, so that error stops accumulating there too.
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "src/passes/weight_layout.h"
+#include "src/quantize/patches.h"
+#include "src/recover/recover.h"
+#include "src/recover/streams.h"
+
+namespace quantplan {
+namespace {
+
+constexpr int kMostRuns = 192;
+constexpr int64_t kMostBytesHeld = int64_t{1} << 30;
+// Sums are taken in this many parts, whatever the threads, so that they do not depend on them.
+constexpr int kShards = 4;
+constexpr int64_t kLeastColumnsAtOnce = 256;
+
+// Patches of the quantized input, and what the exact weights' output lacks at each.
+struct Observations {
+  Matrix x;
+  Matrix r;
+};
+
+struct Sums {
+  Moments x;
+  Matrix rx;
+  std::vector<float> r;
+};
+
+class LayerFit {
+ public:
+  LayerFit(const Subject& subject, const Layer& layer, const Streams& streams,
+           const Setting& setting, int fit_runs)
+      : layer_(layer),
+        weight_(subject.structure.weights[layer.weight]),
+        streams_(streams),
+        setting_(setting),
+        exact_(ChannelRows(subject.model.constants.at(weight_.name), weight_.axis)),
+        patches_(subject.NodeOf(layer), weight_.shape, subject.trace.at(layer.input).shape),
+        per_run_(
+            std::min(patches_.positions(), setting.effort.PatchesPerRun(exact_.columns, fit_runs))),
+        fit_runs_(fit_runs) {
+    const Node* sum = subject.model.SoleConsumer(layer.output);
+    if (!sum || !sum->Is("Add") || layer.output != layer.sum) return;
+    const std::string& other = sum->inputs[sum->inputs[0] == layer.output ? 1 : 0];
+    const Tensors& live = streams.exact(0);
+    if (live.contains(other) && live.at(other).shape() == subject.trace.at(layer.output).shape)
+      branch_ = other;
+  }
+
+  [[nodiscard]] RoundedWeights Fit(int bits, const Stakes& stakes) const {
+    const Sums sums = Accumulate();
+    const bool has_bias = !layer_.bias.empty();
+    const std::vector<Curvature> curvature = Factor(sums.x, has_bias);
+    const std::vector<float> mean = sums.x.Mean();
+    const float share = 1 / static_cast<float>(sums.x.count);
+
+    Matrix fitted = exact_;
+    const int64_t per_group = exact_.rows / patches_.groups();
+    for (int64_t group = 0; group < patches_.groups(); ++group) {
+      const std::vector<int>& order = curvature[group].order;
+      Matrix change(per_group, exact_.columns);
+      for (int64_t i = 0, c = group * per_group; i < per_group; ++i, ++c) {
+        for (int64_t k = 0; k < change.columns; ++k) {
+          const float centring = has_bias ? sums.r[c] * mean[group * change.columns + order[k]] : 0;
+          change(i, k) = share * (sums.rx(c, order[k]) - centring);
+        }
+      }
+      SolveRight(curvature[group].lower, change);
+      for (int64_t i = 0; i < per_group; ++i) {
+        for (int64_t k = 0; k < change.columns; ++k)
+          fitted(group * per_group + i, order[k]) += change(i, k);
+      }
+    }
+    const RoundingOptions options{WeightFormat(setting_.target, bits), setting_.target.per_channel,
+                                  setting_.effort.scale_trials};
+    RoundedWeights rounded = RoundCompensated(
+        fitted, stakes, SearchScales(fitted, options, setting_.workers), options, setting_.workers);
+    if (has_bias) {
+      rounded.bias_change = BiasCorrection(exact_, rounded, mean);
+      AddTo(rounded.bias_change, sums.r, share);
+    }
+    return rounded;
+  }
+
+  // Whether `challenger` leaves less error on the runs from fit_runs up to `runs`.
+  [[nodiscard]] bool Beats(const RoundedWeights& challenger, const RoundedWeights& holder,
+                           int runs) const {
+    const std::array candidates = {&challenger, &holder};
+    std::array<Matrix, 2> lost = {exact_, exact_};
+    for (int i = 0; i < 2; ++i) AddTo(lost[i].values, candidates[i]->Dequantized().values, -1);
+    std::array<double, kShards> lead{};
+    ForEachBatch(fit_runs_, runs, [&](int shard, const Observations& seen) {
+      for (int i = 0; i < 2; ++i) {
+        Matrix error = seen.r;
+        Apply(lost[i], seen.x, error);
+        for (size_t c = 0; c < candidates[i]->bias_change.size(); ++c) {
+          for (float& value : error.Row(c)) value -= candidates[i]->bias_change[c];
+        }
+        lead[shard] += (i == 0 ? -1.0 : 1.0) * Dot(error.values, error.values);
+      }
+    });
+    return std::accumulate(lead.begin(), lead.end(), 0.0) > 0;
+  }
+
+ private:
+  // y += weights * x, group by group.
+  void Apply(const Matrix& weights, const Matrix& x, Matrix& y) const {
+    const int64_t rows = weights.rows / patches_.groups();
+    for (int64_t g = 0; g < patches_.groups(); ++g) {
+      Multiply(weights.View().Rows(g * rows, rows),
+               x.View().Rows(g * weights.columns, weights.columns), y.View().Rows(g * rows, rows),
+               1, 1);
+    }
+  }
+
+  [[nodiscard]] Observations Observe(int first, int end) const {
+    const int64_t columns = per_run_ * (end - first);
+    Observations seen{Matrix(patches_.length(), columns), Matrix(exact_.rows, columns)};
+    Matrix lack(patches_.length(), columns);
+    Matrix quantized_branch(exact_.rows, columns);
+    for (int run = first; run < end; ++run) {
+      std::mt19937 random(setting_.seed + run * 4099 + layer_.weight);
+      const std::vector<int32_t> positions = patches_.Choose(per_run_, random);
+      const auto own = [&](Matrix& matrix) {
+        return matrix.View().Columns((run - first) * per_run_, per_run_);
+      };
+      patches_.Gather(streams_.quantized(run).at(layer_.input), positions, own(seen.x));
+      patches_.Gather(streams_.exact(run).at(layer_.input), positions, own(lack));
+      if (branch_.empty()) continue;
+      patches_.GatherOutput(streams_.exact(run).at(branch_), positions, own(seen.r));
+      patches_.GatherOutput(streams_.quantized(run).at(branch_), positions, own(quantized_branch));
+    }
+    AddTo(lack.values, seen.x.values, -1);
+    AddTo(seen.r.values, quantized_branch.values, -1);
+    Apply(exact_, lack, seen.r);
+    return seen;
+  }
+
+  void ForEachBatch(int first, int end,
+                    const std::function<void(int shard, const Observations&)>& use) const {
+    const int at_once = static_cast<int>((kLeastColumnsAtOnce + per_run_ - 1) / per_run_);
+    setting_.workers.For(kShards, [&](int shard) {
+      const int stop = first + (end - first) * (shard + 1) / kShards;
+      for (int run = first + (end - first) * shard / kShards; run < stop; run += at_once) {
+        use(shard, Observe(run, std::min(run + at_once, stop)));
+      }
+    });
+  }
+
+  [[nodiscard]] Sums Accumulate() const {
+    std::vector<Sums> shards(
+        kShards, {{}, Matrix(exact_.rows, exact_.columns), std::vector<float>(exact_.rows)});
+    const int64_t rows = exact_.rows / patches_.groups();
+    ForEachBatch(0, fit_runs_, [&](int shard, const Observations& seen) {
+      Sums& sums = shards[shard];
+      sums.x.Add(seen.x.View(), patches_.groups());
+      for (int64_t g = 0; g < patches_.groups(); ++g) {
+        Multiply(seen.r.View().Rows(g * rows, rows),
+                 seen.x.View().Rows(g * exact_.columns, exact_.columns).T(),
+                 sums.rx.View().Rows(g * rows, rows), 1, 1);
+      }
+      for (int64_t c = 0; c < exact_.rows; ++c) sums.r[c] += Sum(seen.r.Row(c));
+    });
+    for (int shard = 1; shard < kShards; ++shard) {
+      shards[0].x.Add(shards[shard].x);
+      AddTo(shards[0].rx.values, shards[shard].rx.values);
+      AddTo(shards[0].r, shards[shard].r);
+    }
+    return std::move(shards[0]);
+  }
+
+  const Layer& layer_;
+  const Weight& weight_;
+  const Streams& streams_;
+  const Setting& setting_;
+  Matrix exact_;
+  Patches patches_;
+  int64_t per_run_;
+  int fit_runs_;
+  std::string branch_;
+};
+
+// As many runs as the two streams can hold at the peak of their live tensors.
+int RunsThatFit(const Structure& structure) {
+  int64_t peak = 1;
+  for (const std::vector<int>& live : structure.live) {
+    int64_t elements = 0;
+    for (const int a : live) elements += ElementCount(structure.activations[a].shape);
+    peak = std::max(peak, elements);
+  }
+  return static_cast<int>(
+      std::min<int64_t>(kMostRuns, kMostBytesHeld / (2 * sizeof(float) * peak)));
+}
+
+}  // namespace
+
+void Refit(const Subject& subject, const std::vector<Stakes>& stakes,
+           const Calibration& calibration, const Setting& setting, Plan& plan,
+           std::vector<RoundedWeights>& rounded) {
+  const Structure& structure = subject.structure;
+  const int runs = RunsThatFit(structure);
+  const Samples check = calibration.check.First(runs / 4);
+  const Samples fit = calibration.fit.First(runs - check.size());
+  // A value that is not a tensor, such as a sequence, cannot be held between steps.
+  if (check.empty() || std::ranges::count(structure.activations, 0, &Activation::type_bits) > 0) {
+    plan.notes.emplace_back(
+        "The layers were not refitted: the model's activations cannot be held in memory between "
+        "steps.");
+    return;
+  }
+  Streams streams(subject, plan, {fit, check}, setting.workers);
+  Tensors constants;
+  const int layers = static_cast<int>(structure.layers.size());
+  for (int s = 0, done = 0; s < std::ssize(structure.steps); ++s) {
+    if (structure.steps[s].layer == kNone) continue;
+    setting.workers.Report("Refitting layers", done++, layers);
+    streams.AdvanceTo(s, constants);
+    constants.clear();
+    const Layer& layer = structure.layers[structure.steps[s].layer];
+    const Weight& weight = structure.weights[layer.weight];
+    RoundedWeights& current = rounded[layer.weight];
+    WeightPlan& planned = plan.weights[layer.weight];
+    if (planned.is_float()) continue;
+    if (subject.LinearLayer(weight)) {
+      const LayerFit layer_fit(subject, layer, streams, setting, fit.size());
+      RoundedWeights refitted = layer_fit.Fit(planned.bits, stakes[layer.weight]);
+      Legalize(subject, setting.target, plan, layer.weight, refitted);
+      if (layer_fit.Beats(refitted, current, fit.size() + check.size())) {
+        current = std::move(refitted);
+        planned.method = "refitted";
+      }
+    }
+    constants[weight.name] = Tensor::Floats(
+        weight.shape, FromChannelRows(current.Dequantized().values, weight.shape, weight.axis));
+    if (!layer.bias.empty())
+      constants[layer.bias] =
+          Tensor::Floats({weight.channels()}, CorrectedBias(subject.model, layer, current));
+  }
+  setting.workers.Report("Refitting layers", layers, layers);
+}
+
+}  // namespace quantplan

@@ -1,0 +1,75 @@
+#include "src/recover/streams.h"
+
+#include <algorithm>
+
+namespace quantplan {
+
+Streams::Streams(const Subject& subject, const Plan& plan, const std::vector<Samples>& samples,
+                 const Workers& workers)
+    : subject_(subject), workers_(workers) {
+  for (size_t g = 0; g < plan.grids.size(); ++g) {
+    if (!plan.grids[g].is_float())
+      quantizers_[subject.structure.grids[g].tensors[0]] = plan.grids[g].quantizer;
+  }
+  for (int s = 0; const Step& step : subject.structure.steps) {
+    for (const std::string& input : step.inputs) last_reader_[input] = s;
+    ++s;
+  }
+  for (const Samples& part : samples) {
+    for (int run = 0; run < part.size(); ++run) {
+      exact_.push_back(part[run]);
+      Tensors& copy = quantized_.emplace_back(exact_.back());
+      for (auto& [name, tensor] : copy) tensor = tensor.Clone();
+      Snap(copy);
+    }
+  }
+}
+
+void Streams::Snap(Tensors& tensors) const {
+  for (const auto& [name, tensor] : tensors) {
+    if (quantizers_.contains(name)) quantizers_.at(name).Snap(tensor.floats());
+  }
+}
+
+void Streams::AdvanceTo(int step, const Tensors& constants) {
+  for (int s = next_step_; s < step; ++s) {
+    const Names& outputs = subject_.structure.steps[s].outputs;
+    const bool rounds =
+        std::ranges::any_of(outputs, [&](const auto& t) { return quantizers_.contains(t); });
+    if (rounds || s + 1 == step) RunSteps(s + 1, constants);
+  }
+}
+
+void Streams::RunSteps(int end, const Tensors& constants) {
+  const auto is_needed = [&](const std::string& tensor) {
+    return last_reader_.contains(tensor) && last_reader_.at(tensor) >= end;
+  };
+  Names outputs;
+  for (; next_step_ < end; ++next_step_) {
+    std::ranges::copy_if(subject_.structure.steps[next_step_].outputs, std::back_inserter(outputs),
+                         is_needed);
+  }
+  if (outputs.empty()) return;
+  std::map<std::string, Type> given;
+  for (const auto& [name, tensor] : exact_[0]) given[name] = tensor.type();
+  Model part = Extract(subject_.model, given, outputs);
+  for (Port& input : part.inputs)
+    input.shape = Shape(subject_.trace.at(input.name).shape.size(), -1);
+  Model changed = part;
+  for (auto& [name, tensor] : changed.constants) {
+    if (constants.contains(name)) tensor = constants.at(name);
+  }
+  std::optional<Session> sessions[2];
+  workers_.For(2, [&](int i) { sessions[i] = Session(i == 0 ? part : changed); });
+
+  workers_.For(2 * static_cast<int>(exact_.size()), [&](int task) {
+    const int side = task / static_cast<int>(exact_.size());
+    Tensors& values = (side == 0 ? exact_ : quantized_)[task % exact_.size()];
+    Tensors results = sessions[side]->Run(values);
+    if (side == 1) Snap(results);
+    std::erase_if(values, [&](const auto& entry) { return !is_needed(entry.first); });
+    values.merge(results);
+  });
+}
+
+}  // namespace quantplan

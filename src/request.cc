@@ -1,0 +1,169 @@
+#include "src/request.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <ranges>
+
+#include "src/base/errors.h"
+#include "src/base/text.h"
+#include "src/export/summary.h"
+#include "src/measure/subject.h"
+
+namespace quantplan {
+namespace {
+
+using Units = std::map<std::string, double>;
+
+std::string Lower(std::string_view text) {
+  std::string lower(Trim(text));
+  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
+  return lower;
+}
+
+// A number and its unit, which must be among `units`, in any case.
+double ParseNumber(std::string_view text, const Units& units, double least, double most,
+                   std::string_view expected) {
+  text = Trim(text);
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  const auto unit = units.find(Lower({end, text.end()}));
+  if (error != std::errc() || unit == units.end() ||
+      !(value >= least && value * unit->second <= most)) {
+    throw InputError("expected {}", expected);
+  }
+  return value * unit->second;
+}
+
+int64_t ParseWhole(std::string_view text, int64_t least, int64_t most) {
+  const std::string expected = std::format("a whole number from {} to {}", least, most);
+  const double value =
+      ParseNumber(text, {{"", 1}}, static_cast<double>(least), static_cast<double>(most), expected);
+  if (value != std::floor(value)) throw InputError("expected {}", expected);
+  return static_cast<int64_t>(value);
+}
+
+template <Quantity kSize>
+void SetSize(std::string_view text, Request& request) {
+  Units units = {{"", 1}, {"%", 1}, {"k", 1e3}, {"m", 1e6}, {"g", 1e9}};
+  if (kSize != Quantity::kBops) {
+    units.insert({{"b", 1},
+                  {"bytes", 1},
+                  {"kb", 1e3},
+                  {"mb", 1e6},
+                  {"gb", 1e9},
+                  {"kib", 1 << 10},
+                  {"mib", 1 << 20},
+                  {"gib", 1 << 30}});
+  }
+  const char* expected = kSize == Quantity::kBops ? "a count such as 400M, 4e8 or 50%"
+                                                  : "a size such as 40KiB, 1.5MB, 38680 or 50%";
+  const Amount amount{ParseNumber(text, units, 0, 1e18, expected), Trim(text).ends_with('%')};
+  // 0.5 is meant as a half, and 38.680 as thousands.
+  if (Trim(text).find_first_not_of("0123456789.") == std::string::npos &&
+      amount.value != std::floor(amount.value)) {
+    throw InputError("a number without a unit must be whole; expected {}", expected);
+  }
+  request.goal.sizes[kSize] = amount;
+}
+
+std::vector<int> ParseWidths(std::string_view text) {
+  std::set<int> widths;
+  for (const auto item : text | std::views::split(',')) {
+    widths.insert(static_cast<int>(ParseWhole({item.begin(), item.end()}, 2, 16)));
+  }
+  if (widths.empty()) throw InputError("expected widths such as 4,8");
+  return {widths.begin(), widths.end()};
+}
+
+void SetAgreement(std::string_view text, Request& request) {
+  // Up to 1, it would be a fraction typed for a percentage.
+  request.goal.accuracy[Criterion::kAgreement] =
+      ParseNumber(text, {{"", 1}, {"%", 1}}, 1.001, 100, "a percentage above 1, such as 99 or 99%");
+}
+
+void SetMetric(std::string_view text, Request& request) {
+  const std::map<std::string, std::optional<Metric>> metrics = {
+      {"auto", std::nullopt}, {"kl", Metric::kKl}, {"sqnr", Metric::kSqnr}};
+  if (!metrics.contains(Lower(text))) throw InputError("expected auto, kl or sqnr");
+  request.metric = metrics.at(Lower(text));
+}
+
+using V = std::string_view;
+
+constexpr auto kOptions = std::to_array<Option>({
+    {"target", "NAME", "onnx (the default) or generic",
+     [](V v, Request& r) { r.target = FindTarget(Lower(v)).name; }},
+    {"max_weights", "SIZE", "Packed weights: 40KiB, 1.5MB, 38680, or 50% of their size at 8 bits",
+     SetSize<Quantity::kWeights>},
+    {"max_flash", "SIZE", "Every constant: weights, biases, scales and whatever stays float",
+     SetSize<Quantity::kFlash>},
+    {"max_ram", "SIZE", "Peak of the live activations of one sample", SetSize<Quantity::kRam>},
+    {"max_traffic", "SIZE", "All the activations of one sample, added up",
+     SetSize<Quantity::kTraffic>},
+    {"max_bops", "N", "Sum of MACs x weight bits x input bits, for one sample",
+     SetSize<Quantity::kBops>},
+    {"max_kl", "X", "KL divergence from the float model, in nats",
+     [](V v, Request& r) {
+       r.goal.accuracy[Criterion::kKl] = ParseNumber(v, {{"", 1}}, 0, 1e3, "a number such as 0.01");
+     }},
+    {"min_sqnr", "DB", "Signal over noise of every float output",
+     [](V v, Request& r) {
+       r.goal.accuracy[Criterion::kSqnr] =
+           ParseNumber(v, {{"", 1}, {"db", 1}}, -100, 300, "decibels, such as 25");
+     }},
+    {"min_agreement", "PERCENT", "Samples that keep the float model's top class", SetAgreement},
+    {"max_drop", "POINTS", "Loss of top-1 accuracy; needs --eval and --labels",
+     [](V v, Request& r) {
+       r.goal.accuracy[Criterion::kDrop] =
+           ParseNumber(v, {{"", 1}, {"%", 1}}, 0, 100, "percentage points, such as 0.5");
+     }},
+    {"minimize", "WHAT",
+     "error, weights, flash, ram, traffic or bops; by default flash under an accuracy limit, else "
+     "error",
+     [](V v, Request& r) {
+       r.goal.minimize = Lower(v) == "error" ? Quantity::kError : ParseSizeName(v);
+     }},
+    {"weight_bits", "LIST", "Widths to choose from, such as 2,4,8",
+     [](V v, Request& r) { r.goal.weight_bits = ParseWidths(v); }},
+    {"activation_bits", "LIST", "Widths to choose from, such as 8,16",
+     [](V v, Request& r) { r.goal.activation_bits = ParseWidths(v); }},
+    {"pin", "GLOB=BITS",
+     "Fix the width of layers or tensors, or keep them float; repeats, and the last match wins",
+     [](V v, Request& r) { r.goal.pins.push_back(ParsePin(std::string(v))); }},
+    {"metric", "NAME", "What plans are ranked by: auto, kl or sqnr", SetMetric},
+    {"effort", "LEVEL", "fast or normal",
+     [](V v, Request& r) { r.effort = FindEffort(Lower(v)).name; }},
+    {"threads", "N", "By default, one a core",
+     [](V v, Request& r) { r.threads = static_cast<int>(ParseWhole(v, 1, 256)); }},
+    {"seed", "N", "Of the samples' order and the probes; 0 by default",
+     [](V v, Request& r) { r.seed = ParseWhole(v, 0, UINT32_MAX); }},
+});
+
+}  // namespace
+
+std::span<const Option> Options() { return kOptions; }
+
+Quantity ParseSizeName(std::string_view name) {
+  for (const Quantity size : kSizes) {
+    if (NameOf(size) == Lower(name)) return size;
+  }
+  throw InputError("'{}' is none of the sizes weights, flash, ram, traffic and bops", name);
+}
+
+void SetOption(const std::string& name, std::string_view value, Request& request) {
+  const auto* option = std::ranges::find(kOptions, name, &Option::name);
+  if (option == kOptions.end()) {
+    throw InputError("there is no option '{}': choose from {}", name,
+                     Join(kOptions | std::views::transform(&Option::name)));
+  }
+  try {
+    option->set(value, request);
+  } catch (const InputError& error) {
+    throw InputError("{} '{}': {}", FlagOf(name), value, error.what());
+  }
+}
+
+}  // namespace quantplan

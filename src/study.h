@@ -1,0 +1,31 @@
+// From a request's files to a measured model.
+#pragma once
+
+#include <string>
+
+#include "src/measure/measure.h"
+#include "src/request.h"
+
+namespace quantplan {
+
+struct Study {
+  Subject subject;
+  Outputs outputs;
+  Calibration calibration;
+  // What accuracy is measured on. No fit sees these, unless there is only one sample.
+  Samples verification;
+  std::string verified_on;
+  std::vector<int64_t> labels;
+  Names warnings;
+};
+
+// Reads and checks every file, and runs the passes. This is quick, so bad input is refused early.
+Study OpenStudy(std::string_view model_bytes, const Request& request, const Effort& effort);
+
+// Equalises the study's model where that helps, and measures it.
+Measurement MeasureStudy(Study& study, const Request& request, const Setting& setting);
+
+// The pins that change what is measured, as opposed to what is chosen.
+Names SignPins(const Goal& goal);
+
+}  // namespace quantplan

@@ -1,0 +1,25 @@
+// A promise rests on a measurement only: plans are built, run, and made again until one holds.
+#pragma once
+
+#include <functional>
+
+#include "src/plan/planner.h"
+
+namespace quantplan {
+
+// Builds a plan's model, and sets plan.measured.
+using Build = std::function<void(Plan& plan)>;
+
+struct Verdict {
+  Plan plan;  // The best that meets the accuracy limits, or else the most accurate there is.
+  bool met = true;
+  Criterion binding = Criterion::kKl;
+};
+
+// Without `build`, the prediction stands in for the measurement.
+Verdict Pursue(const Planner& planner, const Conversion& conversion, const Build& build);
+
+// The accuracy limits that a plan misses, each with the nearest value that it meets.
+std::vector<Conflict> Missed(const Goal& goal, const Conversion& conversion, const Plan& plan);
+
+}  // namespace quantplan

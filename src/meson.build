@@ -82,6 +82,7 @@ core_sources = files(
   'quantize/grid.cc',
   'quantize/moments.cc',
   'quantize/patches.cc',
+  'quantize/polish.cc',
   'quantize/round_weights.cc',
   'quantplan.cc',
   'recover/recover.cc',

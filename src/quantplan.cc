@@ -128,7 +128,6 @@ PlanResult PlanFromModel(const std::string& bytes, const Request& request, const
   };
   std::map<std::vector<int>, Built> built;
   const Session reference(bytes);
-  const double temperature = request.eval.given() ? 1 : measurement.profile.temperature;
   const Build build = [&](Plan& plan) {
     Built& entry = built[plan.Bits()];
     if (entry.onnx.empty()) {
@@ -136,8 +135,8 @@ PlanResult PlanFromModel(const std::string& bytes, const Request& request, const
       entry.parameters = CollectParameters(subject.model, structure, plan, setting.target, rounded);
       entry.onnx = WriteOnnx(ToQdq(subject.model, structure, plan, entry.parameters));
       plan.measured =
-          MeasureAccuracy(reference, Session(entry.onnx), study.outputs, study.verification,
-                          study.labels, temperature, setting.workers);
+          MeasureAccuracy(reference, Session(entry.onnx), measurement.scorer, study.verification,
+                          study.labels, !request.eval.given(), setting.workers);
       plan.measured_on = study.verified_on;
       entry.plan = plan;
     }

@@ -12,13 +12,13 @@ constexpr double kOneDecibel = 1.2589;
 // One run's results. Those of classes are means over its rows.
 struct Score {
   std::vector<double> noise, signal;
-  double kl = 0, soft_kl = 0, disagreement = 0, right = 0, float_right = 0;
+  double kl = 0, steady_kl = 0, disagreement = 0, right = 0, float_right = 0;
   // In the first row: the float model's lead of its best class over the second, and its change.
   double margin = 0, margin_change = 0;
 };
 
 void ScoreClasses(const Classes& classes, const Tensors& reference, const Tensors& actual,
-                  std::span<const int64_t> labels, double temperature, Score& score) {
+                  std::span<const int64_t> labels, Score& score) {
   const auto want = classes.Rows(reference);
   auto got = classes.Rows(actual);
   got.resize(want.size(), std::vector<double>(classes.count));
@@ -27,7 +27,6 @@ void ScoreClasses(const Classes& classes, const Tensors& reference, const Tensor
     const auto best = std::ranges::max_element(want[row]) - want[row].begin();
     const auto chosen = std::ranges::max_element(got[row]) - got[row].begin();
     score.kl += share * Divergence(want[row], got[row]);
-    if (temperature > 1) score.soft_kl += share * Divergence(want[row], got[row], temperature);
     score.disagreement += chosen != best ? share : 0;
     if (row < labels.size()) {
       score.right += chosen == labels[row] ? share : 0;
@@ -47,21 +46,23 @@ class Estimator {
   Estimator(const std::vector<Score>& scores, int samples)
       : scores_(scores), few_(samples < kFewSamples) {}
 
-  // Of sum(top) / sum(bottom), by the delta method.
+  // Of sum(top) / sum(bottom), by the delta method. `uncertainty` is a relative error besides.
   template <typename Top, typename Bottom>
-  [[nodiscard]] Estimate Ratio(Top top, Bottom bottom) const {
+  [[nodiscard]] Estimate Ratio(Top top, Bottom bottom, double uncertainty = 0) const {
     double tops = 0, bottoms = 1e-30, squares = 0;
     for (const Score& s : scores_) tops += std::invoke(top, s), bottoms += bottom(s);
     const double ratio = tops / bottoms;
     for (const Score& s : scores_) squares += std::pow(std::invoke(top, s) - ratio * bottom(s), 2);
     const double margin =
-        scores_.size() > 1 ? kDeviations * std::sqrt(squares) / bottoms : std::abs(ratio);
+        scores_.size() > 1
+            ? kDeviations * std::hypot(std::sqrt(squares) / bottoms, uncertainty * ratio)
+            : std::abs(ratio);
     return {ratio, ratio + (few_ ? std::min(margin, (kOneDecibel - 1) * std::abs(ratio)) : margin)};
   }
 
   template <typename Value>
-  [[nodiscard]] Estimate Mean(Value value) const {
-    return Ratio(value, [](const Score&) { return 1.0; });
+  [[nodiscard]] Estimate Mean(Value value, double uncertainty = 0) const {
+    return Ratio(value, [](const Score&) { return 1.0; }, uncertainty);
   }
 
   // Seeing no change of class in a few samples proves little. How often the noise would exceed a
@@ -85,9 +86,10 @@ class Estimator {
 
 }  // namespace
 
-Accuracy MeasureAccuracy(const Session& reference, const Session& quantized, const Outputs& outputs,
-                         const Samples& samples, const std::vector<int64_t>& labels,
-                         double temperature, const Workers& workers) {
+Accuracy MeasureAccuracy(const Session& reference, const Session& quantized, const Scorer& scorer,
+                         const Samples& samples, const std::vector<int64_t>& labels, bool held_out,
+                         const Workers& workers) {
+  const Outputs& outputs = scorer.outputs();
   std::vector<Score> scores(samples.size());
   workers.For("Verifying", samples.size(), [&](int run) {
     const Tensors feed = samples[run];
@@ -100,7 +102,8 @@ Accuracy MeasureAccuracy(const Session& reference, const Session& quantized, con
     if (!outputs.classes) return;
     std::span<const int64_t> own = labels;
     if (!own.empty()) own = own.subspan(samples.Position(run) * samples.batch(), samples.batch());
-    ScoreClasses(*outputs.classes, want, got, own, temperature, scores[run]);
+    ScoreClasses(*outputs.classes, want, got, own, scores[run]);
+    if (held_out) scores[run].steady_kl = scorer.SteadyKl(want, got);
   });
 
   Accuracy accuracy{.samples = samples.size() * samples.batch()};
@@ -112,7 +115,8 @@ Accuracy MeasureAccuracy(const Session& reference, const Session& quantized, con
   }
   if (!outputs.classes) return accuracy;
   accuracy.kl = estimator.Mean(&Score::kl);
-  accuracy.kl->bound = std::max(accuracy.kl->bound, estimator.Mean(&Score::soft_kl).bound);
+  accuracy.kl->bound = std::max(
+      accuracy.kl->bound, estimator.Mean(&Score::steady_kl, scorer.doubt_uncertainty()).bound);
   accuracy.disagreement = estimator.Mean(&Score::disagreement);
   accuracy.disagreement->bound =
       std::max(accuracy.disagreement->bound, estimator.ExpectedDisagreement());

@@ -7,7 +7,7 @@
 
 #include "src/base/workers.h"
 #include "src/data/samples.h"
-#include "src/measure/outputs.h"
+#include "src/measure/scorer.h"
 
 namespace quantplan {
 
@@ -32,10 +32,11 @@ struct Accuracy {
   double float_top1 = 0;
 };
 
-// `labels` has one for each sample in the file, or none. With a temperature above 1, the bound on
-// KL also covers the softened probabilities.
-Accuracy MeasureAccuracy(const Session& reference, const Session& quantized, const Outputs& outputs,
-                         const Samples& samples, const std::vector<int64_t>& labels,
-                         double temperature, const Workers& workers);
+// `labels` has one for each sample in the file, or none. `held_out` is for samples that were taken
+// from those that the scorer knows. They are few, so the bound on KL also covers its steady
+// estimate.
+Accuracy MeasureAccuracy(const Session& reference, const Session& quantized, const Scorer& scorer,
+                         const Samples& samples, const std::vector<int64_t>& labels, bool held_out,
+                         const Workers& workers);
 
 }  // namespace quantplan

@@ -76,6 +76,7 @@ Measurement Measure(const Subject& subject, const Outputs& outputs, Metric metri
                                       .temperature = scorer.temperature(),
                                       .conversion = scorer.conversion(),
                                       .structure = structure},
+                          .scorer = scorer,
                           .stakes = std::move(stakes)};
   Profile& profile = measurement.profile;
   profile.weights.resize(weights);

@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "src/measure/outputs.h"
+#include "src/measure/scorer.h"
 #include "src/measure/subject.h"
 #include "src/profile/profile.h"
 #include "src/quantize/round_weights.h"
@@ -18,6 +18,7 @@ struct WantedWidths {
 
 struct Measurement {
   Profile profile;
+  Scorer scorer;
   // For each weight and width, the rounding whose error the profile holds.
   std::vector<std::map<int, RoundedWeights>> rounded;
   std::vector<Stakes> stakes;  // For each weight; empty without patches.

@@ -104,15 +104,14 @@ std::vector<double> Softmax(std::vector<double> logits, double temperature) {
   return logits;
 }
 
-double Divergence(const std::vector<double>& p_logits, const std::vector<double>& q_logits,
-                  double temperature) {
-  const std::vector<double> p = Softmax(p_logits, temperature);
-  const std::vector<double> q = Softmax(q_logits, temperature);
+double Divergence(const std::vector<double>& p_logits, const std::vector<double>& q_logits) {
+  const std::vector<double> p = Softmax(p_logits);
+  const std::vector<double> q = Softmax(q_logits);
   double sum = 0;
   for (size_t c = 0; c < p.size(); ++c) {
     if (p[c] > 0) sum += p[c] * std::log(p[c] / std::max(q[c], 1e-300));
   }
-  return std::max(sum, 0.0) * temperature * temperature;
+  return std::max(sum, 0.0);
 }
 
 }  // namespace quantplan

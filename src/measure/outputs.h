@@ -49,9 +49,7 @@ struct Outputs {
 Outputs DescribeOutputs(const Model& model, const Trace& trace);
 
 std::vector<double> Softmax(std::vector<double> logits, double temperature = 1);
-// KL(p || q) of two rows of logits, softened by the temperature T and multiplied by T^2, which
-// keeps it near half the variance of their difference.
-double Divergence(const std::vector<double>& p_logits, const std::vector<double>& q_logits,
-                  double temperature = 1);
+// KL(p || q) of two rows of logits.
+double Divergence(const std::vector<double>& p_logits, const std::vector<double>& q_logits);
 
 }  // namespace quantplan

@@ -87,6 +87,10 @@ Scorer::Scorer(Outputs outputs, Metric metric, const OutputStatistics& statistic
   if (statistics.rows.empty()) return;
   temperature_ = Temperature(statistics.rows);
   mean_doubt_ = Doubt(statistics.rows, temperature_);
+  double squares = 0;
+  for (const auto& row : statistics.rows)
+    squares += std::pow(Doubt({row}, temperature_) / mean_doubt_ - 1, 2);
+  doubt_uncertainty_ = std::sqrt(squares) / static_cast<double>(statistics.rows.size());
   conversion_ = Convert(statistics.rows, *outputs_.classes, temperature_, metric_);
 }
 
@@ -103,7 +107,11 @@ double Scorer::Error(const Tensors& reference, const Tensors& actual) const {
     error += ByDivergence(part) ? 0 : part.Noise(reference, actual) * inverse_signal_[i];
     ++i;
   }
-  if (metric_ != Metric::kKl) return error;
+  return error + (metric_ == Metric::kKl ? SteadyKl(reference, actual) : 0);
+}
+
+double Scorer::SteadyKl(const Tensors& reference, const Tensors& actual) const {
+  double error = 0;
   const Rows want = outputs_.classes->Rows(reference);
   const Rows got = outputs_.classes->Rows(actual);
   const double weight = RowWeight(want);

@@ -28,6 +28,11 @@ class Scorer {
 
   [[nodiscard]] double Error(const Tensors& reference, const Tensors& actual) const;
 
+  // An estimate of KL that varies much less from run to run than KL itself, and the relative
+  // standard error of the factor that it has from the calibration samples.
+  [[nodiscard]] double SteadyKl(const Tensors& reference, const Tensors& actual) const;
+  [[nodiscard]] double doubt_uncertainty() const { return doubt_uncertainty_; }
+
   // The tensors that cotangents start from.
   [[nodiscard]] Names Seeds() const;
   // Random vectors v, one a seed, such that a small change d of the seeds has an error of the mean
@@ -45,6 +50,7 @@ class Scorer {
   std::vector<double> inverse_signal_;  // Of each part, per run.
   double temperature_ = 1;
   double mean_doubt_ = 0;
+  double doubt_uncertainty_ = 0;
   Conversion conversion_;
 };
 

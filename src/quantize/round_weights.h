@@ -41,6 +41,10 @@ RoundedWeights RoundCompensated(const Matrix& weights, const Stakes& stakes,
                                 const std::vector<float>& scales, const RoundingOptions& options,
                                 const Workers& workers = {});
 
+// Lowers the same error further, by changing one code or one scale at a time.
+void Polish(const Matrix& weights, const Stakes& stakes, const RoundingOptions& options,
+            const Workers& workers, RoundedWeights& rounded);
+
 // The change of bias that keeps the mean output as it was: (weights - rounded) * mean patch.
 std::vector<float> BiasCorrection(const Matrix& weights, const RoundedWeights& rounded,
                                   const std::vector<float>& mean_patch);

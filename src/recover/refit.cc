@@ -84,6 +84,7 @@ class LayerFit {
                                   setting_.effort.scale_trials};
     RoundedWeights rounded = RoundCompensated(
         fitted, stakes, SearchScales(fitted, options, setting_.workers), options, setting_.workers);
+    Polish(fitted, stakes, options, setting_.workers, rounded);
     if (has_bias) {
       rounded.bias_change = BiasCorrection(exact_, rounded, mean);
       AddTo(rounded.bias_change, sums.r, share);

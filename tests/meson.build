@@ -2,10 +2,14 @@ doctest = dependency('doctest', include_type: 'system')
 
 subdir('solver')
 
+planner_tests = files(
+  'support/models.cc',
+)
+
 test('quantplan', executable('quantplan_tests',
-  'main.cc', solver_tests,
+  'main.cc', solver_tests, planner_tests,
   cpp_args: ['-DSOURCE_DIR="@0@"'.format(meson.project_source_root())],
-  dependencies: [doctest, json, solver],
+  dependencies: [core, doctest, json, onnx, dependency('protobuf', include_type: 'system'), solver],
   # Test bodies gain nothing from optimisation, and compile in half the time without.
   override_options: ['optimization=0'],
 ), timeout: 600)

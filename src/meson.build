@@ -73,6 +73,7 @@ core_sources = files(
   'plan/plan.cc',
   'plan/planner.cc',
   'plan/prices.cc',
+  'plan/rivals.cc',
   'plan/search.cc',
   'plan/search_knapsack.cc',
   'plan/search_mixed_integer.cc',
@@ -93,6 +94,7 @@ core_sources = files(
   'study.cc',
   'targets/target.cc',
   'verify.cc',
+  'workshop.cc',
 )
 
 core = declare_dependency(

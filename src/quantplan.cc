@@ -8,11 +8,11 @@
 #include "src/base/files.h"
 #include "src/base/text.h"
 #include "src/export/export.h"
-#include "src/model/onnx_file.h"
 #include "src/plan/frontier.h"
-#include "src/recover/recover.h"
+#include "src/plan/rivals.h"
 #include "src/study.h"
 #include "src/verify.h"
+#include "src/workshop.h"
 
 namespace quantplan {
 namespace {
@@ -113,47 +113,27 @@ void WarnOfSureSamples(const Profile& profile, const Request& request, Names& wa
 
 PlanResult PlanFromModel(const std::string& bytes, const Request& request, const Setting& setting) {
   Study study = OpenStudy(bytes, request, setting.effort);
-  const Subject& subject = study.subject;
-  const Structure& structure = subject.structure;
+  const Structure& structure = study.subject.structure;
   if (auto conflicts = SizeConflicts(structure, setting.target, request.goal); !conflicts.empty()) {
     return {{.model_hash = HashFile(request.model.path)},
             {.target = setting.target.name, .conflicts = std::move(conflicts)}};
   }
   Measurement measurement = MeasureStudy(study, request, setting);
 
-  struct Built {
-    Plan plan;
-    Parameters parameters;
-    std::string onnx;
-  };
-  std::map<std::vector<int>, Built> built;
   const Session reference(bytes);
-  const Build build = [&](Plan& plan) {
-    Built& entry = built[plan.Bits()];
-    if (entry.onnx.empty()) {
-      const auto rounded = Recover(subject, measurement, study.calibration, setting, plan);
-      entry.parameters = CollectParameters(subject.model, structure, plan, setting.target, rounded);
-      entry.onnx = WriteOnnx(ToQdq(subject.model, structure, plan, entry.parameters));
-      plan.measured =
-          MeasureAccuracy(reference, Session(entry.onnx), measurement.scorer, study.verification,
-                          study.labels, !request.eval.given(), setting.workers);
-      plan.measured_on = study.verified_on;
-      entry.plan = plan;
-    }
-    plan = entry.plan;
-  };
-  Plan plan = Decide(measurement.profile, setting.target, request.goal, build);
+  Workshop workshop(study, measurement, reference, setting);
+  if (request.goal.accuracy.empty()) {
+    CorrectByRivals(measurement.profile, setting.target, request.goal,
+                    setting.effort.Rivals(structure),
+                    [&](const Plan& rival) { return workshop.Error(rival); });
+  }
+  Plan plan = Decide(measurement.profile, setting.target, request.goal,
+                     [&](Plan& made) { workshop.Verify(made); });
   WarnOfSureSamples(measurement.profile, request, study.warnings);
   AddMessages(measurement.profile, study.warnings, plan);
 
   std::map<std::string, std::string> files;
-  if (plan.feasible()) {
-    Built& chosen = built.at(plan.Bits());
-    files = {{"model.onnx", std::move(chosen.onnx)},
-             {"weights.npz", WeightsNpz(structure, plan, chosen.parameters)}};
-    if (setting.target.writes_packed_weights)
-      files["weights.bin"] = PackedWeights(subject.model, structure, plan, chosen.parameters);
-  }
+  if (plan.feasible()) files = workshop.Files(plan);
   return {std::move(measurement.profile), std::move(plan), std::move(files)};
 }
 

@@ -43,7 +43,10 @@ void RequireLayers(const Subject& subject) {
 }
 
 void SplitSamples(const Samples& all, const Request& request, const Effort& effort, Study& study) {
-  const int held_out = request.eval.given() || all.size() == 1 ? 0 : std::max(1, all.size() / 4);
+  // A promise needs a quarter of the samples. A report alone can do with fewer.
+  const int share = request.goal.accuracy.empty() ? 8 : 4;
+  const int held_out =
+      request.eval.given() || all.size() == 1 ? 0 : std::max(1, all.size() / share);
   const Samples rest = all.Slice(held_out, all.size());
   const int checks = std::clamp(rest.size() / 4, 1, effort.most_check_runs);
   study.calibration = {rest.size() > 1 ? rest.Slice(checks, effort.most_fit_runs) : rest,

@@ -3,13 +3,27 @@ doctest = dependency('doctest', include_type: 'system')
 subdir('solver')
 
 planner_tests = files(
+  'clients/cli_test.cc',
+  'export/export_test.cc',
+  'measure/measure_test.cc',
+  'plan/continuous_test.cc',
+  'plan/planner_test.cc',
+  'plan/random_profile.cc',
+  'quantplan_test.cc',
+  'recover/recover_test.cc',
+  'request_test.cc',
+  'server/server_test.cc',
+  'support/job.cc',
   'support/models.cc',
 )
 
 test('quantplan', executable('quantplan_tests',
   'main.cc', solver_tests, planner_tests,
-  cpp_args: ['-DSOURCE_DIR="@0@"'.format(meson.project_source_root())],
-  dependencies: [core, doctest, json, onnx, dependency('protobuf', include_type: 'system'), solver],
+  cpp_args: [
+    '-DSOURCE_DIR="@0@"'.format(meson.project_source_root()),
+    '-DBINARY="@0@"'.format(quantplan.full_path()),
+  ],
+  dependencies: [doctest, httplib, onnx, dependency('protobuf', include_type: 'system'), server],
   # Test bodies gain nothing from optimisation, and compile in half the time without.
   override_options: ['optimization=0'],
-), timeout: 600)
+), depends: quantplan, timeout: 600)

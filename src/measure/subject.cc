@@ -20,6 +20,17 @@ int Subject::RunsHeld() const {
   return static_cast<int>(std::clamp<int64_t>(kElementsHeld / elements / 4 * 4, 4, 32));
 }
 
+int Effort::Rivals(const Structure& structure) const {
+  constexpr int64_t kMostRivals = 4;
+  constexpr int64_t kMacsInAll = 100'000'000;
+  int64_t macs = 1;
+  for (const Layer& layer :
+       structure.layers) {  // Rounding a weight costs about as much as 100 MACs a run.
+    macs += layer.macs + 100 * structure.weights[layer.weight].elements();
+  }
+  return refit ? static_cast<int>(std::min(kMostRivals, kMacsInAll / macs)) : 0;
+}
+
 const Effort& FindEffort(const std::string& name) {
   static const Effort kNormal{.name = "normal",
                               .most_fit_runs = 512,

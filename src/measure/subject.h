@@ -43,6 +43,9 @@ struct Effort {
   int probes;  // Per run.
   bool refit;
 
+  // How many plans may be built only to be compared. Each costs a refit, so large models get none.
+  [[nodiscard]] int Rivals(const Structure& structure) const;
+
   [[nodiscard]] int64_t PatchesPerRun(int64_t patch_length, int runs) const {
     return std::max<int64_t>(least_patches, patches_per_input * patch_length) / runs + 1;
   }

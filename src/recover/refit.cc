@@ -17,7 +17,7 @@
 namespace quantplan {
 namespace {
 
-constexpr int kMostRuns = 192;
+constexpr int kMostRuns = 224;
 constexpr int64_t kMostBytesHeld = int64_t{1} << 30;
 // Sums are taken in this many parts, whatever the threads, so that they do not depend on them.
 constexpr int kShards = 4;

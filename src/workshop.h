@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+
+#include "src/export/export.h"
+#include "src/study.h"
+
+namespace quantplan {
+
+// Turns plans for one measured model into models that run. Each choice of widths is built once.
+class Workshop {
+ public:
+  // `reference` is the float model as the user gave it. All four must outlive this.
+  Workshop(const Study& study, const Measurement& measurement, const Session& reference,
+           const Setting& setting)
+      : study_(study), measurement_(measurement), reference_(reference), setting_(setting) {}
+
+  // The built model's error on the calibration samples, in the profile's metric.
+  double Error(const Plan& plan);
+
+  // Gives the plan its final scales, and its accuracy on the samples that no fit has seen.
+  void Verify(Plan& plan);
+
+  // The model and its weights, by file name.
+  std::map<std::string, std::string> Files(const Plan& plan);
+
+ private:
+  struct Built {
+    Plan plan;
+    Parameters parameters;
+    std::string onnx;
+  };
+
+  Built& Build(const Plan& plan);
+
+  const Study& study_;
+  const Measurement& measurement_;
+  const Session& reference_;
+  const Setting& setting_;
+  std::map<std::vector<int>, Built> built_;
+};
+
+}  // namespace quantplan

@@ -1,0 +1,114 @@
+#include "src/plan/continuous.h"
+
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "tests/plan/random_profile.h"
+
+namespace quantplan {
+namespace {
+
+using enum Quantity;
+
+const std::vector<int> kWidths = {2, 8};
+
+struct Problem {
+  Profile profile;
+  const Target& target = FindTarget("generic");
+  Table table = MakeTable(
+      profile, target,
+      MakeMenus(profile.structure, target, {.weight_bits = kWidths, .activation_bits = kWidths}));
+
+  [[nodiscard]] Continuous Solve(Quantity objective, const Quantities& caps) const {
+    return SolveContinuous(profile, target, table, objective, caps).value();
+  }
+
+  void CheckElasticities(Quantity objective, const Quantities& caps) const {
+    constexpr double kStep = 1e-3;
+    Continuous optimum = Solve(objective, caps);
+    double total = 0;
+    for (const auto& [quantity, cap] : caps) {
+      CAPTURE(NameOf(quantity));
+      Quantities looser = caps, tighter = caps;
+      looser[quantity] *= std::exp(kStep);
+      tighter[quantity] *= std::exp(-kStep);
+      const double slope =
+          std::log(Solve(objective, looser).objective / Solve(objective, tighter).objective) /
+          (2 * kStep);
+      CHECK(optimum.elasticities[quantity] == doctest::Approx(slope).epsilon(0.01).scale(0.1));
+      total += slope;
+    }
+    CHECK(total < -0.01);
+  }
+};
+
+TEST_CASE("the limits' elasticities match finite differences") {
+  for (unsigned seed = 0; seed < 5; ++seed) {
+    CAPTURE(seed);
+    const Problem problem{RandomProfile(seed, 5, kWidths)};
+    const auto share = [&](Quantity size, double part) {
+      return std::pair<const Quantity, double>(
+          size, part * problem.table.Value(size, problem.table.Widest()));
+    };
+    for (const Quantity size : kSizes) problem.CheckElasticities(kError, {share(size, 0.6)});
+    problem.CheckElasticities(kError, {share(kWeights, 0.6), share(kRam, 0.6), share(kBops, 0.4)});
+    for (const Quantity size : kSizes) problem.CheckElasticities(size, {share(kError, 30)});
+  }
+}
+
+// Minimising sum a_i 4^-b_i under sum n_i b_i = M makes a_i 4^-b_i / n_i the same for all i.
+TEST_CASE("free widths equalise the error per element") {
+  Problem problem{RandomProfile(7, 4, kWidths)};
+  const double cap = 0.62 * problem.table.Value(kWeights, problem.table.Widest());
+
+  const Continuous optimum = problem.Solve(kError, {{kWeights, cap}});
+
+  const auto per_element = [&](int w) {
+    return problem.profile.weights[w].factor * std::pow(4, -optimum.bits[w]) /
+           static_cast<double>(problem.profile.structure.weights[w].elements());
+  };
+  for (int w = 1; w < 4; ++w)
+    CHECK(per_element(w) / per_element(0) == doctest::Approx(1).epsilon(0.01));
+}
+
+// a c^2 / x^2 + k (c / r)^-p is least at c^(p + 2) = p k r^p x^2 / (2 a).
+TEST_CASE("a range that no rule touches is at its closed-form optimum") {
+  const Profile profile = RandomProfile(8, 3, {4});
+
+  const std::vector<double> extents =
+      SolveScales(profile, FindTarget("generic"), std::vector(6, 4));
+
+  for (int g = 0; g < 3; ++g) {
+    const ErrorModel& m = profile.grids[g].model;
+    const double best =
+        std::pow(m.power * m.clipping * std::pow(m.reference, m.power) * 256 / (2 * m.rounding),
+                 1 / (m.power + 2));
+    CHECK(extents[g] == 1);
+    CHECK(extents[3 + g] == doctest::Approx(std::clamp(best, m.least, m.most)).epsilon(1e-3));
+  }
+}
+
+TEST_CASE("scales are stretched just enough for a large bias and a narrow accumulator") {
+  Profile profile = RandomProfile(9, 1, {8});
+  Target target = FindTarget("generic");
+  double magnitudes = 0;
+  SUBCASE("bias") { profile.largest_biases[0] = 1e7; }
+  SUBCASE("accumulator") {
+    target.accumulator_bits = 16;
+    magnitudes = profile.weights[0].largest_sum;
+  }
+
+  const std::vector<double> extents = SolveScales(profile, target, {8, 8});
+
+  const double weight_scale = extents[0] * profile.weights[0].widths[0].scales[0];
+  const double load = (profile.largest_biases[0] / (extents[1] / 256) + 256 * magnitudes) /
+                      weight_scale / std::exp2(target.accumulator_bits - 1);
+  CHECK(extents[0] > 2);
+  CHECK(load <= 1);
+  CHECK(load > 0.95);
+}
+
+}  // namespace
+}  // namespace quantplan

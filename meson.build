@@ -34,8 +34,9 @@ subdir('clients/cli')
 quantplan = executable('quantplan', cli_sources,
   cpp_args: '-DQUANTPLAN_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [server, dependency('CLI11', include_type: 'system')],
-  # As for the server: nothing here is hot, and CLI11 is slow to optimise.
-  override_options: ['optimization=0'],
+  # CLI11 is slow to optimise fully. At level 0, the linker would keep this target's unoptimised
+  # copies of std::string's functions for the whole program.
+  override_options: ['optimization=1'],
   install: true,
 )
 

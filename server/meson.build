@@ -4,8 +4,8 @@ httplib = dependency('httplib', method: 'cmake', modules: ['httplib::httplib'],
 server = declare_dependency(
   link_with: static_library('server', 'routes.cc', 'server.cc',
     dependencies: [core, httplib, threads],
-    # The time goes to planning, and httplib takes three times as long to compile optimised.
-    override_options: ['optimization=0'],
+    # The time goes to planning, and httplib takes much longer to compile at level 2.
+    override_options: ['optimization=1'],
   ),
   dependencies: core,
 )

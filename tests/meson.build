@@ -9,6 +9,7 @@ planner_tests = files(
   'plan/continuous_test.cc',
   'plan/planner_test.cc',
   'plan/random_profile.cc',
+  'plan/search_test.cc',
   'quantplan_test.cc',
   'recover/recover_test.cc',
   'request_test.cc',

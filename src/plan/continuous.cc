@@ -16,11 +16,12 @@ using std::numbers::ln2;
 using Posynomial = std::vector<gp::Term>;
 
 constexpr int kMostLocalPrograms = 60;
-constexpr double kLeastProgress = 1e-6;
+constexpr double kLeastProgress = 1e-4;
 // A cap that the narrowest widths only just meet would leave the program without an interior.
 constexpr double kSlack = 0.25;
 
-// A size that is linear in the bits: offset + sum(slope * bits). Then 2^(size / unit) is a monomial.
+// A size that is linear in the bits: offset + sum(slope * bits). Then 2^(size / unit) is a
+// monomial.
 struct Line {
   double offset = 0;
   std::vector<std::pair<int, double>> slopes;
@@ -41,20 +42,38 @@ struct Line {
   // 2^((size - cap) / unit)
   [[nodiscard]] gp::Term Excess(const ErrorProgram& base, double cap, double unit) const {
     gp::Term term{ln2 * (offset - cap) / unit, {}};
-    for (const auto& [tensor, slope] : slopes) term = Times(std::move(term), base.x[tensor], slope / unit);
+    for (const auto& [tensor, slope] : slopes)
+      term = Times(std::move(term), base.x[tensor], slope / unit);
     return term;
   }
 };
 
-// Bit operations are not convex in log x. But u <= exp(u - 1), so bits <= b (x / 2^b)^(1 / (b ln 2))
-// for any b, with equality at bits = b. Each local program is thus feasible in the true one.
+// Bit operations are not convex in log x. But u <= exp(u - 1), so bits <= b (x / 2^b)^(1 / (b ln
+// 2)) for any b, with equality at bits = b. Each local program is thus feasible in the true one.
 Posynomial BopsBound(const ErrorProgram& base, const Row& row, const std::vector<double>& about) {
-  const auto bits = [&](int t) { return Times(Number(about[t] / std::numbers::e), base.x[t], 1 / (about[t] * ln2)); };
+  const auto bits = [&](int t) {
+    return Times(Number(about[t] / std::numbers::e), base.x[t], 1 / (about[t] * ln2));
+  };
   Posynomial bound;
   for (const auto& [first, second, factor] : row.products) {
     if (factor > 0) bound.push_back(Times(Times(Number(factor), bits(first)), bits(second)));
   }
   return bound;
+}
+
+// The first local program has to be feasible: widths that go equally far towards their widest, and
+// meet the cap on bit operations.
+std::vector<double> BopsStart(const Table& table, double cap) {
+  std::vector<double> bits(table.bits.size());
+  for (int tenths = 10; tenths >= 0; --tenths) {
+    for (size_t t = 0; t < bits.size(); ++t)
+      bits[t] = std::lerp(table.bits[t].front(), table.bits[t].back(), tenths / 10.0);
+    double bops = 0;
+    for (const auto& [first, second, factor] : table.rows.at(Quantity::kBops)[0].products)
+      bops += factor * bits[first] * bits[second];
+    if (bops <= cap) break;
+  }
+  return bits;
 }
 
 Posynomial TotalError(const ErrorProgram& base) {
@@ -104,7 +123,8 @@ class LocalProgram {
     Continuous result{unit_ > 0 ? unit_ * summary.log_cost / ln2 : std::exp(summary.log_cost)};
     for (const gp::Term& x : base_.x) result.bits.push_back(LogValue(x, summary.log_x) / ln2);
     for (const auto& [quantity, row, factor] : priced_) {
-      result.elasticities[quantity] -= summary.duals[row] * factor / (unit_ > 0 ? summary.log_cost : 1);
+      result.elasticities[quantity] -=
+          summary.duals[row] * factor / (unit_ > 0 ? summary.log_cost : 1);
     }
     return result;
   }
@@ -116,7 +136,9 @@ class LocalProgram {
     double factor;
   };
 
-  [[nodiscard]] Posynomial Bops() const { return BopsBound(base_, table_.rows.at(Quantity::kBops)[0], about_); }
+  [[nodiscard]] Posynomial Bops() const {
+    return BopsBound(base_, table_.rows.at(Quantity::kBops)[0], about_);
+  }
 
   void AddRow(Quantity quantity, Posynomial terms, double cap) {
     if (terms.empty()) return;
@@ -135,8 +157,9 @@ class LocalProgram {
 
 }  // namespace
 
-std::optional<Continuous> SolveContinuous(const Profile& profile, const Target& target, const Table& table,
-                                          Quantity objective, const Quantities& caps) {
+std::optional<Continuous> SolveContinuous(const Profile& profile, const Target& target,
+                                          const Table& table, Quantity objective,
+                                          const Quantities& caps) {
   const ErrorProgram base(profile, target, table.bits);
   const auto solve = [&](Quantity goal, const Quantities& limits, std::vector<double> about) {
     const bool local = goal == Quantity::kBops || limits.contains(Quantity::kBops);
@@ -154,9 +177,8 @@ std::optional<Continuous> SolveContinuous(const Profile& profile, const Target& 
     }
     return result;
   };
-  // The first local program has to be feasible, and the narrowest widths meet any cap on a size.
-  const std::vector<int> narrowest = table.BitsOf(table.Narrowest());
-  std::vector<double> about(narrowest.begin(), narrowest.end());
+  std::vector<double> about =
+      BopsStart(table, caps.contains(Quantity::kBops) ? caps.at(Quantity::kBops) : INFINITY);
   if (caps.contains(Quantity::kBops) && caps.contains(Quantity::kError)) {
     Quantities sizes = caps;
     sizes.erase(Quantity::kError);
@@ -165,7 +187,8 @@ std::optional<Continuous> SolveContinuous(const Profile& profile, const Target& 
   return solve(objective, caps, about);
 }
 
-std::vector<double> SolveScales(const Profile& profile, const Target& target, const std::vector<int>& bits) {
+std::vector<double> SolveScales(const Profile& profile, const Target& target,
+                                const std::vector<int>& bits) {
   std::vector<std::vector<int>> widths;
   widths.reserve(bits.size());
   for (const int width : bits) widths.push_back({width});
@@ -184,11 +207,13 @@ std::vector<double> SolveScales(const Profile& profile, const Target& target, co
   gp::Summary summary;
   if (!scales.program.objective.empty()) {
     summary = gp::Solve(scales.program);
-    if (summary.status != gp::Status::kOptimal) throw std::runtime_error("the program for the scales has no optimum");
+    if (summary.status != gp::Status::kOptimal)
+      throw std::runtime_error("the program for the scales has no optimum");
   }
   std::vector<double> extents;
   extents.reserve(bits.size());
-  for (const gp::Term& extent : scales.extent) extents.push_back(std::exp(LogValue(extent, summary.log_x)));
+  for (const gp::Term& extent : scales.extent)
+    extents.push_back(std::exp(LogValue(extent, summary.log_x)));
   return extents;
 }
 

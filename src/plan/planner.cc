@@ -82,17 +82,25 @@ double Planner::LeastError(bool promoting) const {
 
 // Among the choices with the least objective, the one with the least error.
 std::optional<Found> Planner::Best(const Table& table, Quantity objective, Quantities caps,
-                                   const Choice& start) const {
+                                   const Choice& start, Patience patience) const {
   double budget = INFINITY;
   if (objective == Quantity::kError && caps.contains(objective))
     budget = caps.extract(objective).mapped();
-  std::optional<Found> found = Search(table, objective, caps, start);
+  std::optional<Found> found = Search(table, objective, caps, start, patience);
+  if (!found &&
+      caps.contains(Quantity::kError)) {  // A search that is cut short may miss the few that fit.
+    Quantities sizes = caps;
+    sizes.erase(Quantity::kError);
+    if (const auto accurate = Search(table, Quantity::kError, sizes, {}, patience))
+      found = Search(table, objective, caps, accurate->choice, patience);
+  }
   if (!found || table.Value(Quantity::kError, found->choice) > budget * (1 + 1e-12))
     return std::nullopt;
   if (objective == Quantity::kError) return found;
   caps.erase(Quantity::kError);
   caps[objective] = table.Value(objective, found->choice);
-  const Choice polished = Search(table, Quantity::kError, caps, found->choice).value().choice;
+  const Choice polished =
+      Search(table, Quantity::kError, caps, found->choice, patience).value().choice;
   if (table.Value(Quantity::kError, polished) < table.Value(Quantity::kError, found->choice))
     found->choice = polished;
   return found;

@@ -34,7 +34,8 @@ class Planner {
  private:
   [[nodiscard]] Table TableWithReserve() const;
   [[nodiscard]] std::optional<Found> Best(const Table& table, Quantity objective, Quantities caps,
-                                          const Choice& start) const;
+                                          const Choice& start,
+                                          Patience patience = Patience::kThorough) const;
   [[nodiscard]] Plan Finish(const Table& table, const Found& found) const;
 
   const Profile& profile_;

@@ -1,4 +1,5 @@
-// What each limit costs: its elasticity in the continuous program, and the next step in whole widths.
+// What each limit costs: its elasticity in the continuous program, and the next step in whole
+// widths.
 #include <algorithm>
 #include <cmath>
 
@@ -20,13 +21,15 @@ double ErrorOf(const Profile& profile, size_t tensor, int bits) {
 
 NextStep Describe(const Profile& profile, const Plan& plan, const Table& table, const Choice& next,
                   Quantity loosened) {
-  NextStep step{table.Value(loosened, next), table.Value(plan.objective, next) / plan.totals.at(plan.objective) - 1};
+  NextStep step{table.Value(loosened, next),
+                table.Value(plan.objective, next) / plan.totals.at(plan.objective) - 1};
   const std::vector<int> from = plan.Bits();
   const std::vector<int> to = table.BitsOf(next);
   for (size_t t = 0; t < from.size(); ++t) {
     if (from[t] == to[t]) continue;
     step.changes.push_back({TensorName(profile.structure, t), from[t], to[t],
-                            (ErrorOf(profile, t, to[t]) - ErrorOf(profile, t, from[t])) / std::max(plan.error(), 1e-300)});
+                            (ErrorOf(profile, t, to[t]) - ErrorOf(profile, t, from[t])) /
+                                std::max(plan.error(), 1e-300)});
   }
   std::ranges::stable_sort(step.changes, {}, &NextStep::Change::error_change);
   return step;
@@ -37,7 +40,8 @@ NextStep Describe(const Profile& profile, const Plan& plan, const Table& table, 
 void Planner::AddPrices(Plan& plan, Criterion binding) const {
   const Quantity objective = plan.objective;
   Quantities caps = caps_;
-  if (!goal_.accuracy.empty() && objective != Quantity::kError) caps[Quantity::kError] = plan.error();
+  if (!goal_.accuracy.empty() && objective != Quantity::kError)
+    caps[Quantity::kError] = plan.error();
 
   // Prices are for the tensors that are free to move. Those that were raised stay where they are.
   std::vector<Menu> menus = DefaultsOnly(menus_);
@@ -49,23 +53,29 @@ void Planner::AddPrices(Plan& plan, Criterion binding) const {
     raised = true;
   }
   const Table table = raised ? MakeTable(profile_, target_, menus) : table_;
-  if (const auto relaxed = raised ? SolveContinuous(profile_, target_, table, objective, caps) : std::nullopt) {
+  if (const auto relaxed =
+          raised ? SolveContinuous(profile_, target_, table, objective, caps) : std::nullopt) {
     plan.elasticities = relaxed->elasticities;
   }
 
   const auto add = [&](Price price, Quantity loosened) -> Price& {
-    if (plan.elasticities[loosened] < -kLeastElasticity) price.elasticity = plan.elasticities[loosened];
+    if (plan.elasticities[loosened] < -kLeastElasticity)
+      price.elasticity = plan.elasticities[loosened];
     Quantities better = caps;
     better.erase(loosened);
     const double now = plan.totals.at(objective);
-    better[objective] = objective == Quantity::kError ? now * (1 - 1e-6) : now - 1;
-    const bool can_improve = loosened != objective && now > 0 && !(raised && loosened == Quantity::kError);
-    if (const auto next = can_improve ? Best(table, loosened, better, {}) : std::nullopt) {
+    // Beyond the gap, so that the step really needs a looser limit.
+    better[objective] = now * (1 - plan.gap) - (objective == Quantity::kError ? 1e-6 * now : 1);
+    const bool can_improve =
+        loosened != objective && now > 0 && !(raised && loosened == Quantity::kError);
+    if (const auto next =
+            can_improve ? Best(table, loosened, better, {}, Patience::kQuick) : std::nullopt) {
       price.next = Describe(profile_, plan, table, next->choice, loosened);
     }
     return plan.prices.emplace_back(std::move(price));
   };
-  for (const auto& [size, cap] : caps_) add({.name = "max_" + NameOf(size), .size = size, .limit = cap}, size);
+  for (const auto& [size, cap] : caps_)
+    add({.name = "max_" + NameOf(size), .size = size, .limit = cap}, size);
   for (const auto& [criterion, limit] : goal_.accuracy) {
     Price price{.name = NameOf(criterion), .criterion = criterion, .limit = limit};
     if (criterion != binding) {

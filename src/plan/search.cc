@@ -1,6 +1,8 @@
 #include "src/plan/search.h"
 
 #include <algorithm>
+#include <cmath>
+#include <set>
 
 namespace quantplan {
 namespace {
@@ -22,11 +24,81 @@ Row Simplify(const Table& table, const Row& row) {
       costs[first][i] += factor * table.bits[first][i] * table.bits[second][0];
     }
   }
-  for (auto& [tensor, tensor_costs] : costs) simple.entries.push_back({tensor, std::move(tensor_costs)});
+  for (auto& [tensor, tensor_costs] : costs)
+    simple.entries.push_back({tensor, std::move(tensor_costs)});
   return simple;
 }
 
-// The least and the most that a row can come to.
+// The best that fits among the start, and the choices that give one width to all that can take it.
+Choice BestGuess(const Table& table, const Row& objective, const std::vector<CappedRow>& limits,
+                 const Choice& start) {
+  std::set<Choice> guesses = {start, table.Widest()};
+  for (int bits = 1; bits <= 16; ++bits) {
+    Choice uniform;
+    for (const std::vector<int>& widths : table.bits) {
+      uniform.push_back(std::max(
+          0, static_cast<int>(std::ranges::upper_bound(widths, bits) - widths.begin()) - 1));
+    }
+    guesses.insert(std::move(uniform));
+  }
+  Choice best;
+  for (const Choice& guess : guesses) {
+    if (Fits(table, limits, guess) &&
+        (best.empty() || table.Value(objective, guess) < table.Value(objective, best)))
+      best = guess;
+  }
+  return best;
+}
+
+// A gap that is worth a slower search.
+constexpr double kWideGap = 0.02;
+
+std::optional<Found> SearchRow(const Table& table, const Row& objective,
+                               std::vector<CappedRow> limits, const Choice& start,
+                               Patience patience) {
+  if (limits.empty()) limits.emplace_back();
+  if (limits.size() == 1 && objective.products.empty() && limits[0].row.products.empty()) {
+    return SearchKnapsack(table, objective, limits[0]);
+  }
+  std::optional<Found> priced =
+      SearchPriced(table, objective, limits, BestGuess(table, objective, limits, start));
+  if (!priced || priced->gap < kWideGap) return priced;
+  if (patience == Patience::kThorough) {
+    std::optional<Found> thorough = SearchMixedInteger(table, objective, limits, priced->choice);
+    if (thorough && thorough->gap < priced->gap && Fits(table, limits, thorough->choice))
+      return thorough;
+  }
+  return priced->choice.empty() ? std::nullopt : priced;
+}
+
+// RAM is the largest of many rows, so its least value is found by bisection on a cap for them all.
+std::optional<Found> SearchPeak(const Table& table, Quantities caps, const Choice& start,
+                                Patience patience) {
+  const double budget =
+      caps.contains(Quantity::kError) ? caps.extract(Quantity::kError).mapped() : INFINITY;
+  double low = table.Value(Quantity::kRam, table.Narrowest());
+  double proven = low;
+  std::optional<Found> best;
+  for (double high = INFINITY; low < high;) {
+    if (best) caps[Quantity::kRam] = std::floor((low + high) / 2);
+    const std::optional<Found> found = Search(table, Quantity::kError, caps, start, patience);
+    const double error = found ? table.Value(Quantity::kError, found->choice) : INFINITY;
+    if (found && error <= budget * (1 + 1e-12)) {
+      best = found;
+      high = table.Value(Quantity::kRam, best->choice);
+    } else if (best) {
+      low = caps[Quantity::kRam] + 1;
+      if (!found || error * (1 - found->gap) > budget) proven = low;
+    } else {
+      return std::nullopt;
+    }
+  }
+  best->gap = 1 - proven / table.Value(Quantity::kRam, best->choice);
+  return best;
+}
+
+}  // namespace
+
 std::pair<double, double> Bounds(const Table& table, const Row& row) {
   std::pair bounds(row.fixed, row.fixed);
   for (const Row::Entry& entry : row.entries) {
@@ -40,24 +112,15 @@ std::pair<double, double> Bounds(const Table& table, const Row& row) {
   return bounds;
 }
 
-// The rows that can be the largest.
-std::vector<Row> ObjectiveRows(const Table& table, Quantity objective) {
-  const std::vector<Row>& all = table.rows.at(objective);
-  Row floor;
-  for (const Row& row : all) floor.fixed = std::max(floor.fixed, Bounds(table, row).first);
-  std::vector<Row> rows;
-  for (const Row& row : all) {
-    const auto [least, most] = Bounds(table, row);
-    if (most > floor.fixed) rows.push_back(Simplify(table, row));
-  }
-  if (all.size() > 1 || rows.empty()) rows.push_back(floor);
-  return rows;
+bool Fits(const Table& table, const std::vector<CappedRow>& limits, const Choice& choice) {
+  return !choice.empty() && std::ranges::all_of(limits, [&](const CappedRow& limit) {
+    return table.Value(limit.row, choice) <= limit.cap;
+  });
 }
 
-}  // namespace
-
 std::optional<Found> Search(const Table& table, Quantity objective, const Quantities& caps,
-                            const Choice& start) {
+                            const Choice& start, Patience patience) {
+  if (objective == Quantity::kRam) return SearchPeak(table, caps, start, patience);
   std::vector<CappedRow> limits;
   for (const auto& [quantity, exact_cap] : caps) {
     // Sizes are whole numbers. A sum of errors depends on its order in the last places.
@@ -65,15 +128,11 @@ std::optional<Found> Search(const Table& table, Quantity objective, const Quanti
     for (const Row& row : table.rows.at(quantity)) {
       const auto [least, most] = Bounds(table, row);
       if (least > cap) return std::nullopt;
-      if (most > cap) limits.push_back({Simplify(table, row), cap});
+      if (most > cap) limits.push_back({Simplify(table, row), cap, quantity == Quantity::kRam});
     }
   }
-  const std::vector<Row> goal = ObjectiveRows(table, objective);
-  if (limits.empty()) limits.emplace_back();
-  if (goal.size() == 1 && limits.size() == 1 && goal[0].products.empty() && limits[0].row.products.empty()) {
-    return SearchKnapsack(table, goal[0], limits[0]);
-  }
-  return SearchMixedInteger(table, goal, limits, start);
+  return SearchRow(table, Simplify(table, table.rows.at(objective)[0]), std::move(limits), start,
+                   patience);
 }
 
 }  // namespace quantplan

@@ -14,22 +14,37 @@ struct Found {
   double gap = 0;
 };
 
+// Whether to spend seconds on a wide gap.
+enum class Patience { kQuick, kThorough };
+
 // The choice with the least objective among those within the caps, or nothing if none is. `start`
 // is a guess, and may be empty or break a cap.
 std::optional<Found> Search(const Table& table, Quantity objective, const Quantities& caps,
-                            const Choice& start = {});
+                            const Choice& start = {}, Patience patience = Patience::kThorough);
 
-// What Search is made of. Rows here are only those that can bind.
+// What Search is made of. Rows here are only those that can bind. A search that is cut short before
+// anything fits gives an empty choice. `known` fits, or is empty.
 struct CappedRow {
   Row row;
   double cap = 0;
+  bool local = false;  // One of many that each hold a few tensors.
 };
 
-// For one row without products under one cap: a multiple-choice knapsack.
-std::optional<Found> SearchKnapsack(const Table& table, const Row& objective, const CappedRow& limit);
+// The least and the most that a row can come to.
+std::pair<double, double> Bounds(const Table& table, const Row& row);
 
-// For anything else: minimises the largest of the objective's rows with HiGHS.
-std::optional<Found> SearchMixedInteger(const Table& table, const std::vector<Row>& objective,
-                                        const std::vector<CappedRow>& limits, const Choice& start);
+bool Fits(const Table& table, const std::vector<CappedRow>& limits, const Choice& choice);
+
+// For one row without products under one cap: a multiple-choice knapsack.
+std::optional<Found> SearchKnapsack(const Table& table, const Row& objective,
+                                    const CappedRow& limit);
+
+// For several limits, where few activations are live at once.
+std::optional<Found> SearchPriced(const Table& table, const Row& objective,
+                                  const std::vector<CappedRow>& limits, const Choice& known);
+
+// For anything, with HiGHS, but slowly.
+std::optional<Found> SearchMixedInteger(const Table& table, const Row& objective,
+                                        const std::vector<CappedRow>& limits, const Choice& known);
 
 }  // namespace quantplan

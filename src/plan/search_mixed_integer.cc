@@ -27,10 +27,10 @@ class Formulation {
     }
   }
 
-  int AddColumn(HighsVarType type, double upper, double cost = 0) {
+  int AddColumn(HighsVarType type, double upper) {
     lp_.col_lower_.push_back(0);
     lp_.col_upper_.push_back(upper);
-    lp_.col_cost_.push_back(cost);
+    lp_.col_cost_.push_back(0);
     lp_.integrality_.push_back(type);
     return lp_.num_col_++;
   }
@@ -96,9 +96,12 @@ class Formulation {
     const double* solution = highs.getSolution().col_value.data();
     for (size_t t = 0; t < first_.size(); ++t) {
       const double* own = solution + first_[t];
-      if (table_.bits[t].size() > 1) found.choice[t] = static_cast<int>(std::max_element(own, own + table_.bits[t].size()) - own);
+      if (table_.bits[t].size() > 1)
+        found.choice[t] =
+            static_cast<int>(std::max_element(own, own + table_.bits[t].size()) - own);
     }
-    if (highs.getModelStatus() != HighsModelStatus::kOptimal) found.gap = std::min(highs.getInfo().mip_gap, 1.0);
+    if (highs.getModelStatus() != HighsModelStatus::kOptimal)
+      found.gap = std::min(highs.getInfo().mip_gap, 1.0);
     return found;
   }
 
@@ -139,44 +142,19 @@ class Formulation {
 
 }  // namespace
 
-std::optional<Found> SearchMixedInteger(const Table& table, const std::vector<Row>& objective,
-                                        const std::vector<CappedRow>& limits, const Choice& start) {
-  const auto fits = [&](const Choice& choice) {
-    return !choice.empty() && std::ranges::all_of(limits, [&](const CappedRow& limit) {
-      return table.Value(limit.row, choice) <= limit.cap;
-    });
-  };
-  const auto value = [&](const Choice& choice) {
-    double largest = 0;
-    for (const Row& row : objective) largest = std::max(largest, table.Value(row, choice));
-    return largest;
-  };
-  Choice known;
-  for (const Choice& guess : {start, table.Narrowest(), table.Widest()}) {
-    if (fits(guess) && (known.empty() || value(guess) < value(known))) known = guess;
-  }
-
+std::optional<Found> SearchMixedInteger(const Table& table, const Row& objective,
+                                        const std::vector<CappedRow>& limits, const Choice& known) {
   Formulation program(table);
-  for (const auto& [row, cap] : limits) {
-    const double scale = kScale / std::max(cap, 1e-300);
-    program.AddAtMost(program.Terms(row, scale, cap), scale * (cap - row.fixed));
+  for (const CappedRow& limit : limits) {
+    const double scale = kScale / std::max(limit.cap, 1e-300);
+    program.AddAtMost(program.Terms(limit.row, scale, limit.cap),
+                      scale * (limit.cap - limit.row.fixed));
   }
-  const double typical = value(known.empty() ? table.Widest() : known);
+  const double typical = table.Value(objective, known.empty() ? table.Widest() : known);
   const double scale = typical > 0 ? kScale / typical : 1;
-  const double ceiling = known.empty() ? INFINITY : typical;
-  if (objective.size() == 1) {
-    program.SetCost(program.Terms(objective[0], scale, ceiling), scale * objective[0].fixed);
-  } else {
-    const int peak = program.AddColumn(HighsVarType::kContinuous, kHighsInf, 1);
-    for (const Row& row : objective) {
-      std::map<int, double> terms = program.Terms(row, scale, ceiling);
-      terms[peak] = -1;
-      program.AddAtMost(terms, -scale * row.fixed);
-    }
-  }
-  std::optional<Found> found = program.Solve(known);
-  if (found && fits(found->choice)) return found;
-  return known.empty() ? std::nullopt : std::optional(Found{known, 1});
+  program.SetCost(program.Terms(objective, scale, known.empty() ? INFINITY : typical),
+                  scale * objective.fixed);
+  return program.Solve(known);
 }
 
 }  // namespace quantplan

@@ -46,7 +46,8 @@ void Quantizer::Snap(std::span<float> values) const {
   const auto high = static_cast<float>(format.high() - zero_point);
   WithRounding(format.rounding, [&](auto round) {
 #pragma omp simd
-    for (size_t i = 0; i < values.size(); ++i) values[i] = step * Clamp(round(values[i] / step), low, high);
+    for (size_t i = 0; i < values.size(); ++i)
+      values[i] = step * Clamp(round(values[i] / step), low, high);
   });
 }
 

@@ -3,6 +3,8 @@
 #include <cblas.h>
 #include <f77blas.h>
 
+#include <algorithm>
+
 namespace quantplan {
 namespace {
 
@@ -43,7 +45,10 @@ Matrix Matrix::Transposed() const {
 
 void Multiply(MatrixView a, MatrixView b, MatrixView c, float alpha, float beta) {
   const int64_t inner = a.transposed ? a.rows : a.columns;
-  if (c.rows == 0 || c.columns == 0 || inner == 0) return;
+  if (c.rows == 0 || c.columns == 0) return;
+  // BLAS rejects a stride of 0, which an empty factor has, though it then only scales c.
+  a.stride = std::max<int64_t>(a.stride, 1);
+  b.stride = std::max<int64_t>(b.stride, 1);
   cblas_sgemm(CblasRowMajor, Form(a), Form(b), c.rows, c.columns, inner, alpha, a.data, a.stride,
               b.data, b.stride, beta, c.data, c.stride);
 }

@@ -126,7 +126,7 @@ std::map<std::string, ArrayFile> ArrayFile::Open(const std::filesystem::path& pa
 
 ArrayFile::ArrayFile(std::shared_ptr<std::FILE> file, std::string label)
     : file_(std::move(file)), label_(std::move(label)) {
-  std::array<char, 12> start{};
+  std::array<char, 8> start{};
   if (pread(fileno(file_.get()), start.data(), start.size(), 0) < 0) {
     throw InputError("cannot read {}: {}", label_, std::strerror(errno));
   }
@@ -135,7 +135,7 @@ ArrayFile::ArrayFile(std::shared_ptr<std::FILE> file, std::string label)
   }
   const int length_bytes = start[6] == 1 ? 2 : 4;
   uint32_t length = 0;
-  std::memcpy(&length, &start[8], length_bytes);
+  ReadAt(8, std::span(reinterpret_cast<char*>(&length), length_bytes));
   if (length > kLongestHeader) throw InputError("{} is damaged: its header is too long", label_);
   std::string header(length, ' ');
   ReadAt(8 + length_bytes, header);

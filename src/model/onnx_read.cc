@@ -6,7 +6,10 @@
 #include "src/base/errors.h"
 #include "src/model/onnx_file.h"
 
-// Declared here because the converter's header takes longer to compile than all of this file.
+// Declared here because their headers take longer to compile than all of this file.
+namespace onnx::inliner {
+void InlineLocalFunctions(ModelProto& model, bool convert_version);
+}
 namespace onnx::version_conversion {
 ModelProto ConvertVersion(const ModelProto& model, int target_version);
 }
@@ -151,6 +154,13 @@ onnx::ModelProto Parse(std::string_view bytes) {
   return proto;
 }
 
+// Layers inside a function could not be quantized, and the converter does not look there.
+void InlineFunctions(onnx::ModelProto& proto) try {
+  if (!proto.functions().empty()) onnx::inliner::InlineLocalFunctions(proto, true);
+} catch (const std::exception& error) {
+  throw InputError("cannot inline the model's functions: {}", error.what());
+}
+
 void RaiseOpset(onnx::ModelProto& proto) {
   int64_t opset = 0;
   for (const auto& import : proto.opset_import()) {
@@ -189,6 +199,7 @@ Model ReadOnnx(std::string_view bytes) {
   for (const auto& entry : proto.metadata_props()) model.metadata[entry.key()] = entry.value();
   // Before the conversion, which would write the sizes that it infers into them.
   for (const auto& output : proto.graph().output()) model.outputs.push_back(ReadPort(output));
+  InlineFunctions(proto);
   RaiseOpset(proto);
   for (const auto& import : proto.opset_import()) {
     model.opsets[import.domain() == "ai.onnx" ? "" : import.domain()] = import.version();

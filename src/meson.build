@@ -50,6 +50,7 @@ core_sources = files(
   'passes/adjoint_elementwise.cc',
   'passes/adjoint_layout.cc',
   'passes/adjoint_linear.cc',
+  'passes/adjoint_recurrent.cc',
   'passes/adjoint_reductions.cc',
   'passes/adjoint_tape.cc',
   'passes/analyze.cc',

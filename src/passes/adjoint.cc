@@ -13,15 +13,9 @@ namespace {
 using adjoint::Value;
 
 const adjoint::Rule* FindRule(const Node& node) {
-  static const adjoint::Rules kRules = [] {
-    adjoint::Rules rules = adjoint::ElementwiseRules();
-    rules.merge(adjoint::LayoutRules());
-    rules.merge(adjoint::LinearRules());
-    rules.merge(adjoint::ReductionRules());
-    return rules;
-  }();
-  const auto rule = kRules.find(node.op);
-  return rule != kRules.end() && node.domain.empty() ? &rule->second : nullptr;
+  const adjoint::Rules& rules = adjoint::AllRules();
+  const auto rule = rules.find(node.op);
+  return rule != rules.end() && node.domain.empty() ? &rule->second : nullptr;
 }
 
 // The tensors whose values change with those wanted. Shapes and indices do not, to first order.
@@ -62,13 +56,14 @@ class Backward {
     const adjoint::Rule* rule = FindRule(node);
     const bool only_first = std::ranges::all_of(site.output_gradients | std::views::drop(1),
                                                 &std::string::empty, &Value::name);
-    const bool covered = rule && obstacle.empty() && (only_first || node.op == "Split");
+    const bool takes_all = node.op == "Split" || node.op == "LSTM";
+    const bool covered = rule && obstacle.empty() && (only_first || takes_all);
     Names reads = node.inputs;
     reads.insert(reads.end(), node.captures.begin(), node.captures.end());
     for (site.index = 0; site.index < reads.size(); ++site.index) {
       const std::string& input = reads[site.index];
       if (!affected_.contains(input)) continue;
-      const bool is_float = tape_.trace.at(input).type == Type::kFloat;
+      const bool is_float = tape_.trace.at(input).type == Type::kFloat || node.op == "SequenceAt";
       if (const auto gradient = covered && is_float ? (*rule)(site) : std::nullopt) {
         Accumulate(input, *gradient);
       } else {
@@ -114,6 +109,18 @@ class Backward {
 };
 
 }  // namespace
+
+const adjoint::Rules& adjoint::AllRules() {
+  static const Rules kRules = [] {
+    Rules rules;
+    for (const auto part :
+         {ElementwiseRules, LayoutRules, LinearRules, RecurrentRules, ReductionRules}) {
+      rules.merge(part());
+    }
+    return rules;
+  }();
+  return kRules;
+}
 
 Adjoint BuildAdjoint(const Model& model, const Trace& trace, const Names& seeds,
                      const Names& wanted) {

@@ -50,6 +50,7 @@ Rules ElementwiseRules() {
       {"Abs", Slope([](S s) { return Op("Sign", {s.x()}); })},
       {"Add", [](S s) { return s.Unbroadcast(s.g()); }},
       {"Cast", unchanged},
+      {"CastLike", [](S s) { return s.index == 0 ? s.g() : Zeros(s.tape, s.ShapeOf(s.x())); }},
       {"Clip", OfData([](S s) {
          Value g = s.g();
          if (!s.In(1).name.empty()) g = g * Indicator("Greater", s.y(), s.In(1));
@@ -78,6 +79,10 @@ Rules ElementwiseRules() {
       {"Log", OfData([](S s) { return s.g() / s.x(); })},
       {"Max", Selected},
       {"Min", Selected},
+      {"Mish", Slope([](S s) {
+         const Value t = Op("Tanh", {Op("Softplus", {s.x()})});
+         return t + s.x() * (1 - t * t) * Op("Sigmoid", {s.x()});
+       })},
       {"Mul", [](S s) { return s.Unbroadcast(s.g() * s.In(1 - s.index)); }},
       {"Neg", OfData([](S s) { return s.g() * -1; })},
       {"PRelu", Slope([](S s) { return s.In(1) + (1 - s.In(1)) * Positive(s.x()); })},

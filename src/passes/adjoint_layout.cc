@@ -11,27 +11,54 @@ constexpr int64_t kExactInFloat = 1 << 24;
 
 // Sums each element of the gradient into its slot. It adds, since one slot may be read many times.
 Value Scatter(const Site& s, const Value& slots, int64_t slot_count) {
-  const Value zeros = Constant(s.tape, Tensor(Type::kFloat, {slot_count}));
+  const Value zeros = Zeros(s.tape, {slot_count});
   return Op("ScatterElements", {zeros, Reshape(slots, {-1}), Reshape(s.g(), {-1})},
             {{"reduction", std::string("add")}});
 }
 
-// Runs the operator on the numbers 1, 2, 3, ... to learn where each output came from. Padding comes
+// Runs `select` on the numbers 1, 2, 3, ... to learn where each output came from. Padding comes
 // from nowhere, and gets slot 0.
-std::optional<Value> Unselect(const Site& s) {
-  const Shape& shape = s.ShapeOf(s.x());
+std::optional<Value> FollowBack(const Site& s, const Shape& shape,
+                                const std::function<Value(const Value&)>& select) {
   const int64_t size = ElementCount(shape);
   if (size >= kExactInFloat) return std::nullopt;
   const Tensor numbers(Type::kFloat, shape);
   std::iota(numbers.floats().begin(), numbers.floats().end(), 1.0F);
-  std::vector<Value> inputs = {Constant(s.tape, numbers)};
-  for (size_t i = 1; i < s.node.inputs.size(); ++i) {
-    inputs.push_back(s.node.op == "Pad" && i == 2 ? Value{} : s.In(i));
+  const Value sources =
+      Op("Cast", {select(Constant(s.tape, numbers))}, {{"to", static_cast<int64_t>(Type::kInt64)}});
+  return Reshape(Slice(Scatter(s, sources, size + 1), 0, 1, size + 1), shape);
+}
+
+// The node again, on other data, and padding with zeros.
+Value Rerun(const Node& node, const Value& data) {
+  std::vector<Value> inputs = {data};
+  for (size_t i = 1; i < node.inputs.size(); ++i) {
+    inputs.push_back({data.tape, node.op == "Pad" && i == 2 ? "" : node.inputs[i]});
   }
-  const Value sources = Op("Cast", {Op(s.node.op, inputs, s.node.attributes)},
-                           {{"to", static_cast<int64_t>(Type::kInt64)}});
-  const Value sums = Scatter(s, sources, size + 1);
-  return Reshape(Op("Slice", {sums, List(sums, {1}), List(sums, {size + 1})}), shape);
+  Attributes attributes = node.attributes;
+  attributes.erase("extrapolation_value");
+  return Op(node.op, inputs, attributes);
+}
+
+std::optional<Value> Unselect(const Site& s) {
+  return FollowBack(s, s.ShapeOf(s.x()),
+                    [&](const Value& numbers) { return Rerun(s.node, numbers); });
+}
+
+// The gradient at a sequence is held as that at the tensor which was split to make it.
+std::optional<Value> Unpick(const Site& s) {
+  const Node* split = s.tape.model.graph.Producer(s.x().name);
+  if (!split || !split->Is("SplitToSequence")) return std::nullopt;
+  return FollowBack(s, s.tape.trace.at(split->inputs[0]).shape,
+                    [&](const Value& numbers) { return Rerun(s.node, Rerun(*split, numbers)); });
+}
+
+std::optional<Value> Unscatter(const Site& s) {
+  const auto reduction = s.node.Get<std::string>("reduction", "none");
+  if (reduction != "none" && reduction != "add") return std::nullopt;
+  if (s.index == 2) return Op("GatherND", {s.g(), s.In(1)});
+  if (reduction == "add") return s.g();
+  return Op("ScatterND", {s.g(), s.In(1), Zeros(s.tape, s.ShapeOf(s.In(2)))});
 }
 
 // Interpolation is a matrix along each axis, and resizing an identity matrix reveals it.
@@ -54,7 +81,9 @@ std::optional<Value> Unresize(const Site& s) {
     if (s.In(3).name.empty()) {
       const Tensor only(Type::kFloat, {4});
       only.floats()[axis] = 1;
-      inputs[2] = 1 + Constant(s.tape, only) * (s.In(2) - 1);
+      // The scale must stay exact, since the output's size is its product rounded down.
+      const Value mask = Constant(s.tape, only);
+      inputs[2] = mask * s.In(2) + (1 - mask);
     } else {
       shape[axis] = to[axis];
       inputs.push_back(List(g, shape));
@@ -69,15 +98,14 @@ Value Unconcat(const Site& s) {
   const int64_t axis = s.Axis(0);
   int64_t begin = 0;
   for (size_t i = 0; i < s.index; ++i) begin += s.ShapeOf(s.In(i))[axis];
-  const int64_t end = begin + s.ShapeOf(s.x())[axis];
-  return Op("Slice", {s.g(), List(s.g(), {begin}), List(s.g(), {end}), List(s.g(), {axis})});
+  return Slice(s.g(), axis, begin, begin + s.ShapeOf(s.x())[axis]);
 }
 
 Value Unsplit(const Site& s) {
   std::vector<Value> parts = s.output_gradients;
   for (size_t i = 0; i < parts.size(); ++i) {
     if (!parts[i].name.empty()) continue;
-    parts[i] = Constant(s.tape, Tensor(Type::kFloat, s.tape.trace.at(s.node.outputs[i]).shape));
+    parts[i] = Zeros(s.tape, s.tape.trace.at(s.node.outputs[i]).shape);
   }
   return Op("Concat", parts, {{"axis", s.Axis(0)}});
 }
@@ -105,7 +133,10 @@ Rules LayoutRules() {
       {"Expand", OfData([](const Site& s) { return s.Unbroadcast(s.g()); })},
       {"MaxPool", OfData(Unpool)},
       {"Resize", OfData(Unresize)},
+      {"ScatterND", Unscatter},
+      {"SequenceAt", OfData(Unpick)},
       {"Split", OfData(Unsplit)},
+      {"SplitToSequence", OfData([](const Site& s) { return s.g(); })},
       {"Transpose", OfData(Untranspose)},
   };
   for (const char* op : {"Flatten", "Reshape", "Squeeze", "Unsqueeze"}) {

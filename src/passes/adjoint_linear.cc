@@ -1,5 +1,6 @@
-// Gradients of convolutions and matrix products.
+// Gradients of convolutions, matrix products and the Fourier transform.
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "src/passes/adjoint_rules.h"
@@ -120,19 +121,54 @@ Value Ungemm(const Site& s) {
   return (s.index == 0 ? a : b) ? Op("Transpose", {gradient}) : gradient;
 }
 
-std::optional<Value> Unmultiply(const Site& s) {
-  const Value other = s.In(1 - s.index);
-  const Shape& own = s.ShapeOf(s.x());
-  Ints swap_last(s.ShapeOf(other).size());
-  if (own.size() < 2 || swap_last.size() < 2) return std::nullopt;
+Value Unmultiply(const Site& s) {
+  // A vector is taken as one row on the left, and as one column on the right.
+  std::array shapes = {s.ShapeOf(s.In(0)), s.ShapeOf(s.In(1))};
+  Shape product = s.ShapeOf(s.y());
+  Value g = s.g();
+  Value other = s.In(1 - s.index);
+  if (shapes[0].size() == 1 || shapes[1].size() == 1) {
+    if (shapes[1].size() == 1) {
+      shapes[1].push_back(1);
+      product.push_back(1);
+    }
+    if (shapes[0].size() == 1) {
+      shapes[0].insert(shapes[0].begin(), 1);
+      product.insert(product.end() - 1, 1);
+    }
+    g = Reshape(g, product);
+    other = Reshape(other, shapes[1 - s.index]);
+  }
+  Ints swap_last(shapes[1 - s.index].size());
   std::iota(swap_last.begin(), swap_last.end(), 0);
   std::swap(swap_last.rbegin()[0], swap_last.rbegin()[1]);
   const Value transposed = Op("Transpose", {other}, {{"perm", swap_last}});
-  Shape product = s.ShapeOf(s.y());
-  std::copy_n(own.rbegin(), 2, product.rbegin());
-  return s.Unbroadcast(
-      s.index == 0 ? Op("MatMul", {s.g(), transposed}) : Op("MatMul", {transposed, s.g()}),
-      product);
+  Value gradient = s.index == 0 ? Op("MatMul", {g, transposed}) : Op("MatMul", {transposed, g});
+  std::copy_n(shapes[s.index].rbegin(), 2, product.rbegin());
+  if (s.index == 1 && s.ShapeOf(s.x()).size() == 1) {
+    product.pop_back();
+    gradient = Reshape(gradient, product);
+  }
+  return s.Unbroadcast(gradient, product);
+}
+
+// The transform of length n is sqrt(n) times a unitary one, so its adjoint is n times its inverse.
+std::optional<Value> Untransform(const Site& s) {
+  const Shape& shape = s.ShapeOf(s.x());
+  const auto scalar = [&](size_t input, int64_t fallback) {
+    return s.In(input).name.empty() ? fallback : s.tape.trace.at(s.In(input).name).values.at(0);
+  };
+  const int64_t axis = (scalar(2, -2) + std::ssize(shape)) % std::ssize(shape);
+  const int64_t n = shape[axis];
+  const int64_t inverse = s.node.Int("inverse", 0);
+  if (scalar(1, n) != n || (inverse && s.node.Int("onesided", 0))) return std::nullopt;
+  const Value both_sides =
+      Op("Pad", {s.g(), List(s.g(), {0, n - s.ShapeOf(s.y())[axis]}), {}, List(s.g(), {axis})});
+  // Always given: the runtime crashes on an axis with an empty name.
+  const Value along = Constant(s.tape, Tensor::Int64s({axis}).Reshaped({}));
+  const Value back = Op("DFT", {both_sides, {}, along}, {{"inverse", 1 - inverse}});
+  const auto length = static_cast<double>(n);
+  return Slice(back, -1, 0, shape.back()) * (inverse ? 1 / length : length);
 }
 
 }  // namespace
@@ -142,6 +178,7 @@ Rules LinearRules() {
       {"AveragePool", OfData(Unaverage)},
       {"Conv", OfData(Unconvolve)},
       {"ConvTranspose", OfData(UnconvolveTransposed)},
+      {"DFT", OfData(Untransform)},
       {"Gemm", Ungemm},
       {"MatMul", Unmultiply},
   };

@@ -51,9 +51,9 @@ Value OfExtreme(const Site& s, const Reduced& r) {
 }
 
 // For n = (x - mean) / deviation over `axes`, given the gradient at n.
-Value Unnormalize(const Site& s, const Value& g, const Ints& axes) {
+Value Unnormalize(const Site& s, const Value& x, const Value& g, const Ints& axes) {
   const auto mean = [&](const Value& value) { return Reduce("ReduceMean", value, axes); };
-  const Value centred = s.x() - mean(s.x());
+  const Value centred = x - mean(x);
   const Value deviation = Op("Sqrt", {mean(centred * centred) + s.node.Get("epsilon", 1e-5F)});
   const Value n = centred / deviation;
   return (g - mean(g) - n * mean(g * n)) / deviation;
@@ -77,14 +77,29 @@ Rules ReductionRules() {
        })},
       {"GlobalAveragePool", OfReduction(OfMean)},
       {"GlobalMaxPool", OfReduction(OfExtreme)},
+      {"GroupNormalization", OfData([](S s) {
+         const Shape& shape = s.ShapeOf(s.x());
+         const Shape grouped = {shape[0], s.node.Int("num_groups", 1), -1};
+         const Value g = Reshape(s.g() * AlongChannels(s, s.In(1)), grouped);
+         return Reshape(Unnormalize(s, Reshape(s.x(), grouped), g, {2}), shape);
+       })},
       {"InstanceNormalization", OfData([](S s) {
-         return Unnormalize(s, s.g() * AlongChannels(s, s.In(1)), AxesFrom(2, s.ShapeOf(s.x())));
+         return Unnormalize(s, s.x(), s.g() * AlongChannels(s, s.In(1)),
+                            AxesFrom(2, s.ShapeOf(s.x())));
        })},
       {"LayerNormalization", OfData([](S s) {
-         return Unnormalize(s, s.g() * s.In(1), AxesFrom(s.Axis(-1), s.ShapeOf(s.x())));
+         return Unnormalize(s, s.x(), s.g() * s.In(1), AxesFrom(s.Axis(-1), s.ShapeOf(s.x())));
        })},
       {"LogSoftmax", OfData([](S s) {
          return s.g() - Op("Exp", {s.y()}) * Reduce("ReduceSum", s.g(), {s.Axis(-1)});
+       })},
+      {"RMSNormalization", OfData([](S s) {
+         const Ints axes = AxesFrom(s.Axis(-1), s.ShapeOf(s.x()));
+         const Value square =
+             Reduce("ReduceMean", s.x() * s.x(), axes) + s.node.Get("epsilon", 1e-5F);
+         const Value g = s.g() * s.In(1);
+         return (g - s.x() * (Reduce("ReduceMean", g * s.x(), axes) / square)) /
+                Op("Sqrt", {square});
        })},
       {"ReduceL2", OfReduction([](S s, R r) { return s.x() * (r.g / Binary("Max", r.y, 1e-20)); })},
       {"ReduceMax", OfReduction(OfExtreme)},

@@ -46,6 +46,8 @@ inline Value operator/(const Operand& a, const Operand& b) { return Binary("Div"
 // 1 where the comparison, such as "Greater", holds, and 0 elsewhere.
 Value Indicator(const std::string& comparison, const Operand& a, const Operand& b);
 Value List(const Value& beside, const Ints& values);
+Value Zeros(Tape& tape, const Shape& shape);
+Value Slice(const Value& value, int64_t axis, int64_t begin, int64_t end);
 Value Reshape(const Value& value, const Shape& shape);
 
 // One node, seen from behind: the gradient at input number `index` is asked for.
@@ -83,6 +85,8 @@ Rule OfData(Rule rule);
 Rules ElementwiseRules();
 Rules LayoutRules();
 Rules LinearRules();
+Rules RecurrentRules();
 Rules ReductionRules();
+const Rules& AllRules();
 
 }  // namespace quantplan::adjoint

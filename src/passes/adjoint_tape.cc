@@ -36,6 +36,12 @@ Value List(const Value& beside, const Ints& values) {
   return Constant(*beside.tape, Tensor::Int64s(values));
 }
 
+Value Zeros(Tape& tape, const Shape& shape) { return Constant(tape, Tensor(Type::kFloat, shape)); }
+
+Value Slice(const Value& value, int64_t axis, int64_t begin, int64_t end) {
+  return Op("Slice", {value, List(value, {begin}), List(value, {end}), List(value, {axis})});
+}
+
 Value Reshape(const Value& value, const Shape& shape) {
   return Op("Reshape", {value, List(value, shape)}, {{"allowzero", int64_t{1}}});
 }

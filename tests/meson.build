@@ -3,6 +3,14 @@ doctest = dependency('doctest', include_type: 'system')
 subdir('solver')
 
 planner_tests = files(
+  'base/base_test.cc',
+  'data/samples_test.cc',
+  'model/model_test.cc',
+  'passes/adjoint_test.cc',
+  'passes/analyze_test.cc',
+  'passes/rewrites_test.cc',
+  'quantize/grid_test.cc',
+  'quantize/round_weights_test.cc',
   'support/models.cc',
 )
 

@@ -92,6 +92,8 @@ void NormalizeLayers(Model& model) {
       Replace(node, 1, ScaleChannels(weights, *axis, Floats(channels, alpha)), model, fresh);
       node.attributes.erase("alpha");
     }
+    // With no bias it means nothing, but it would scale one that is added later.
+    if (node.Input(2).empty()) node.attributes.erase("beta");
     if (auto bias = PerChannel(model.Constant(node.Input(2)), channels, 0)) {
       for (float& value : *bias) value *= node.Get("beta", 1.0F);
       Replace(node, 2, Tensor::Floats({channels}, *bias), model, fresh);

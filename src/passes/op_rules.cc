@@ -66,7 +66,8 @@ OpRule Find(const Node& node, const Model& model) {
 
   // Zero is on every grid, but other padding and interpolated values are not.
   if (node.op == "Pad" && ScalarInput(node, 2, model, 0) != 0) return {"", kFloat, kSigned};
-  if (node.op == "Resize" && node.Get<std::string>("mode", "nearest") != "nearest") {
+  if (node.op == "Resize" && (node.Get<std::string>("mode", "nearest") != "nearest" ||
+                              node.Get("extrapolation_value", 0.0F) != 0)) {
     return {"", kFloat, kSigned};
   }
   if (node.op == "Clip") {

@@ -31,7 +31,7 @@ struct Node {
   Names captures;
 
   template <typename T>
-  [[nodiscard]] T Get(const std::string& attribute, T fallback) const {
+  [[nodiscard]] T Get(const std::string& attribute, const T& fallback) const {
     const auto found = attributes.find(attribute);
     const T* value = found == attributes.end() ? nullptr : std::get_if<T>(&found->second);
     return value ? *value : fallback;

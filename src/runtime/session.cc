@@ -69,8 +69,11 @@ Tensors Session::Run(const Tensors& feed) const try {
   for (size_t i = 0; i < values.size(); ++i) {
     const std::string& name = state_->outputs[i];
     // The runtime hands back an input that is also an output without owning it.
-    const bool is_input = std::ranges::count(state_->inputs, name) > 0;
-    outputs[name] = is_input ? feed.at(name) : Adopt(std::move(values[i]));
+    if (std::ranges::count(state_->inputs, name) > 0) {
+      outputs[name] = feed.at(name);
+    } else {
+      outputs[name] = Adopt(std::move(values[i]));
+    }
   }
   return outputs;
 } catch (const Ort::Exception& error) {

@@ -77,7 +77,7 @@ TEST_CASE("products match plain loops, transposed or not") {
     }
     for (const MatrixView left : {a.View(), a_stored.View().T()}) {
       for (const MatrixView right : {b.View(), b_stored.View().T()}) {
-        Matrix c = start;
+        const Matrix c = RandomMatrix(5, 19, 3);
         Multiply(left, right, c.View(), 2, -0.5F);
         CHECK(LargestDifference(c, expected) < 1e-4);
       }

@@ -3,13 +3,21 @@ doctest = dependency('doctest', include_type: 'system')
 subdir('solver')
 
 planner_tests = files(
+  'base/base_test.cc',
   'clients/cli_test.cc',
+  'data/samples_test.cc',
   'export/export_test.cc',
   'measure/measure_test.cc',
+  'model/model_test.cc',
+  'passes/adjoint_test.cc',
+  'passes/analyze_test.cc',
+  'passes/rewrites_test.cc',
   'plan/continuous_test.cc',
   'plan/planner_test.cc',
   'plan/random_profile.cc',
   'plan/search_test.cc',
+  'quantize/grid_test.cc',
+  'quantize/round_weights_test.cc',
   'quantplan_test.cc',
   'recover/recover_test.cc',
   'request_test.cc',

@@ -26,8 +26,12 @@ dependencies:
   - highs=1.15.1
   - nlohmann_json=3.12
   - libzip
+  - libpng
+  - libjpeg-turbo
   - zlib
   - doctest=2.5.2
+  # The benchmarks' peers need this Python.
+  - python=3.11
   # Lint. clang-tidy needs clang-22 for its builtin headers.
   - clang-tools=22
   - clang-22

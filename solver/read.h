@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+#include "solver/model.h"
+
+namespace gp {
+
+inline constexpr std::size_t kMaxProblemBytes = std::size_t{64} << 20;
+
+// Reads UTF-8 text in the JSON form, if it opens with a brace, or else in the text form. Throws
+// InputError, with a line and column or a JSON path.
+[[nodiscard]] Model ReadModel(std::string_view text);
+
+// Reads NAME=FIRST:LAST:COUNT, NAME=FIRST:LAST:COUNT:log or NAME=VALUE,VALUE,... Throws InputError.
+[[nodiscard]] Sweep ReadSweep(std::string_view text);
+
+}  // namespace gp

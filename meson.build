@@ -14,6 +14,8 @@ add_project_arguments(
     '-fno-math-errno', '-fno-trapping-math', '-fopenmp-simd',
     '-Wno-missing-field-initializers',
   ),
+  # With BMI2, protobuf's headers include one that GCC forbids including directly.
+  cpp.get_supported_arguments('-mno-bmi2'),
   # Ceres is built with 16-byte alignment, and Eigen's allocator must agree across the two.
   '-DEIGEN_MAX_ALIGN_BYTES=16',
   language: 'cpp',
@@ -25,4 +27,16 @@ json = dependency('nlohmann_json', include_type: 'system')
 openblas = dependency('openblas', include_type: 'system')
 
 subdir('solver')
+subdir('src')
+subdir('server')
+subdir('clients/cli')
+
+quantplan = executable('quantplan', cli_sources,
+  cpp_args: '-DQUANTPLAN_VERSION="@0@"'.format(meson.project_version()),
+  dependencies: [server, dependency('CLI11', include_type: 'system')],
+  # As for the server: nothing here is hot, and CLI11 is slow to optimise.
+  override_options: ['optimization=0'],
+  install: true,
+)
+
 subdir('tests')

@@ -1,0 +1,96 @@
+#include <algorithm>
+#include <cmath>
+
+#include "src/measure/probes.h"
+#include "src/passes/weight_layout.h"
+
+namespace quantplan {
+namespace {
+
+// With few runs, more probes each keep an error's estimate from resting on a handful of draws.
+constexpr int kLeastDraws = 24;
+constexpr int kMostProbes = 8;
+
+// gradient . (rounded - exact)
+double Effect(const WeightGradient& gradient, const RoundedWeights& rounded, const Matrix& exact) {
+  double effect = Dot(rounded.bias_change, gradient.bias);
+  for (int64_t c = 0; c < exact.rows; ++c) {
+    const float* g = gradient.weights.Row(c).data();
+    const float* w = exact.Row(c).data();
+    const int16_t* codes = &rounded.codes[c * exact.columns];
+    const float scale = rounded.scales[c];
+    float sum = 0;
+#pragma omp simd reduction(+ : sum) simdlen(16)
+    for (int64_t k = 0; k < exact.columns; ++k)
+      sum += g[k] * (scale * static_cast<float>(codes[k]) - w[k]);
+    effect += sum;
+  }
+  return effect;
+}
+
+// The squared effects of every trial on one run, summed over its probes: weights, then grids.
+std::vector<double> PriceRun(const Structure& structure, const std::vector<Matrix>& exact,
+                             const Gradients& gradients, const Gradients::Run& run,
+                             const Experiment& experiment) {
+  std::vector<double> squares;
+  for (size_t w = 0; w < exact.size(); ++w) {
+    const bool reached = experiment.weights[w].obstacle.empty();
+    const auto probes =
+        reached ? gradients.At(structure.weights[w], run) : std::vector<WeightGradient>{};
+    for (const WeightTrial& trial : experiment.weights[w].all) {
+      double& square = squares.emplace_back();
+      for (const WeightGradient& probe : probes)
+        square += std::pow(Effect(probe, trial.rounded, exact[w]), 2);
+    }
+  }
+  for (size_t g = 0; g < structure.grids.size(); ++g) {
+    const std::string& tensor = structure.grids[g].tensors[0];
+    for (const GridTrial& trial : experiment.grids[g].all) {
+      double& square = squares.emplace_back();
+      for (const Tensors& probe : run.probes) {
+        if (!probe.contains(tensor)) continue;
+        square += std::pow(trial.quantizer.WeightedError(run.values.at(tensor).floats(),
+                                                         probe.at(tensor).floats().data()),
+                           2);
+      }
+    }
+  }
+  return squares;
+}
+
+}  // namespace
+
+void ProbeAdjoint(const Subject& subject, const Gradients& gradients, const Samples& samples,
+                  const Setting& setting, Experiment& experiment) {
+  const Structure& structure = subject.structure;
+  std::vector<Matrix> exact;
+  for (const Weight& weight : structure.weights) {
+    experiment.weights[exact.size()].obstacle = gradients.Obstacle(weight);
+    exact.push_back(ChannelRows(subject.model.constants.at(weight.name), weight.axis));
+  }
+  for (size_t g = 0; g < structure.grids.size(); ++g) {
+    experiment.grids[g].obstacle = gradients.Obstacle(structure.grids[g].tensors[0]);
+  }
+
+  const int probes = std::clamp(kLeastDraws / samples.size(), setting.effort.probes, kMostProbes);
+  std::vector<std::vector<double>> squares(samples.size());
+  setting.workers.For("Measuring sensitivity", samples.size(), [&](int i) {
+    squares[i] = PriceRun(structure, exact, gradients,
+                          gradients.Take(samples[i], probes, setting.seed * 65537 + i), experiment);
+  });
+
+  size_t next = 0;
+  const auto store = [&](auto& tensors) {
+    for (auto& trials : tensors) {
+      for (auto& trial : trials.all) {
+        for (const auto& run : squares) trial.error += run[next] / (probes * samples.size());
+        if (!std::isfinite(trial.error)) trials.obstacle = "an infinite slope";
+        ++next;
+      }
+    }
+  };
+  store(experiment.weights);
+  store(experiment.grids);
+}
+
+}  // namespace quantplan

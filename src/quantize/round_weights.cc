@@ -1,0 +1,242 @@
+#include "src/quantize/round_weights.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "src/quantize/rounding.h"
+
+namespace quantplan {
+namespace {
+
+constexpr int64_t kInputsPerBlock = 32;
+constexpr int64_t kChannelsPerTask = 16;
+constexpr int64_t kChannelBlocks = 16;
+
+float SquaredError(std::span<const float> weights, float scale, const Format& format) {
+  const float inverse = 1 / scale;
+  const auto low = static_cast<float>(format.low());
+  const auto high = static_cast<float>(format.high());
+  float sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const float weight = weights[i];
+    // Ties cost the same whichever way they go.
+    const float error = Clamp(std::nearbyint(weight * inverse), low, high) * scale - weight;
+    sum += error * error;
+  }
+  return sum;
+}
+
+float SearchScale(std::span<const float> weights, const Format& format) {
+  const auto [low, high] = std::ranges::minmax(weights);
+  const float covering = Quantizer::Symmetric(format, low, high).scale;
+  // Clipping pays only on coarse grids.
+  const int trials = format.bits <= 4 ? 24 : format.bits <= 6 ? 12 : 1;
+  const float shrink = format.bits <= 3 ? 0.93F : 0.965F;
+  std::pair best(INFINITY, covering);
+  float scale = covering;
+  for (int i = 0; i < trials; ++i, scale *= shrink) {
+    best = std::min(best, std::pair(SquaredError(weights, scale, format), scale));
+  }
+  return best.second;
+}
+
+// Each column of `targets` is one channel's weights in steps of one scale, in the curvature's
+// order. With H = L L', the error e' H e is the sum over k of (sum over j >= k of L_jk e_j)^2.
+// Going from the last input to the first, term k has one unknown left, and rounding makes it least.
+// Replaces the targets by the codes, and returns each column's error in squared steps.
+std::vector<float> RoundColumns(const Matrix& lower, const Format& format, Matrix& targets) {
+  const int64_t width = targets.columns;
+  const auto low = static_cast<float>(format.low());
+  const auto high = static_cast<float>(format.high());
+  Matrix errors(targets.rows, width);  // Row k holds the pull on input k until it is rounded.
+  std::vector<float> cost(width);
+  for (int64_t end = targets.rows; end > 0; end -= kInputsPerBlock) {
+    const int64_t begin = std::max<int64_t>(0, end - kInputsPerBlock);
+    const int64_t later = targets.rows - end;
+    Multiply(lower.View().Rows(end, later).Columns(begin, end - begin).T(),
+             errors.View().Rows(end, later), errors.View().Rows(begin, end - begin));
+    for (int64_t k = end - 1; k >= begin; --k) {
+      float* target = &targets(k, 0);
+      float* error = &errors(k, 0);
+      const float pivot = lower(k, k);
+      WithRounding(format.rounding, [&](auto round) {
+#pragma omp simd
+        for (int64_t c = 0; c < width; ++c) {
+          const float wanted = target[c] + error[c] / pivot;
+          const float code = Clamp(round(wanted), low, high);
+          cost[c] += pivot * (wanted - code) * pivot * (wanted - code);
+          error[c] = target[c] - code;
+          target[c] = code;
+        }
+      });
+      for (int64_t j = begin; j < k; ++j) {
+        float* pull = &errors(j, 0);
+        const float coupling = lower(k, j);
+#pragma omp simd
+        for (int64_t c = 0; c < width; ++c) pull[c] += coupling * error[c];
+      }
+    }
+  }
+  return cost;
+}
+
+// Compensation pushes weights outwards, so it wants a wider grid than nearest rounding does.
+float TrialFactor(int trial, int trials) {
+  return trials == 1 ? 1
+                     : 0.95F + 0.4F * static_cast<float>(trial) / static_cast<float>(trials - 1);
+}
+
+// Rounds the rows of `targets`, which are those of `channels`, each at the best of its trials.
+void RoundChannels(const Matrix& targets, std::span<const int> channels, const Curvature& curvature,
+                   int trials, const Format& format, RoundedWeights& rounded) {
+  Matrix columns(targets.columns, targets.rows * trials);
+  std::vector<float> scales(columns.columns);
+  for (int64_t c = 0; c < columns.columns; ++c) {
+    scales[c] =
+        rounded.scales[channels[c / trials]] * TrialFactor(static_cast<int>(c % trials), trials);
+  }
+  for (int64_t k = 0; k < columns.rows; ++k) {
+    for (int64_t i = 0, c = 0; i < targets.rows; ++i) {
+      const float target = targets(i, curvature.order[k]);
+      for (int trial = 0; trial < trials; ++trial, ++c) columns(k, c) = target / scales[c];
+    }
+  }
+  std::vector<float> cost = RoundColumns(curvature.lower, format, columns);
+  for (int64_t c = 0; c < columns.columns; ++c) cost[c] *= scales[c] * scales[c];
+  for (int64_t i = 0; i < targets.rows; ++i) {
+    const auto best = std::min_element(&cost[i * trials], &cost[i * trials] + trials) - cost.data();
+    rounded.scales[channels[i]] = scales[best];
+    int16_t* codes = &rounded.codes[channels[i] * targets.columns];
+    for (int64_t k = 0; k < targets.columns; ++k)
+      codes[curvature.order[k]] = static_cast<int16_t>(columns(k, best));
+  }
+}
+
+Matrix RowsOf(const Matrix& weights, std::span<const int> channels) {
+  Matrix rows(std::ssize(channels), weights.columns);
+  for (int64_t i = 0; i < rows.rows; ++i)
+    std::ranges::copy(weights.Row(channels[i]), rows.Row(i).begin());
+  return rows;
+}
+
+void RoundIndependently(const Matrix& weights, const std::vector<Curvature>& groups, int trials,
+                        const Format& format, const Workers& workers, RoundedWeights& rounded) {
+  const int64_t per_group = weights.rows / std::ssize(groups);
+  const int64_t per_task = kChannelsPerTask * (trials < 4 ? 4 : 1);
+  const int64_t tasks_per_group = (per_group + per_task - 1) / per_task;
+  workers.For(static_cast<int>(tasks_per_group * std::ssize(groups)), [&](int task) {
+    const int64_t group = task / tasks_per_group;
+    const int64_t offset = task % tasks_per_group * per_task;
+    std::vector<int> channels(std::min(per_task, per_group - offset));
+    std::iota(channels.begin(), channels.end(), group * per_group + offset);
+    RoundChannels(RowsOf(weights, channels), channels, groups[group], trials, format, rounded);
+  });
+}
+
+// The same recursion across channels, a block at a time: with C = L L', the errors E of the
+// channels already rounded move the targets of block B by inverse(L_BB') L_EB' E.
+void RoundCoupled(const Matrix& weights, const Stakes& stakes, const Format& format,
+                  RoundedWeights& rounded) {
+  const Matrix& lower = stakes.channels.lower;
+  const int64_t block = (weights.rows + kChannelBlocks - 1) / kChannelBlocks;
+  Matrix errors(weights.rows, weights.columns);
+  for (int64_t end = weights.rows; end > 0; end -= block) {
+    const int64_t begin = std::max<int64_t>(0, end - block);
+    const auto channels = std::span(stakes.channels.order).subspan(begin, end - begin);
+    Matrix targets(end - begin, weights.columns);
+    Multiply(lower.View().Rows(end, weights.rows - end).Columns(begin, end - begin).T(),
+             errors.View().Rows(end, weights.rows - end), targets.View());
+    for (int64_t i = targets.rows - 1; i >= 0; --i) {
+      for (float& pull : targets.Row(i)) pull /= lower(begin + i, begin + i);
+      for (int64_t j = 0; j < i; ++j)
+        AddTo(targets.Row(j), targets.Row(i), -lower(begin + i, begin + j));
+    }
+    AddTo(targets.values, RowsOf(weights, channels).values);
+    RoundChannels(targets, channels, stakes.inputs[0], 1, format, rounded);
+    for (int64_t i = begin; const int c : channels) {
+      for (int64_t k = 0; k < weights.columns; ++k) {
+        errors(i, k) =
+            weights(c, k) -
+            rounded.scales[c] * static_cast<float>(rounded.codes[c * weights.columns + k]);
+      }
+      ++i;
+    }
+  }
+}
+
+}  // namespace
+
+Matrix RoundedWeights::Dequantized() const {
+  Matrix weights(std::ssize(scales), std::ssize(codes) / std::ssize(scales));
+  for (int64_t row = 0; row < weights.rows; ++row) {
+    const auto row_codes = std::span(codes).subspan(row * weights.columns, weights.columns);
+    std::ranges::transform(row_codes, weights.Row(row).begin(),
+                           [scale = scales[row]](float code) { return scale * code; });
+  }
+  return weights;
+}
+
+std::vector<float> SearchScales(const Matrix& weights, const RoundingOptions& options,
+                                const Workers& workers) {
+  std::vector<float> scales(weights.rows);
+  if (!options.per_channel) {
+    std::ranges::fill(scales, SearchScale(weights.values, options.format));
+    return scales;
+  }
+  // An empty channel fits any scale. One like the others' keeps its bias precise.
+  const float usual =
+      Quantizer::Symmetric(options.format, 0, LargestMagnitude(weights.values)).scale;
+  workers.For(static_cast<int>(weights.rows), [&](int row) {
+    const bool empty = LargestMagnitude(weights.Row(row)) == 0;
+    scales[row] = empty ? usual : SearchScale(weights.Row(row), options.format);
+  });
+  return scales;
+}
+
+RoundedWeights RoundNearest(const Matrix& weights, std::vector<float> scales,
+                            const Format& format) {
+  RoundedWeights rounded{std::vector<int16_t>(weights.values.size()), std::move(scales)};
+  const auto low = static_cast<float>(format.low());
+  const auto high = static_cast<float>(format.high());
+  for (int64_t row = 0; row < weights.rows; ++row) {
+    const std::span<const float> values = weights.Row(row);
+    const float scale = rounded.scales[row];
+    int16_t* codes = &rounded.codes[row * weights.columns];
+    WithRounding(format.rounding, [&](auto round) {
+#pragma omp simd
+      for (size_t k = 0; k < values.size(); ++k) {
+        codes[k] = static_cast<int16_t>(Clamp(round(values[k] / scale), low, high));
+      }
+    });
+  }
+  return rounded;
+}
+
+RoundedWeights RoundCompensated(const Matrix& weights, const Stakes& stakes,
+                                const std::vector<float>& scales, const RoundingOptions& options,
+                                const Workers& workers) {
+  const int trials = options.per_channel && options.format.bits < 8 ? options.scale_trials : 1;
+  const bool coupled = !stakes.channels.order.empty();
+  RoundedWeights rounded{std::vector<int16_t>(weights.values.size()), scales};
+  if (trials > 1 || !coupled)
+    RoundIndependently(weights, stakes.inputs, trials, options.format, workers, rounded);
+  if (coupled) RoundCoupled(weights, stakes, options.format, rounded);
+  return rounded;
+}
+
+std::vector<float> BiasCorrection(const Matrix& weights, const RoundedWeights& rounded,
+                                  const std::vector<float>& mean_patch) {
+  Matrix lost = weights;
+  AddTo(lost.values, rounded.Dequantized().values, -1);
+  const int64_t per_group = weights.rows * weights.columns / std::ssize(mean_patch);
+  std::vector<float> change(weights.rows);
+  for (int64_t row = 0; row < weights.rows; ++row) {
+    change[row] =
+        Dot(lost.Row(row), std::span(mean_patch).subspan(row / per_group * weights.columns));
+  }
+  return change;
+}
+
+}  // namespace quantplan

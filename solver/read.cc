@@ -61,8 +61,8 @@ Sweep ReadSweep(std::string_view text) {
   sweep.values = {first};
   for (int i = 1; i < count - 1; ++i) {
     const double t = i / (count - 1);
-    const double value = logarithmic ? std::pow(first, 1 - t) * std::pow(last, t)
-                                     : std::lerp(first, last, t);
+    const double value =
+        logarithmic ? std::pow(first, 1 - t) * std::pow(last, t) : std::lerp(first, last, t);
     // Rounding makes the middle of 0.1:0.5:5 the 0.3 that was meant.
     sweep.values.push_back(number(internal::RoundedNumber(value, 15)));
   }

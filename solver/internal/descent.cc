@@ -55,9 +55,9 @@ class Descent {
       centre_ = best_.log_x;
       return std::nullopt;
     }
-    const bool feasibility_step =
-        next.status != Status::kOptimal && next.status != Status::kUnbounded &&
-        !IsInterruption(next.status) && !inequalities_.empty();
+    const bool feasibility_step = next.status != Status::kOptimal &&
+                                  next.status != Status::kUnbounded &&
+                                  !IsInterruption(next.status) && !inequalities_.empty();
     if (feasibility_step) next = SeekFeasibility();
     if (next.status == Status::kUnbounded && (feasibility_step || !equalities_.empty())) {
       // The slacks may be what runs away. If not, the ray counts only from a feasible point.
@@ -141,7 +141,8 @@ class Descent {
 
   // The size of the objective's terms at the centre, by which a change in it is judged.
   [[nodiscard]] double LogCostSize() const {
-    return std::max(LogSum(program_.rows[0].plus, centre_), LogSum(program_.rows[0].minus, centre_));
+    return std::max(LogSum(program_.rows[0].plus, centre_),
+                    LogSum(program_.rows[0].minus, centre_));
   }
 
   [[nodiscard]] double Merit(const SignomialSummary& at) const {
@@ -241,8 +242,8 @@ SignomialSummary Translate(const SignomialProgram& source, const LocalProgram& l
     double dual = (monomial_equality ? summary.equality_duals : summary.duals)[place];
     if (row.equality && !monomial_equality) dual -= summary.duals[place + 1];
     result.duals[i] = std::isfinite(unit) ? unit * dual : 0;
-    for (const Conflict& conflict :
-         std::ranges::equal_range(summary.conflicts, std::pair(monomial_equality, place), {}, key)) {
+    for (const Conflict& conflict : std::ranges::equal_range(
+             summary.conflicts, std::pair(monomial_equality, place), {}, key)) {
       result.conflicts.push_back({i, conflict.log_relaxation != 0});
     }
   }

@@ -3,14 +3,13 @@
 #include <numeric>
 #include <optional>
 
-#include "/tmp/sv/knob.h"
 namespace gp::internal {
 namespace {
 
 // The error of a variable can be the square root of the gap, so the method goes this far past the
 // tolerance while it gains quickly.
-const double kPolish = K("POL", 1e-4);
-const int kPatience = K("PAT", 15);
+constexpr double kPolish = 1e-4;
+constexpr int kPatience = 15;
 
 // A step in the homogeneous model is `step` plus `growth` times the iterate itself, where growth
 // is d tau / tau. Keeping the second part aside avoids cancelling it against the first.
@@ -57,14 +56,13 @@ class PathFollower {
     double progress = 1, progress_mark = 1;
     for (int idle = 0;; ++best.iterations) {
       const Errors errors = Measure();
-      if (KN("V", 0)) fprintf(stderr, "%3d p %.1e d %.1e g %.1e mu %.1e kappa %.1e prog %.1e", best.iterations, errors.primal, errors.dual, errors.gap, Complementarity() / (pairs_ + 1), kappa_, progress);
-      const bool gained = errors.Worst() < KN("GAIN", 0.7) * best.errors.Worst();
+      const bool gained = errors.Worst() < 0.7 * best.errors.Worst();
       if (errors.Worst() < best.errors.Worst()) {
         best.errors = errors;
         best.point = point_;
       }
       const bool solved = best.errors.Worst() <= tolerance;
-      if (gained || (!solved && progress < 0.5 * progress_mark && progress > KN("PF", 1e-24))) {
+      if (gained || (!solved && progress < 0.5 * progress_mark && progress > 1e-24)) {
         idle = 0;
         progress_mark = progress;
       } else {
@@ -74,11 +72,11 @@ class PathFollower {
       std::optional<Status> end = limits_.Interruption();
       if (best.iterations >= strategy_.max_iterations) end = Status::kIterationLimit;
       if (!end && !solved) end = Certificate();
-      if (solved && (idle >= KN("ID", 1) || best.errors.Worst() <= kPolish * tolerance)) end = Status::kOptimal;
+      if (solved && (idle >= 1 || best.errors.Worst() <= kPolish * tolerance))
+        end = Status::kOptimal;
       if (!end && (idle >= kPatience || !Step(progress))) end = Status::kStalled;
       if (end) {
         best.status = solved ? Status::kOptimal : *end;
-        if (KN("V", 0)) fprintf(stderr, " -> %d\n", (int)best.status);
         return best;
       }
     }
@@ -101,7 +99,7 @@ class PathFollower {
       point_.z[k] = log_share_[k] - values_[k];
       violation += std::pow(std::min(point_.z[k], 0.0), 2) / pairs_;
     }
-    const double least_slack = KN("Z0", 1) + KN("ZV", 1) * std::sqrt(violation);
+    const double least_slack = 1 + std::sqrt(violation);
     for (int k = 0; k < pairs_; ++k) {
       point_.z[k] = std::max(point_.z[k], least_slack);
       point_.nu[k] = 1 / point_.z[k];
@@ -117,7 +115,7 @@ class PathFollower {
         }
       }
     }
-    kappa_ = KN("NU0", 1) * (cost > 0 && pull > 0 ? cost / pull : 1);
+    kappa_ = cost > 0 && pull > 0 ? cost / pull : 1;
     for (double& nu : point_.nu) nu *= kappa_;
     return true;
   }
@@ -133,9 +131,9 @@ class PathFollower {
     }
     for (const double residual : dual_residual_) change += std::abs(residual);
     total = std::max(total, 1.0);
-    const double distance = std::clamp(KN("WD", 0.3) * change / total, KN("WMIN", 1e-4), 1.0);
+    const double distance = std::clamp(0.3 * change / total, 1e-4, 1.0);
     const double typical = total / std::max(pairs_, 1);
-    kappa_ = distance * typical * KN("WK", 0.1);
+    kappa_ = distance * typical * 0.1;
     for (int k = 0; k < pairs_; ++k) {
       double& nu = point_.nu[k];
       double& z = point_.z[k];
@@ -250,9 +248,7 @@ class PathFollower {
       const double mean = BlockSum(d.step.nu, i) / BlockSum(nu, i);
       for (int k = begin; k < end; ++k) {
         const double change = d.step.nu[k] / nu[k];
-        const int mode = KN("SO", 1);
-        if (mode == 1) right_.primal[k] -= weight * 0.5 * (change * change - mean * mean);
-        if (mode == 2) right_.primal[k] -= weight * 0.5 * (change - mean) * (change - mean);
+        right_.primal[k] -= weight * 0.5 * (change * change - mean * mean);
       }
     }
   }
@@ -269,7 +265,6 @@ class PathFollower {
     const double products = std::reduce(right_.product.begin(), right_.product.end());
     d.growth = (kappa_right_ + products + reduction * total + Coupling(d.step)) /
                (total - Coupling(scaling_));
-    if (KN("NOH", 0)) d.growth = 0;
     AddScaled(d.growth, scaling_.y, d.step.y);
     AddScaled(d.growth, scaling_.nu, d.step.nu);
     AddScaled(d.growth, scaling_.z, d.step.z);
@@ -280,8 +275,7 @@ class PathFollower {
     double fastest = std::min(0.0, d.kappa / kappa_);
 #pragma omp simd reduction(min : fastest)
     for (int k = 0; k < pairs_; ++k) {
-      fastest =
-          std::min(fastest, std::min(d.step.nu[k] / point_.nu[k], d.step.z[k] / point_.z[k]));
+      fastest = std::min(fastest, std::min(d.step.nu[k] / point_.nu[k], d.step.z[k] / point_.z[k]));
     }
     return 1 / std::max(-(fastest + d.growth), 1e-3);
   }
@@ -292,7 +286,7 @@ class PathFollower {
     for (int k = 0; k < pairs_; ++k) {
       const double missed = primal_residual_[k] - kept * previous_residual_[k];
       double& z = point_.z[k];
-      const double taken = std::clamp(missed, -KN("AU", 1) * z, KN("AD", 0.25) * z);
+      const double taken = std::clamp(missed, -z, 0.25 * z);
       z -= taken;
       primal_residual_[k] -= taken;
     }
@@ -302,23 +296,23 @@ class PathFollower {
     if (!system_.Factor(point_)) return false;
     const double mu = Complementarity() / (pairs_ + 1);
     accuracy_ = 0;
-    for (const double residual : dual_residual_) accuracy_ = std::max(accuracy_, std::abs(residual));
-    accuracy_ = std::max({KN("ACC", 1e-2) * accuracy_, KN("ACCM", 1e-2) * std::min(mu, 1e-4), 1e-14});
+    for (const double residual : dual_residual_)
+      accuracy_ = std::max(accuracy_, std::abs(residual));
+    accuracy_ = std::max({1e-2 * accuracy_, 1e-2 * std::min(mu, 1e-4), 1e-14});
     SetRightSide(1, 2, 0);
     system_.Solve(point_, right_, accuracy_, scaling_);
     SetRightSide(1, 1, 0);
     Solve(1, predictor_);
 
     const double reach = std::min(1.0, DistanceToBoundary(predictor_));
-    const double centring = std::max(std::pow(1 - reach, KN("SP", 3)), strategy_.cautious ? 0.3 : KN("SMIN", 1e-4));
+    const double centring = std::max(std::pow(1 - reach, 3), strategy_.cautious ? 0.3 : 1e-4);
     SetRightSide(1 - centring, 1, centring * mu);
-    AddSecondOrder(predictor_, strategy_.cautious ? reach * reach : std::pow(reach, KN("SW", 0)));
+    AddSecondOrder(predictor_, strategy_.cautious ? reach * reach : 1);
     Solve(1 - centring, direction_);
 
-    const double margin = strategy_.cautious ? 0.3 : std::clamp(KN("MG", 0.3) * (1 - reach), KN("MMIN", 0.01), KN("MMAX", 0.1));
+    const double margin = strategy_.cautious ? 0.3 : std::clamp(0.3 * (1 - reach), 0.01, 0.1);
     const double alpha = std::min(1.0, (1 - margin) * DistanceToBoundary(direction_));
     const double length = alpha / (1 + alpha * direction_.growth);
-    if (KN("V", 0)) fprintf(stderr, " reach %.3f alpha %.3f growth %.2f\n", reach, alpha, direction_.growth);
     if (!(length > 0 && std::isfinite(length))) return false;
     AddScaled(length, direction_.step.y, point_.y);
     AddScaled(length, direction_.step.nu, point_.nu);

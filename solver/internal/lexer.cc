@@ -22,10 +22,24 @@ struct Spelling {
 
 // A spelling comes before any that it starts with. The last rows are what pasted formulas hold.
 constexpr auto kOperators = std::to_array<Spelling>({
-    {"**", kPower}, {"*", kTimes},   {"+", kPlus},    {"-", kMinus},    {"/", kDivide},
-    {"^", kPower},  {"(", kOpen},    {")", kClose},   {"<=", kAtMost},  {">=", kAtLeast},
-    {"==", kEqual}, {"=", kAssign},  {":", kColon},   {"≤", kAtMost},   {"≥", kAtLeast},
-    {"−", kMinus},  {"×", kTimes},   {"·", kTimes},
+    {"**", kPower},
+    {"*", kTimes},
+    {"+", kPlus},
+    {"-", kMinus},
+    {"/", kDivide},
+    {"^", kPower},
+    {"(", kOpen},
+    {")", kClose},
+    {"<=", kAtMost},
+    {">=", kAtLeast},
+    {"==", kEqual},
+    {"=", kAssign},
+    {":", kColon},
+    {"≤", kAtMost},
+    {"≥", kAtLeast},
+    {"−", kMinus},
+    {"×", kTimes},
+    {"·", kTimes},
 });
 constexpr auto kSpaces = std::to_array<std::string_view>({" ", "\t", "\u00a0"});
 
@@ -38,7 +52,7 @@ std::size_t LetterSize(std::string_view text) {
   const char c = text[0];
   if (c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z')) return 1;
   if (text.size() < 2 || (c & 0xE0) != 0xC0 || (text[1] & 0xC0) != 0x80) return 0;
-  const int code = (c & 0x1F) << 6 | (text[1] & 0x3F);
+  const char32_t code = (c & 0x1F) << 6 | (text[1] & 0x3F);
   const bool latin = code >= U'À' && code <= U'ž' && code != U'×' && code != U'÷';
   return latin || code == U'µ' || (code >= U'Α' && code <= U'ω') ? 2 : 0;
 }

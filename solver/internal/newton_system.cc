@@ -4,14 +4,13 @@
 #include <cmath>
 #include <utility>
 
-#include "/tmp/sv/knob.h"
 namespace gp::internal {
 namespace {
 
 // No row weighs more than if its slack were this. A heavier one would round away the curvature of
 // the others. The damping is in proportion to the step, so the solution does not move.
-const double kLeastSlack = K("LS", 1e-11);
-const int kMaxRefinements = K("REF", 6);
+constexpr double kLeastSlack = 1e-11;
+constexpr int kMaxRefinements = 6;
 
 }  // namespace
 
@@ -41,8 +40,7 @@ bool NewtonSystem::Factor(const Point& point) {
   for (int k = 0; k < inequalities; ++k) mu += nu[k] * z[k] / inequalities;
   for (int k = inequalities; k < form_.terms(); ++k) {
     const double size = std::max(std::abs(nu[k]), 1.0);
-    static const double eq = K("EQ", 1e-4), eqmin = K("EQMIN", 1e-9);
-    weights_[k] = size / std::clamp(eq * mu / size, eqmin, 1e-6);
+    weights_[k] = size / std::clamp(1e-4 * mu / size, 1e-9, 1e-6);
   }
 
   Vector& gradient = residual_;
@@ -103,8 +101,7 @@ void NewtonSystem::Refine(const Vector& dual, double accuracy, Point& step) {
     // A very long step follows a direction that no term depends on.
     if (!(length > 0 && length < 1e6)) break;
     AddScaled(-length, image, residual_);
-    static const double grow = K("GROW", 10);
-    if (pass > 0 && LargestMagnitude(residual_) > grow * error) break;
+    if (pass > 0 && LargestMagnitude(residual_) > 10 * error) break;
     AddScaled(length, search_, step.y);
     AddScaled(length, search_nu_, step.nu);
   }

@@ -10,7 +10,8 @@ struct SignedLog {
   double log = -INFINITY;
 
   static SignedLog Of(double value) {
-    return value == 0 ? SignedLog{} : SignedLog{std::copysign(1.0, value), std::log(std::abs(value))};
+    return value == 0 ? SignedLog{}
+                      : SignedLog{std::copysign(1.0, value), std::log(std::abs(value))};
   }
 
   [[nodiscard]] double Over(double log_divisor) const {

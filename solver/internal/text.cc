@@ -44,7 +44,8 @@ std::string Printable(std::string_view text) {
   constexpr std::string_view kHex = "0123456789abcdef";
   std::string shown;
   for (std::size_t i = 0; i < text.size(); ++i) {
-    const bool c1_control = text[i] == '\xC2' && i + 1 < text.size() && (text[i + 1] & 0xE0) == 0x80;
+    const bool c1_control =
+        text[i] == '\xC2' && i + 1 < text.size() && (text[i + 1] & 0xE0) == 0x80;
     if (c1_control) ++i;
     const auto byte = static_cast<unsigned char>(text[i]);
     if (c1_control || byte < 0x20 || byte == 0x7F) {

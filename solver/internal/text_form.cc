@@ -196,7 +196,7 @@ class Parser {
       links.push_back({std::exchange(lhs, rhs), *relation, rhs, name});
     }
     if (links.empty()) Expected("an operator such as '*' or '<='");
-    for (int number = 1; Constraint & link : links) {
+    for (int number = 1; Constraint& link : links) {
       if (links.size() > 1 && !name.empty()) link.name += "." + std::to_string(number++);
       model_.Add(std::move(link));
     }

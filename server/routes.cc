@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "solver/read.h"
+#include "solver/request.h"
 #include "src/base/errors.h"
 #include "src/base/files.h"
 #include "src/base/json_text.h"
@@ -45,11 +47,32 @@ Reply AnswerPlan(const Call& call) {
                      {{"conflicts", Json::parse(json)["conflicts"]}});
 }
 
+Reply AnswerSolve(const Call& call) {
+  if (!call.files.contains("problem"))
+    throw InputError("there is no problem: send it as the part 'problem', or as the body");
+  const std::filesystem::path& file = call.files.at("problem");
+  if (file_size(file) > gp::kMaxProblemBytes)
+    return Problem(413, std::format("the problem is over {} MiB long", gp::kMaxProblemBytes >> 20));
+  gp::Request request{ReadFile(file)};
+  for (const auto& [name, value] : call.fields) gp::SetOption(request, name, value);
+  const gp::Result result = gp::Run(request);
+  const std::string json = gp::RenderJson(result);
+  const gp::Status status = result.OverallStatus();
+  // A sweep is answered in full, with a status for each point.
+  if (result.IsSweep() || (status != gp::Status::kInfeasible && status != gp::Status::kUnbounded))
+    return {200, json};
+  const char* evidence = status == gp::Status::kInfeasible ? "conflicts" : "runaway";
+  return ProblemWith(
+      422, std::format("the program is {}", gp::StatusName(status)),
+      {{"solver_status", gp::StatusName(status)}, {evidence, Json::parse(json)[evidence]}});
+}
+
 }  // namespace
 
 const std::vector<Route>& Routes() {
   static const std::vector<Route> kRoutes = {
       {"/plan", {"model", "calib", "eval", "labels"}, AnswerPlan},
+      {"/solve", {"problem"}, AnswerSolve},
   };
   return kRoutes;
 }

@@ -4,6 +4,8 @@
 #include <iostream>
 
 #include "clients/cli/commands.h"
+#include "clients/cli/solve_command.h"
+#include "solver/request.h"
 #include "src/base/errors.h"
 #include "src/export/summary.h"
 
@@ -55,6 +57,20 @@ CLI::App& AddModelCommand(CLI::App& app, const char* name, const char* help,
   return command;
 }
 
+CLI::App& AddSolveCommand(CLI::App& app, SolveArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("solve", "Solve a geometric or signomial program");
+  command.add_option("problem", arguments.problem, "In the text or JSON form; - is standard input")
+      ->type_name("FILE")
+      ->required();
+  for (const gp::RequestOption& option : gp::RequestOptions()) {
+    AddValues(command, option.name, option.value_name, option.help, arguments.options);
+  }
+  command.add_flag("--json", arguments.json, "Print JSON");
+  command.add_flag("--csv", arguments.csv, "Print CSV")->excludes("--json");
+  command.footer("Example: quantplan solve box.gp --sweep A_wall=100:400:7");
+  return command;
+}
+
 int Run(int argc, char** argv) {
   CLI::App app("Chooses each tensor's bitwidth and scale under limits on memory and accuracy.",
                "quantplan");
@@ -96,6 +112,9 @@ int Run(int argc, char** argv) {
       app, "inspect", "Show the graph, its attributes and why each holds",
       [](std::string_view name) { return name == "pin"; }, arguments);
 
+  SolveArguments solve_arguments;
+  CLI::App& solve = AddSolveCommand(app, solve_arguments);
+
   std::string host = "127.0.0.1";
   int port = 8080;
   CLI::App& serve = *app.add_subcommand("serve", "Answer POST /plan and POST /solve");
@@ -113,6 +132,7 @@ int Run(int argc, char** argv) {
   if (sweep)
     return RunSweep(arguments.ToRequest(), ParseSizeName(over), points, arguments.ToOutput());
   if (inspect) return RunInspect(arguments.ToRequest(), arguments.ToOutput());
+  if (solve) return RunSolve(solve_arguments);
   return RunServe(host, port);
 }
 

@@ -1,1 +1,1 @@
-cli_sources = files('commands.cc', 'main.cc')
+cli_sources = files('commands.cc', 'main.cc', 'solve_command.cc')

@@ -10,6 +10,7 @@
 #include <system_error>
 #include <thread>
 
+#include "clients/cli/commands.h"
 #include "solver/read.h"
 #include "solver/request.h"
 
@@ -33,16 +34,16 @@ std::string ReadProblem(const std::string& path) {
   return text;
 }
 
-int ExitCode(gp::Status status) {
-  if (status == gp::Status::kOptimal || status == gp::Status::kLocal) return 0;
-  return status == gp::Status::kInfeasible || status == gp::Status::kUnbounded ? 3 : 1;
+int ExitCodeOf(gp::Status status) {
+  using enum gp::Status;
+  if (status == kOptimal || status == kLocal) return cli::kDone;
+  return status == kInfeasible || status == kUnbounded ? cli::kInfeasible : cli::kInternalError;
 }
 
 }  // namespace
 
 int RunSolve(const SolveArguments& arguments) {
   try {
-    if (arguments.json && arguments.csv) throw gp::InputError("give --json or --csv, not both");
     gp::Request request;
     for (const auto& [name, values] : arguments.options) {
       for (const std::string& value : values) gp::SetOption(request, name, value);
@@ -57,12 +58,12 @@ int RunSolve(const SolveArguments& arguments) {
     const auto render = arguments.json  ? gp::RenderJson
                         : arguments.csv ? gp::RenderCsv
                                         : gp::RenderTable;
-    if (std::cout << render(result) << std::flush) return ExitCode(result.OverallStatus());
+    if (std::cout << render(result) << std::flush) return ExitCodeOf(result.OverallStatus());
     std::cerr << "quantplan: cannot write the result\n";
-    return 1;
+    return kInternalError;
   } catch (const std::invalid_argument& error) {
     std::cerr << "quantplan: " << error.what() << '\n';
-    return 2;
+    return kBadInput;
   }
 }
 

@@ -1,6 +1,5 @@
 solver_dependencies = [
   dependency('CHOLMOD', include_type: 'system'),
-  dependency('eigen3', include_type: 'system'),
   json,
   threads,
 ]

@@ -44,6 +44,19 @@ struct Cholesky::State {
     factor = cholmod_analyze(&matrix, &common);
     Check();
   }
+
+  void Solve(int system, Vector& in_out) {
+    cholmod_dense right{};
+    right.nrow = right.nzmax = right.d = in_out.size();
+    right.ncol = 1;
+    right.x = in_out.data();
+    right.xtype = CHOLMOD_REAL;
+    right.dtype = CHOLMOD_DOUBLE;
+    cholmod_solve2(system, factor, &right, nullptr, &solution, nullptr, &scratch_y, &scratch_e,
+                   &common);
+    Check();
+    std::copy_n(static_cast<const double*>(solution->x), in_out.size(), in_out.begin());
+  }
 };
 
 Cholesky::Cholesky() : state_(std::make_unique<State>()) {
@@ -90,17 +103,7 @@ bool Cholesky::Factor(const SparseRows& lower) {
   return state_->factor->minor == state_->factor->n;
 }
 
-void Cholesky::Solve(Vector& in_out) {
-  cholmod_dense right{};
-  right.nrow = right.nzmax = right.d = in_out.size();
-  right.ncol = 1;
-  right.x = in_out.data();
-  right.xtype = CHOLMOD_REAL;
-  right.dtype = CHOLMOD_DOUBLE;
-  cholmod_solve2(CHOLMOD_LDLt, state_->factor, &right, nullptr, &state_->solution, nullptr,
-                 &state_->scratch_y, &state_->scratch_e, &state_->common);
-  state_->Check();
-  std::copy_n(static_cast<const double*>(state_->solution->x), in_out.size(), in_out.begin());
-}
+void Cholesky::SolveLower(Vector& in_out) { state_->Solve(CHOLMOD_L, in_out); }
+void Cholesky::SolveUpper(Vector& in_out) { state_->Solve(CHOLMOD_Lt, in_out); }
 
 }  // namespace gp::internal

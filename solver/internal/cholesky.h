@@ -20,7 +20,9 @@ class Cholesky {
   void Analyze(const SparseRows& lower);
   // False if the matrix is not numerically positive definite.
   [[nodiscard]] bool Factor(const SparseRows& lower);
-  void Solve(Vector& in_out);
+  // With the matrix factored as L L', these multiply by the inverse of L and of L'.
+  void SolveLower(Vector& in_out);
+  void SolveUpper(Vector& in_out);
 
  private:
   struct State;

@@ -1,9 +1,9 @@
 #include "solver/internal/normal_matrix.h"
 
-#include <Eigen/Cholesky>
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
 namespace gp::internal {
@@ -13,7 +13,7 @@ namespace {
 constexpr int kShortRow = 40;
 
 // Takes the longest rows, as many as minimises a rough count of operations: a row left in costs a
-// dense block, and a row taken out costs a solve.
+// dense block, and a row taken out costs a pass in each solve.
 std::vector<int> ChooseLongRows(const SparseRows& pattern, int columns) {
   std::vector<int> rows;
   double assembly = 0;
@@ -25,18 +25,16 @@ std::vector<int> ChooseLongRows(const SparseRows& pattern, int columns) {
   std::ranges::stable_sort(rows, std::greater{}, [&](int r) { return pattern.Length(r); });
   std::size_t best_count = 0;
   double best_cost = INFINITY;
-  double entries = 0;
   for (std::size_t count = 0; count <= rows.size(); ++count) {
     const double longest = count < rows.size() ? pattern.Length(rows[count]) : 0;
     const auto k = static_cast<double>(count);
     const double cost =
-        assembly + std::pow(longest, 3) / 20 + k * (30.0 * columns + entries) + k * k * k / 20;
+        assembly + std::pow(longest, 3) / 20 + k * (40 + k) * columns;
     if (cost < best_cost) {
       best_cost = cost;
       best_count = count;
     }
     assembly -= longest * longest;
-    entries += longest;
   }
   rows.resize(best_count);
   return rows;
@@ -53,7 +51,7 @@ NormalMatrix::NormalMatrix(const SparseRows& pattern, int columns)
   Arrange(pattern);
   FindPattern();
   cholesky_.Analyze(lower_);
-  solved_long_rows_.resize(long_rows_.size());
+  long_factors_.resize(long_rows_.size());
 }
 
 // Walking the columns in their new order leaves each row sorted.
@@ -113,8 +111,7 @@ void NormalMatrix::Assemble(const Vector& weights, double shift) {
       lower_.value[p] = std::exchange(scratch_[lower_.column[p]], 0);
     }
   }
-  // Woodbury cancels badly where only a long row holds a variable in place, so S keeps a trace of
-  // that row's diagonal.
+  // Where only a long row holds a variable in place, a trace of its diagonal keeps S definite.
   for (const int r : long_rows_) {
     for (int p = rows_.start[r]; p < rows_.start[r + 1]; ++p) {
       const int diagonal = lower_.start[rows_.column[p] + 1] - 1;
@@ -123,42 +120,61 @@ void NormalMatrix::Assemble(const Vector& weights, double shift) {
   }
 }
 
-bool NormalMatrix::FactorLongRows(const Vector& weights, double shift) {
-  const auto count = std::ssize(long_rows_);
-  capacitance_.resize(count * count);
-  Eigen::Map<Eigen::MatrixXd> matrix(capacitance_.data(), count, count);
-  for (int i = 0; i < count; ++i) {
-    Vector& solved = solved_long_rows_[i];
-    solved.assign(order_.size(), 0);
-    rows_.AddRow(long_rows_[i], 1, solved);
-    cholesky_.Solve(solved);
-    for (int j = i; j < count; ++j) matrix(j, i) = rows_.RowDot(long_rows_[j], solved);
-    matrix(i, i) = matrix(i, i) * (1 + shift) + 1 / weights[long_rows_[i]];
+void NormalMatrix::RankOneFactor::SolveLower(Vector& in_out) const {
+  double sum = 0;
+  for (std::size_t j = 0; j < in_out.size(); ++j) {
+    in_out[j] -= left[j] * std::exchange(sum, sum + right[j] * in_out[j]);
   }
-  return Eigen::LLT<Eigen::Ref<Eigen::MatrixXd>>(matrix).info() == Eigen::Success;
+}
+
+void NormalMatrix::RankOneFactor::SolveUpper(Vector& in_out) const {
+  double sum = 0;
+  for (std::size_t j = in_out.size(); j-- > 0;) {
+    in_out[j] -= right[j] * std::exchange(sum, sum + left[j] * in_out[j]);
+  }
+}
+
+// With t_j = 1 / w + sum_{i < j} p_i^2 / d_i, the new diagonal is d_j t_{j+1} / t_j. Nothing in it
+// is subtracted.
+void NormalMatrix::FactorLongRows(const Vector& weights) {
+  inverse_diagonal_.assign(order_.size(), 1);
+  for (std::size_t i = 0; i < long_rows_.size(); ++i) {
+    auto& [p, right] = long_factors_[i];
+    p.assign(order_.size(), 0);
+    rows_.AddRow(long_rows_[i], 1, p);
+    cholesky_.SolveLower(p);
+    for (std::size_t earlier = 0; earlier < i; ++earlier) long_factors_[earlier].SolveLower(p);
+    right.resize(p.size());
+    double t = 1 / weights[long_rows_[i]];
+    for (std::size_t j = 0; j < p.size(); ++j) {
+      right[j] = p[j] * inverse_diagonal_[j];
+      const double before = std::exchange(t, t + p[j] * right[j]);
+      inverse_diagonal_[j] *= before / t;
+      p[j] /= before;
+    }
+  }
 }
 
 bool NormalMatrix::Factor(const Vector& values, const Vector& weights) {
   for (std::size_t p = 0; p < source_.size(); ++p) rows_.value[p] = values[source_[p]];
   for (const double shift : {2e-15, 1e-13, 1e-11, 1e-8, 1e-5}) {
     Assemble(weights, shift);
-    if (cholesky_.Factor(lower_) && FactorLongRows(weights, shift)) return true;
+    if (!cholesky_.Factor(lower_)) continue;
+    FactorLongRows(weights);
+    return true;
   }
   return false;
 }
 
 void NormalMatrix::Solve(Vector& in_out) {
   for (std::size_t j = 0; j < order_.size(); ++j) scratch_[j] = in_out[order_[j]];
-  cholesky_.Solve(scratch_);
-  if (const auto count = std::ssize(long_rows_); count > 0) {
-    Vector share(count);
-    for (int i = 0; i < count; ++i) share[i] = rows_.RowDot(long_rows_[i], scratch_);
-    const Eigen::Map<Eigen::MatrixXd> factor(capacitance_.data(), count, count);
-    Eigen::Map<Eigen::VectorXd> shares(share.data(), count);
-    factor.triangularView<Eigen::Lower>().solveInPlace(shares);
-    factor.triangularView<Eigen::Lower>().transpose().solveInPlace(shares);
-    for (int i = 0; i < count; ++i) AddScaled(-share[i], solved_long_rows_[i], scratch_);
+  cholesky_.SolveLower(scratch_);
+  for (const RankOneFactor& factor : long_factors_) factor.SolveLower(scratch_);
+  for (std::size_t j = 0; j < order_.size(); ++j) scratch_[j] *= inverse_diagonal_[j];
+  for (const RankOneFactor& factor : long_factors_ | std::views::reverse) {
+    factor.SolveUpper(scratch_);
   }
+  cholesky_.SolveUpper(scratch_);
   for (std::size_t j = 0; j < order_.size(); ++j) in_out[order_[j]] = scratch_[j];
 }
 

@@ -8,9 +8,11 @@
 namespace gp::internal {
 
 // Factors M = sum_r weight_r b_r b_r' for rows b_r of a fixed pattern. A long row would make M
-// dense, so it is left out of the sparse factor S and put back by the Woodbury identity:
+// dense, so it is left out of the sparse factor S and put back as one more triangular factor:
 //
-//   (S + U W U')^-1 = S^-1 - S^-1 U (W^-1 + U' S^-1 U)^-1 U' S^-1.
+//   S = L L',   M = L T_1 ... T_k D T_k' ... T_1' L'.
+//
+// This product form stays accurate when S is nearly singular, where the Woodbury identity cancels.
 //
 // M may be singular. Its diagonal is raised a little, so a solve is only approximate.
 class NormalMatrix {
@@ -26,7 +28,15 @@ class NormalMatrix {
   void Arrange(const SparseRows& pattern);
   void FindPattern();
   void Assemble(const Vector& weights, double shift);
-  [[nodiscard]] bool FactorLongRows(const Vector& weights, double shift);
+  void FactorLongRows(const Vector& weights);
+
+  // T, for D + w p p' = T D~ T'. Its inverse is I minus the part of left right' below the diagonal.
+  struct RankOneFactor {
+    Vector left, right;
+
+    void SolveLower(Vector& in_out) const;
+    void SolveUpper(Vector& in_out) const;
+  };
 
   std::vector<int> order_;  // The original column at each place. All below is in this order.
   std::vector<int> long_rows_;
@@ -42,8 +52,8 @@ class NormalMatrix {
 
   SparseRows lower_;
   Cholesky cholesky_;
-  std::vector<Vector> solved_long_rows_;  // S^-1 U
-  Vector capacitance_;                    // The Cholesky factor of W^-1 + U' S^-1 U.
+  std::vector<RankOneFactor> long_factors_;
+  Vector inverse_diagonal_;  // Of D.
   Vector scratch_;
 };
 

@@ -86,7 +86,8 @@ struct Solution {
   double free_variable_sensitivity = 0;
 
   // If infeasible: the constraints that conflict. Multiplying the larger (or right) side of each by
-  // its value mends them all. Infinity means that no factor would.
+  // its value mends them all. Infinity marks one that no point can meet. If locally infeasible: the
+  // constraints that fail where the search ended, with the factors that mend them there.
   std::vector<NamedValue> conflicts;
   // If unbounded: the cost improves without end as each of these goes as t^value, t -> infinity.
   std::vector<NamedValue> runaway;

@@ -40,6 +40,12 @@ class Descent {
     std::optional<Status> end;
     for (int step = 0; step < limits_.options().max_local_programs && !end; ++step) end = Step();
     best_.status = end.value_or(Status::kIterationLimit);
+    if (best_.status == Status::kLocallyInfeasible) {
+      for (int row = 1; row < std::ssize(program_.rows); ++row) {
+        const double violation = program_.rows[row].Violation(best_.log_x);
+        if (violation > limits_.options().tolerance) best_.conflicts.push_back({row, true});
+      }
+    }
     best_.history = std::move(history_);
     best_.iterations = iterations_;
     return std::move(best_);
@@ -162,7 +168,13 @@ class Descent {
     const SignomialRow& objective = program_.rows[0];
     const double cost_change =
         std::abs((objective.At(next.log_x) + -objective.At(centre_)).Over(LogCostSize()));
-    double error = std::max(cost_change, drift(objective.minus));
+    double error = cost_change;
+    // The objective's negative terms are condensed with a constant, so even a lone one can drift.
+    const double log_size = LogCostSize();
+    for (const Term& term : objective.minus) {
+      error = std::max(error, std::abs(std::exp(LogValue(term, next.log_x) - log_size) -
+                                       std::exp(LogValue(term, centre_) - log_size)));
+    }
     for (const auto* rows : {&inequalities_, &equalities_}) {
       for (const int i : *rows) {
         const SignomialRow& row = program_.rows[i];

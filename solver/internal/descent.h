@@ -16,7 +16,7 @@ struct SignomialSummary {
   Vector duals;
   struct ConflictingRow {
     int row;
-    bool moves;  // In the least relaxation, which log_x meets.
+    bool moves;  // In the relaxation that log_x meets.
   };
   std::vector<ConflictingRow> conflicts;
   Vector ray;

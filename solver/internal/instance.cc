@@ -55,7 +55,8 @@ class Instance {
 
  private:
   // Like terms cancel across the sides, which makes x + a == b a monomial equality. Where that
-  // would leave a side empty they stay apart, so that a tolerance and a relaxation still apply.
+  // would leave a side empty, as in 2 <= 1, they stay apart, so that a tolerance and a relaxation
+  // still apply.
   SignomialRow Merge(int row) {
     const int begin = model_.row_start[row], end = model_.row_start[row + 1];
     for (int k = begin; k < end; ++k) {
@@ -66,10 +67,11 @@ class Instance {
     if (row == 0 || !merged.IsImpossible()) return merged;
     SignomialRow apart{.equality = merged.equality};
     for (int k = begin; k < end; ++k) {
+      if ((plus_[k] + minus_[k]).sign == 0) continue;
       Append(k, plus_[k], apart);
       Append(k, minus_[k], apart);
     }
-    return apart;
+    return apart.IsGeometric() ? apart : merged;
   }
 
   void Append(int k, const SignedLog& coefficient, SignomialRow& row) const {

@@ -14,6 +14,7 @@ using enum TokenKind;
 
 constexpr std::size_t kMaxNameBytes = 100;
 constexpr std::size_t kMaxDepth = 100;
+constexpr std::size_t kMaxTokens = 10'000'000;
 
 struct Spelling {
   std::string_view text;
@@ -121,6 +122,7 @@ std::vector<Token> Tokenize(std::string_view source) {
       if (complete || (c == ';' && last != kEnd)) tokens.push_back({kEnd, source.substr(at, 0)});
       ++at;
     } else {
+      if (tokens.size() >= kMaxTokens) FailAt(source, at, "the problem has over 10 million tokens");
       const Token& token = tokens.emplace_back(ReadToken(source, at));
       if (token.kind == kOpen) open.push_back(at);
       if (open.size() > kMaxDepth) FailAt(source, at, "brackets are nested over 100 deep");

@@ -21,7 +21,7 @@ namespace {
 using enum TokenKind;
 
 constexpr int kMaxDepth = 200;
-// Multiplying out may make this many terms and factors, beyond a few for each token.
+// Multiplying out may make this many terms and factors, beyond two for each byte of the source.
 constexpr double kMaxExpansion = 1e6;
 
 bool IsWord(const Token& token, std::initializer_list<std::string_view> words) {
@@ -49,7 +49,7 @@ std::optional<double> AsNumber(const Signomial& expression) {
 class Parser {
  public:
   explicit Parser(std::string_view source)
-      : source_(source), budget_(kMaxExpansion + 10.0 * static_cast<double>(source.size())) {}
+      : source_(source), budget_(kMaxExpansion + 2.0 * static_cast<double>(source.size())) {}
 
   Model Parse() {
     CheckFormatFirst();
@@ -60,7 +60,7 @@ class Parser {
         constants_.insert(tokens_[i + 1].text);
       }
     }
-    for (; next_ < tokens_.size(); ++next_) {
+    while (next_ < tokens_.size()) {
       try {
         Statement();
       } catch (const InputError&) {
@@ -68,10 +68,11 @@ class Parser {
       } catch (const std::invalid_argument& error) {
         Fail(*operation_, error.what());
       }
+      if (SubjectTo() > 0) continue;
       if (Peek().kind == kName || Peek().kind == kNumber || Peek().kind == kOpen) {
         Expected("an operator such as '*'");
       }
-      if (Peek().kind != kEnd) Expected("the end of the line");
+      if (!Accept(kEnd)) Expected("the end of the line");
     }
     if (!has_objective_) Fail(tokens_.back(), "there is no 'minimize' or 'maximize' line");
     for (const Token* name : starts_) {
@@ -112,9 +113,15 @@ class Parser {
     Fail(Peek(), "expected " + what + ", but found " + found);
   }
 
+  // The number of tokens in a "subject to" that comes next.
+  [[nodiscard]] int SubjectTo() const {
+    if (IsWord(Peek(), {"subject"}) && IsWord(Peek(1), {"to"})) return 2;
+    return IsWord(Peek(), {"s.t."}) ? 1 : 0;
+  }
+
   void Statement() {
-    if (IsWord(Peek(), {"subject"}) && IsWord(Peek(1), {"to"})) {
-      next_ += 2;
+    if (const int words = SubjectTo()) {
+      next_ += words;
       Accept(kColon);
     }
     operation_ = &Peek();

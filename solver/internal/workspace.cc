@@ -13,6 +13,13 @@ namespace {
 // A warm start that needs more than this was no help.
 constexpr int kWarmIterations = 30;
 
+// Nothing holds back a variable that only the cost depends on.
+bool HasUnconstrainedCost(const StandardForm& form) {
+  Vector cost = form.cost;
+  for (const int j : form.exponents.column) cost[j] = 0;
+  return LargestMagnitude(cost) > 0;
+}
+
 Outcome Iterate(Workspace& workspace, const Limits& limits) {
   const int allowed = limits.options().max_iterations;
   Outcome best;
@@ -58,7 +65,9 @@ Summary Workspace::Optimize(const Program& program, const Limits& limits) {
   form = std::move(reduced);
 
   Outcome outcome{.status = Status::kOptimal, .errors = {0, 0, 0}};
-  if (form.variables() > 0) {
+  if (HasUnconstrainedCost(form)) {
+    outcome.status = Status::kUnbounded;
+  } else if (form.variables() > 0) {
     if (!system) system.emplace(form);
     outcome = Iterate(*this, limits);
   }

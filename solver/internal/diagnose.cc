@@ -74,14 +74,14 @@ Summary WithoutSolution(const Program& program, Status status, int iterations) {
           .iterations = iterations};
 }
 
-Summary Infeasible(const Program& program, const Summary& relaxed, int iterations) {
+Summary Infeasible(const Program& program, const Summary& relaxed, double tolerance, int iterations) {
   Summary summary = WithoutSolution(program, Status::kInfeasible, iterations);
   std::copy_n(relaxed.log_x.begin(), program.variable_count, summary.log_x.begin());
   for (Conflict row : Relaxations(program, relaxed)) {
     const double dual = (row.equality ? relaxed.equality_duals : relaxed.duals)[row.index];
     // A row that moves has a dual of 1, so there is no other scale to allow for.
     if (std::abs(dual) < kNegligible) continue;
-    if (std::abs(dual) < 0.99) row.log_relaxation = 0;
+    if (std::abs(dual) < 0.99 || std::abs(row.log_relaxation) < tolerance / 100) row.log_relaxation = 0;
     (row.equality ? summary.equality_duals : summary.duals)[row.index] = dual;
     summary.conflicts.push_back(row);
   }
@@ -94,8 +94,7 @@ Summary Unbounded(const Program& program, const Summary& feasible, const Summary
   summary.log_cost = -INFINITY;
   std::copy_n(feasible.log_x.begin(), program.variable_count, summary.log_x.begin());
   summary.ray.assign(ray.log_x.begin(), ray.log_x.begin() + program.variable_count);
-  double largest = 0;
-  for (const double entry : summary.ray) largest = std::max(largest, std::abs(entry));
+  const double largest = LargestMagnitude(summary.ray);
   for (double& entry : summary.ray) {
     entry = std::abs(entry) < kNegligible * largest ? 0 : entry / largest;
   }
@@ -134,7 +133,7 @@ Summary Diagnose(const Program& program, Summary summary, const Limits& limits) 
   const Summary relaxed = optimize(LeastRelaxation(program));
   if (relaxed.status != Status::kOptimal) return give_up(relaxed.status);
   if (relaxed.log_cost > tolerance / 2 + relaxed.gap) {
-    return Infeasible(program, relaxed, summary.iterations);
+    return Infeasible(program, relaxed, tolerance, summary.iterations);
   }
   if (summary.status != Status::kInfeasible && !program.objective.empty()) {
     const Summary ray = optimize(ShortestRay(program));

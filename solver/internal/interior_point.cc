@@ -131,9 +131,9 @@ class PathFollower {
     }
     for (const double residual : dual_residual_) change += std::abs(residual);
     total = std::max(total, 1.0);
-    const double distance = std::clamp(0.3 * change / total, 1e-4, 1.0);
+    const double distance = std::clamp(3 * change / total, 1e-4, 1.0);
     const double typical = total / std::max(pairs_, 1);
-    kappa_ = distance * typical * 0.1;
+    kappa_ = distance * typical;
     for (int k = 0; k < pairs_; ++k) {
       double& nu = point_.nu[k];
       double& z = point_.z[k];
@@ -194,13 +194,11 @@ class PathFollower {
       errors.primal = std::max(errors.primal, std::abs(values_[k]) / form_.scale[k]);
       errors.gap += std::abs(point_.nu[k] * values_[k]);
     }
-    double largest_dual = 0;
-    for (const double nu : point_.nu) largest_dual = std::max(largest_dual, std::abs(nu));
     for (int j = 0; j < form_.variables(); ++j) {
       errors.dual = std::max(errors.dual, std::abs(dual_residual_[j]) / column_size_[j]);
     }
     // Huge duals cannot cancel more exactly than they are rounded.
-    errors.dual /= std::clamp(1e-6 * largest_dual, 1.0, 1e3);
+    errors.dual /= std::clamp(1e-6 * LargestMagnitude(point_.nu), 1.0, 1e3);
     return std::isfinite(errors.gap) ? errors : Errors{};
   }
 
@@ -295,10 +293,8 @@ class PathFollower {
   bool Step(double& progress) {
     if (!system_.Factor(point_)) return false;
     const double mu = Complementarity() / (pairs_ + 1);
-    accuracy_ = 0;
-    for (const double residual : dual_residual_)
-      accuracy_ = std::max(accuracy_, std::abs(residual));
-    accuracy_ = std::max({1e-2 * accuracy_, 1e-2 * std::min(mu, 1e-4), 1e-14});
+    // A step need only be exact enough not to spoil what it sets out to gain.
+    accuracy_ = 1e-2 * std::max({LargestMagnitude(dual_residual_), std::min(mu, 1e-4), 1e-12});
     SetRightSide(1, 2, 0);
     system_.Solve(point_, right_, accuracy_, scaling_);
     SetRightSide(1, 1, 0);

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
+#include "solver/internal/signomial_program.h"
 #include "solver/internal/workspace.h"
 
 namespace gp::internal {
@@ -74,14 +76,16 @@ Summary WithoutSolution(const Program& program, Status status, int iterations) {
           .iterations = iterations};
 }
 
-Summary Infeasible(const Program& program, const Summary& relaxed, double tolerance, int iterations) {
+Summary Infeasible(const Program& program, const Summary& relaxed, double tolerance,
+                   int iterations) {
   Summary summary = WithoutSolution(program, Status::kInfeasible, iterations);
   std::copy_n(relaxed.log_x.begin(), program.variable_count, summary.log_x.begin());
   for (Conflict row : Relaxations(program, relaxed)) {
     const double dual = (row.equality ? relaxed.equality_duals : relaxed.duals)[row.index];
     // A row that moves has a dual of 1, so there is no other scale to allow for.
     if (std::abs(dual) < kNegligible) continue;
-    if (std::abs(dual) < 0.99 || std::abs(row.log_relaxation) < tolerance / 100) row.log_relaxation = 0;
+    if (std::abs(dual) < 0.99 || std::abs(row.log_relaxation) < tolerance / 100)
+      row.log_relaxation = 0;
     (row.equality ? summary.equality_duals : summary.duals)[row.index] = dual;
     summary.conflicts.push_back(row);
   }
@@ -115,6 +119,29 @@ Program Widened(Program program, const Summary& relaxed, double width) {
   return program;
 }
 
+// A row with a dual in a relaxation of zero is tight at every feasible point. A sum is strictly
+// convex in its terms, so each of them is constant there, and can be held by an equality instead.
+Program Pinned(Program program, const Summary& relaxed) {
+  for (std::size_t i = 0; i < program.inequalities.size(); ++i) {
+    if (relaxed.duals[i] < kNegligible) continue;
+    for (const Term& term : std::exchange(program.inequalities[i], {})) {
+      program.equalities.push_back(term);
+    }
+  }
+  for (Term& term : program.equalities) term.log_coefficient -= LogValue(term, relaxed.log_x);
+  return program;
+}
+
+// No finite duals exist for the pinned rows, so they keep the large ones of the widened program.
+Summary WithPinnedPoint(Summary widened, const Summary& pinned, const Summary& relaxed) {
+  widened.log_x = pinned.log_x;
+  widened.log_cost = pinned.log_cost;
+  for (std::size_t i = 0; i < widened.duals.size(); ++i) {
+    if (relaxed.duals[i] < kNegligible) widened.duals[i] = pinned.duals[i];
+  }
+  return widened;
+}
+
 }  // namespace
 
 Summary Diagnose(const Program& program, Summary summary, const Limits& limits) {
@@ -143,6 +170,15 @@ Summary Diagnose(const Program& program, Summary summary, const Limits& limits) 
   widened.primal_residual += std::max(relaxed.log_cost, 0.0) + tolerance / 4;
   if (widened.status != Status::kOptimal || widened.primal_residual > tolerance) {
     return give_up(widened.status);
+  }
+  // Where two rows only touch, the cost moves by the square root of the width.
+  const double gain = std::reduce(widened.duals.begin(), widened.duals.end()) * tolerance / 4;
+  if (gain > 100 * tolerance) {
+    const Summary pinned = optimize(Pinned(program, relaxed));
+    if (pinned.status != Status::kOptimal || pinned.log_cost > widened.log_cost + 10 * gain) {
+      return give_up(pinned.status);
+    }
+    widened = WithPinnedPoint(std::move(widened), pinned, relaxed);
   }
   widened.iterations = summary.iterations;
   return widened;

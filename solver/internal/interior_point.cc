@@ -72,8 +72,10 @@ class PathFollower {
       std::optional<Status> end = limits_.Interruption();
       if (best.iterations >= strategy_.max_iterations) end = Status::kIterationLimit;
       if (!end && !solved) end = Certificate();
-      if (solved && (idle >= 1 || best.errors.Worst() <= kPolish * tolerance))
+      const int polish_patience = best.errors.Worst() > 0.01 * tolerance ? 3 : 1;
+      if (solved && (idle >= polish_patience || best.errors.Worst() <= kPolish * tolerance)) {
         end = Status::kOptimal;
+      }
       if (!end && (idle >= kPatience || !Step(progress))) end = Status::kStalled;
       if (end) {
         best.status = solved ? Status::kOptimal : *end;

@@ -28,8 +28,7 @@ std::vector<int> ChooseLongRows(const SparseRows& pattern, int columns) {
   for (std::size_t count = 0; count <= rows.size(); ++count) {
     const double longest = count < rows.size() ? pattern.Length(rows[count]) : 0;
     const auto k = static_cast<double>(count);
-    const double cost =
-        assembly + std::pow(longest, 3) / 20 + k * (40 + k) * columns;
+    const double cost = assembly + std::pow(longest, 3) / 20 + k * (40 + k) * columns;
     if (cost < best_cost) {
       best_cost = cost;
       best_count = count;

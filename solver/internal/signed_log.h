@@ -26,7 +26,7 @@ struct SignedLog {
     if (b.sign == 0) return a;
     const SignedLog& larger = a.log >= b.log ? a : b;
     const double ratio = a.sign * b.sign * std::exp(-std::abs(a.log - b.log));
-    if (1 + ratio <= 1e-15 * (1 + std::abs(larger.log))) return {};
+    if (ratio < 0 && 1 + ratio <= 1e-15 * (1 + std::abs(larger.log))) return {};
     return {larger.sign, larger.log + std::log1p(ratio)};
   }
   SignedLog& operator+=(const SignedLog& other) { return *this = *this + other; }

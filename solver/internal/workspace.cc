@@ -12,12 +12,30 @@ namespace {
 
 // A warm start that needs more than this was no help.
 constexpr int kWarmIterations = 30;
+constexpr double kLargestLog = 700;
 
 // Nothing holds back a variable that only the cost depends on.
 bool HasUnconstrainedCost(const StandardForm& form) {
   Vector cost = form.cost;
   for (const int j : form.exponents.column) cost[j] = 0;
   return LargestMagnitude(cost) > 0;
+}
+
+// Along a direction that costs nothing, the iterates can drift until x is no longer a double. This
+// looks for an optimum inside a box, which counts if the box does not press on it.
+void BringIntoRange(const Program& program, const Limits& limits, Summary& summary) {
+  Program boxed = program;
+  for (int j = 0; j < program.variable_count; ++j) {
+    for (const double sign : {-1, 1}) boxed.inequalities.push_back({{-kLargestLog, {{j, sign}}}});
+  }
+  Summary inside = Workspace().Optimize(boxed, limits);
+  summary.iterations = inside.iterations += summary.iterations;
+  const Vector pressures(inside.duals.begin() + std::ssize(program.inequalities),
+                         inside.duals.end());
+  const double pressure = LargestMagnitude(pressures) * kLargestLog;
+  if (inside.status != Status::kOptimal || pressure > limits.options().tolerance) return;
+  inside.duals.resize(program.inequalities.size());
+  summary = std::move(inside);
 }
 
 Outcome Iterate(Workspace& workspace, const Limits& limits) {
@@ -84,6 +102,10 @@ Summary Workspace::Optimize(const Program& program, const Limits& limits) {
 
 Summary Workspace::Solve(const Program& program, const Limits& limits) {
   Summary summary = Optimize(program, limits);
+  if (summary.status == Status::kOptimal && LargestMagnitude(summary.log_x) > kLargestLog) {
+    solution.reset();
+    BringIntoRange(program, limits, summary);
+  }
   const bool in_doubt = summary.status == Status::kInfeasible ||
                         summary.status == Status::kUnbounded || summary.status == Status::kStalled;
   return in_doubt ? Diagnose(program, std::move(summary), limits) : summary;

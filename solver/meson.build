@@ -1,24 +1,26 @@
-solver_dependencies = [
-  dependency('CHOLMOD', include_type: 'system'),
-  json,
-  threads,
-]
-solver_sources = files(
-  'expression.cc',
+# The inner loops see only indices that presolve has checked. The standard library's bounds checks
+# would keep them from being vectorised, so those stay on only in the rest.
+solver_kernel = static_library('gp_kernel',
   'internal/cholesky.cc',
+  'internal/interior_point.cc',
+  'internal/newton_system.cc',
+  'internal/normal_matrix.cc',
+  cpp_args: get_option('b_sanitize').contains('address') ? [] : ['-U_GLIBCXX_ASSERTIONS'],
+  include_directories: root_include,
+  dependencies: dependency('CHOLMOD', include_type: 'system'),
+)
+solver_library = static_library('gp',
+  'expression.cc',
   'internal/constants.cc',
   'internal/dependent_rows.cc',
   'internal/descent.cc',
   'internal/diagnose.cc',
   'internal/indexed_model.cc',
   'internal/instance.cc',
-  'internal/interior_point.cc',
   'internal/json_form.cc',
   'internal/lexer.cc',
   'internal/limits.cc',
   'internal/local_program.cc',
-  'internal/newton_system.cc',
-  'internal/normal_matrix.cc',
   'internal/presolve.cc',
   'internal/signomial_solver.cc',
   'internal/text.cc',
@@ -30,9 +32,8 @@ solver_sources = files(
   'render_table.cc',
   'request.cc',
   'solve.cc',
-)
-solver_library = static_library('gp', solver_sources,
   include_directories: root_include,
-  dependencies: solver_dependencies,
+  dependencies: [json, threads],
+  link_whole: solver_kernel,
 )
 solver = declare_dependency(link_with: solver_library, include_directories: root_include)

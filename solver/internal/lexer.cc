@@ -79,6 +79,7 @@ std::size_t NameSize(std::string_view text) {
 
 std::string Complaint(std::string_view rest) {
   if (rest[0] == '<' || rest[0] == '>') return "write '<=' or '>='; no inequality is strict";
+  if (rest[0] == '{') return "unexpected '{'; the JSON form allows no comment or text before it";
   if (rest[0] == ',') return "unexpected ','; write numbers as 1234.5, and one statement a line";
   if ((rest[0] & 0x80) == 0) return "unexpected " + Quoted(rest.substr(0, 1));
   return "unexpected character; use plain operators such as - and ^2, and save the file as UTF-8";

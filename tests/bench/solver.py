@@ -90,9 +90,11 @@ def compare(args: argparse.Namespace, scratch: Path) -> bool:
     repeats = range(args.repeats)
     for family in FAMILIES:
         path = generate(args.folder, family, 1000, args.seed, scratch)
-        ours = fastest([solve(args.binary, path) for _ in repeats], "solve_seconds")
-        peers = [run(sys.executable, args.folder / "peer.py", path) for _ in repeats]
-        peer = fastest(peers, "solver_cpu_s")
+        # Taking turns gives both the same share of any other load on the machine.
+        peer_command = (sys.executable, args.folder / "peer.py", path)
+        turns = [(solve(args.binary, path), run(*peer_command)) for _ in repeats]
+        ours = fastest([turn[0] for turn in turns], "solve_seconds")
+        peer = fastest([turn[1] for turn in turns], "solver_cpu_s")
         seconds = ours["solve_seconds"]
         ratios.append(peer["solver_cpu_s"] / seconds)
         both = ours["status"] == "optimal" and peer["cost"]

@@ -134,6 +134,7 @@ TEST_CASE("a fault in the JSON form has a path, or a line and a column") {
       {R"({"minimize": 1, "constraints": [{"lhs": 1, "op": "<", "rhs": 2}]})",
        "$.constraints[0].op: expected '<=', '>=' or '=='"},
       {R"({"format": 2})", "$.format: format 2 is newer than this release"},
+      {"// Mine\n{}", "line 2, column 1: unexpected '{'; the JSON form allows no comment"},
       {"{}", "$: 'minimize' is missing"},
       {Repeated("[", 100'000), "$" + Repeated("[0]", 16) + ": nested over 16 deep"},
   };

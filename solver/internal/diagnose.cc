@@ -58,6 +58,7 @@ Program ShortestRay(const Program& program) {
 // Every row, with its slack in the least relaxation.
 std::vector<Conflict> Relaxations(const Program& program, const Summary& relaxed) {
   std::vector<Conflict> rows;
+  rows.reserve(program.inequalities.size() + program.equalities.size());
   auto slack = relaxed.log_x.begin() + program.variable_count;
   for (int i = 0; i < std::ssize(program.inequalities); ++i) {
     rows.push_back({false, i, std::max(*slack++, 0.0)});

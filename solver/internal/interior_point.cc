@@ -8,8 +8,8 @@ namespace {
 
 // The error of a variable can be the square root of the gap, so the method goes this far past the
 // tolerance while it gains quickly.
-const double kPolish = 1e-4;
-const int kPatience = 15;
+constexpr double kPolish = 1e-4;
+constexpr int kPatience = 15;
 
 // A step in the homogeneous model is `step` plus `growth` times the iterate itself, where growth
 // is d tau / tau. Keeping the second part aside avoids cancelling it against the first.
@@ -72,8 +72,10 @@ class PathFollower {
       std::optional<Status> end = limits_.Interruption();
       if (best.iterations >= strategy_.max_iterations) end = Status::kIterationLimit;
       if (!end && !solved) end = Certificate();
-      if (solved && (idle >= 1 || best.errors.Worst() <= kPolish * tolerance))
+      const int polish_patience = best.errors.Worst() > 0.01 * tolerance ? 3 : 1;
+      if (solved && (idle >= polish_patience || best.errors.Worst() <= kPolish * tolerance)) {
         end = Status::kOptimal;
+      }
       if (!end && (idle >= kPatience || !Step(progress))) end = Status::kStalled;
       if (end) {
         best.status = solved ? Status::kOptimal : *end;
@@ -99,7 +101,7 @@ class PathFollower {
       point_.z[k] = log_share_[k] - values_[k];
       violation += std::pow(std::min(point_.z[k], 0.0), 2) / pairs_;
     }
-    const double least_slack = 1 + 1 * std::sqrt(violation);
+    const double least_slack = 1 + std::sqrt(violation);
     for (int k = 0; k < pairs_; ++k) {
       point_.z[k] = std::max(point_.z[k], least_slack);
       point_.nu[k] = 1 / point_.z[k];
@@ -115,7 +117,7 @@ class PathFollower {
         }
       }
     }
-    kappa_ = 1 * (cost > 0 && pull > 0 ? cost / pull : 1);
+    kappa_ = cost > 0 && pull > 0 ? cost / pull : 1;
     for (double& nu : point_.nu) nu *= kappa_;
     return true;
   }
@@ -131,9 +133,9 @@ class PathFollower {
     }
     for (const double residual : dual_residual_) change += std::abs(residual);
     total = std::max(total, 1.0);
-    const double distance = std::clamp(0.3 * change / total, 1e-4, 1.0);
+    const double distance = std::clamp(3 * change / total, 1e-4, 1.0);
     const double typical = total / std::max(pairs_, 1);
-    kappa_ = distance * typical * 0.1;
+    kappa_ = distance * typical;
     for (int k = 0; k < pairs_; ++k) {
       double& nu = point_.nu[k];
       double& z = point_.z[k];
@@ -194,13 +196,11 @@ class PathFollower {
       errors.primal = std::max(errors.primal, std::abs(values_[k]) / form_.scale[k]);
       errors.gap += std::abs(point_.nu[k] * values_[k]);
     }
-    double largest_dual = 0;
-    for (const double nu : point_.nu) largest_dual = std::max(largest_dual, std::abs(nu));
     for (int j = 0; j < form_.variables(); ++j) {
       errors.dual = std::max(errors.dual, std::abs(dual_residual_[j]) / column_size_[j]);
     }
     // Huge duals cannot cancel more exactly than they are rounded.
-    errors.dual /= std::clamp(1e-6 * largest_dual, 1.0, 1e3);
+    errors.dual /= std::clamp(1e-6 * LargestMagnitude(point_.nu), 1.0, 1e3);
     return std::isfinite(errors.gap) ? errors : Errors{};
   }
 
@@ -248,9 +248,7 @@ class PathFollower {
       const double mean = BlockSum(d.step.nu, i) / BlockSum(nu, i);
       for (int k = begin; k < end; ++k) {
         const double change = d.step.nu[k] / nu[k];
-        const int mode = 1;
-        if (mode == 1) right_.primal[k] -= weight * 0.5 * (change * change - mean * mean);
-        if (mode == 2) right_.primal[k] -= weight * 0.5 * (change - mean) * (change - mean);
+        right_.primal[k] -= weight * 0.5 * (change * change - mean * mean);
       }
     }
   }
@@ -288,7 +286,7 @@ class PathFollower {
     for (int k = 0; k < pairs_; ++k) {
       const double missed = primal_residual_[k] - kept * previous_residual_[k];
       double& z = point_.z[k];
-      const double taken = std::clamp(missed, -1 * z, 0.25 * z);
+      const double taken = std::clamp(missed, -z, 0.25 * z);
       z -= taken;
       primal_residual_[k] -= taken;
     }
@@ -297,10 +295,8 @@ class PathFollower {
   bool Step(double& progress) {
     if (!system_.Factor(point_)) return false;
     const double mu = Complementarity() / (pairs_ + 1);
-    accuracy_ = 0;
-    for (const double residual : dual_residual_)
-      accuracy_ = std::max(accuracy_, std::abs(residual));
-    accuracy_ = std::max({1e-2 * accuracy_, 1e-2 * std::min(mu, 1e-4), 1e-14});
+    // A step need only be exact enough not to spoil what it sets out to gain.
+    accuracy_ = 1e-2 * std::max({LargestMagnitude(dual_residual_), std::min(mu, 1e-4), 1e-12});
     SetRightSide(1, 2, 0);
     system_.Solve(point_, right_, accuracy_, scaling_);
     SetRightSide(1, 1, 0);
@@ -309,7 +305,7 @@ class PathFollower {
     const double reach = std::min(1.0, DistanceToBoundary(predictor_));
     const double centring = std::max(std::pow(1 - reach, 3), strategy_.cautious ? 0.3 : 1e-4);
     SetRightSide(1 - centring, 1, centring * mu);
-    AddSecondOrder(predictor_, strategy_.cautious ? reach * reach : std::pow(reach, 0));
+    AddSecondOrder(predictor_, strategy_.cautious ? reach * reach : 1);
     Solve(1 - centring, direction_);
 
     const double margin = strategy_.cautious ? 0.3 : std::clamp(0.3 * (1 - reach), 0.01, 0.1);

@@ -1,0 +1,91 @@
+"""Plans the TFLite models under a folder, and measures the results in LiteRT and Vela.
+
+A model needs calib.npy or calib.npz beside it. It is scored on eval.npy, or else on its calibration
+samples. With eval_labels.npy it is a classifier, and reference_int8.tflite is scored too.
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+sys.path.append(str(Path(__file__).parents[1] / "tflite"))
+from runtimes import Outputs, gap_to_report, operators_left_on_cpu, plan, run_litert  # noqa: E402
+
+PUBLISHED = "reference_int8.tflite"
+SETTINGS = [
+    "tflite --weight-bits 8",
+    "tflite --max-weights 55%",
+    "tflite-micro --weight-bits 8",
+    "tflite-micro --max-weights 55%",
+    "ethos-u55",
+    "ethos-u55 --activation-bits 16",
+]
+
+
+def class_scores(reference: Outputs, actual: Outputs, labels: Path) -> str:
+    """KL and top-1. An int8 softmax cannot say less than 1/256, so both sides get half that."""
+    if not labels.exists():
+        return " | "
+    rows = [next(iter(side.values()))[:, 0] + 1 / 512 for side in (reference, actual)]
+    p, q = (side / side.sum(axis=1, keepdims=True) for side in rows)
+    kl = np.sum(p * np.log(p / q), axis=1).mean()
+    return f"{kl:.4f} | {100 * np.mean(q.argmax(axis=1) == np.load(labels)):.1f}"
+
+
+def measure(binary: Path, source: Path, out: Path) -> None:
+    folder = source.parent
+    calibration = next(folder.glob("calib.np[yz]"))
+    scored = next(folder.glob("eval.npy"), calibration)
+    samples = np.load(scored)
+    if scored.suffix == ".npz":
+        (samples,) = samples.values()
+    reference = run_litert(source, samples)
+
+    def row(setting: str, model: Path, actual: Outputs, rest: str) -> None:
+        scores = class_scores(reference, actual, folder / "eval_labels.npy")
+        print(
+            f"| {folder.name} | {setting} | {model.stat().st_size:,} | {scores} | {rest} |",
+            flush=True,
+        )
+
+    row("the source", source, reference, " | | ")
+    if (folder / PUBLISHED).exists():
+        row(
+            "the publisher's int8",
+            folder / PUBLISHED,
+            run_litert(folder / PUBLISHED, samples),
+            " | | ",
+        )
+    for setting in SETTINGS:
+        data = ["--calib", calibration, "--eval", scored]
+        report = plan(binary, source, out, *data, "--target", *setting.split())
+        written = out / "model.tflite"
+        actual = run_litert(written, samples)
+        said, found = gap_to_report(report, reference, actual)
+        left = operators_left_on_cpu(written) if setting.startswith("ethos") else ""
+        row(f"`{setting}`", written, actual, f"{said:.1f} | {found:.1f} | {left}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", type=Path, nargs="+")
+    parser.add_argument("--binary", type=Path, required=True)
+    arguments = parser.parse_args()
+    found = [path for folder in arguments.folders for path in sorted(folder.rglob("*.tflite"))]
+    sources = [
+        path for path in found if path.name != PUBLISHED and any(path.parent.glob("calib.*"))
+    ]
+    if not sources:
+        sys.exit("there is no .tflite file with calibration samples beside it")
+    print("| Model | Target | Bytes | KL | Top-1 % | dB reported | dB in LiteRT | On Vela's CPU |")
+    print("|---" * 8 + "|")
+    for source in sources:
+        with tempfile.TemporaryDirectory() as out:
+            measure(arguments.binary, source, Path(out))
+
+
+if __name__ == "__main__":
+    main()

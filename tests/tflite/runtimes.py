@@ -1,0 +1,101 @@
+"""Runs quantplan, and then the vendors' own software on what it wrote."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+Outputs = dict[str, np.ndarray]
+
+KERNELS = {
+    "default": OpResolverType.AUTO,  # XNNPACK, wherever it applies.
+    "builtin": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+}
+
+
+def output_of(*command: object) -> str:
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{command[0]} failed: {done.stderr or done.stdout}")
+    return done.stdout
+
+
+def plan(binary: Path, model: Path, folder: Path, *options: object) -> Any:
+    return json.loads(output_of(binary, "plan", model, "-o", folder, "--json", *options))
+
+
+def encode(values: np.ndarray, dtype: Any, scale: float, zero_point: int) -> np.ndarray:
+    if not scale:
+        return values.astype(dtype)
+    steps = values.astype(np.float32) / np.float32(scale)
+    codes = np.sign(steps) * np.floor(np.abs(steps) + 0.5) + zero_point
+    return np.clip(codes, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+
+
+def decode(codes: np.ndarray, scale: float, zero_point: int) -> np.ndarray:
+    return (codes.astype(np.float64) - zero_point) * (scale or 1)
+
+
+def run_litert(model: Path, samples: np.ndarray, kernels: str = "default") -> Outputs:
+    """Each output as real numbers, with the samples along a new first axis."""
+    runtime = Interpreter(str(model), experimental_op_resolver_type=KERNELS[kernels])
+    runtime.allocate_tensors()
+    (port,) = runtime.get_input_details()
+    rows: dict[str, list[np.ndarray]] = {}
+    for sample in samples:
+        runtime.reset_all_variables()
+        feed = encode(sample[None], port["dtype"], *port["quantization"])
+        runtime.set_tensor(port["index"], feed)
+        runtime.invoke()
+        for output in runtime.get_output_details():
+            values = decode(runtime.get_tensor(output["index"]), *output["quantization"])
+            rows.setdefault(output["name"], []).append(values)
+    return {name: np.stack(values) for name, values in rows.items()}
+
+
+def run_simulation(model: Path, samples: np.ndarray) -> Outputs:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(model, options)
+    name = session.get_inputs()[0].name
+    runs = [session.run(None, {name: x[None].astype(np.float32)}) for x in samples]
+    return {
+        port.name: np.stack([run[i] for run in runs])
+        for i, port in enumerate(session.get_outputs())
+    }
+
+
+def operators_left_on_cpu(model: Path) -> int:
+    """By Vela, for an Ethos-U55 with 128 multipliers."""
+    vela = Path(sys.executable).parent / "vela"
+    log = output_of(vela, model, "--accelerator-config=ethos-u55-128", "--output-dir", model.parent)
+    return int(re.findall(r"CPU operators = (\d+)", log)[0])
+
+
+def sqnr(reference: np.ndarray, actual: np.ndarray) -> float:
+    if reference.shape != actual.shape:
+        raise ValueError(f"an output has shape {actual.shape} and not {reference.shape}")
+    noise = np.sum((reference - actual) ** 2)
+    return float(10 * np.log10(np.sum(reference**2) / max(noise, 1e-30)))
+
+
+def gap_to_report(report: Any, reference: Outputs, actual: Outputs) -> tuple[float, float]:
+    """The reported and the true SQNR, of the output on which they differ most.
+
+    The report splits a concatenated output into its branches, and those are left out.
+    """
+    reported = report["accuracy"]["measured"]["sqnr_db"]
+    pairs = [
+        (reported[name], sqnr(reference[name], actual[name]))
+        for name in reference
+        if name in reported
+    ]
+    return max(pairs, key=lambda pair: abs(pair[0] - pair[1]))

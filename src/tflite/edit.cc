@@ -53,6 +53,7 @@ Operator MakeOperator(Op code, std::vector<int> inputs, int output) {
   op.code = code;
   op.inputs = std::move(inputs);
   op.outputs = {output};
+  FusedActivation(op);  // Gives it the options that its kernel expects.
   return op;
 }
 
@@ -111,7 +112,7 @@ void NameTensors(Subgraph& graph) {
 
 Tensor Permuted(const Tensor& tensor, const Ints& order) {
   Shape shape;
-  Ints sources = {0};
+  Ints sources(tensor.size() > 0 ? 1 : 0);
   for (const int64_t axis : order) {
     const int64_t size = shape.emplace_back(tensor.shape()[axis]);
     const int64_t stride = ElementCount(std::span(tensor.shape()).subspan(axis + 1));

@@ -24,7 +24,7 @@ constexpr auto kKernels = std::to_array<Kernel>({
     {Op::MUL,                     kOwn,    kBoth,   2, 4, true},
     {Op::PRELU,                   kOwn,    kBoth,   1, 0, false},
     {Op::LEAKY_RELU,              kOwn,    kFirst,  1, 2, true},
-    {Op::HARD_SWISH,              kOwn,    kFirst,  1, 0, false},
+    {Op::HARD_SWISH,              kOwn,    kFirst,  1, 1, true},  // At 16 bits it is spelt out.
     {Op::ELU,                     kOwn,    kFirst,  1, 0, false},
     {Op::GELU,                    kOwn,    kFirst,  2, 0, false},
     {Op::ABS,                     kOwn,    kFirst,  2, 3, true},

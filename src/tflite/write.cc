@@ -37,6 +37,8 @@ struct Encoding {
   }
 };
 
+constexpr Encoding kUnitRange = {16, 0x1p-15F};
+
 void SetScales(Variable& tensor, const std::vector<float>& scales, int zero_point = 0,
                int axis = 0) {
   tensor.quantization = std::make_unique<schema::QuantizationT>();
@@ -209,13 +211,33 @@ class Writer {
           kernel && kernel->rule == GridRule::kReads ? Encoding{} : encodings_[t].Widened(bits);
       if (bits != kFloatBits && !kernel->fixed.name.empty()) {
         natural = bits == 8 ? Encoding{8, kernel->fixed.scale, kernel->fixed.zero_point}
-                            : Encoding{16, 0x1p-15F};
+                            : kUnitRange;
       }
       t = natural == encodings_[t] ? Stored(t)
                                    : conversions.emplace_back(AddForm(t, natural), Stored(t)).first;
     }
+    if (bits == 16 && op.code == Op::HARD_SWISH) op = SpellOutHardSwish(op);
     graph_.operators.push_back(std::move(op));
     for (const auto& [from, to] : conversions) Convert(from, to);
+  }
+
+  // No runtime has it for 16 bits. It is x * clamp(x / 6 + 1/2, 0, 1), where a fused RELU clamps
+  // at 0 and the end of the grid at 1. Returns the last product.
+  Operator SpellOutHardSwish(const Operator& op) {
+    const int x = op.inputs[0];
+    const auto number = [&](float value) {
+      const int t = AddConstant(graph_, graph_.tensors[x].name + "/gate", Tensor::Integers(Type::kInt16, {}, std::vector{1 << 14}));
+      SetScales(graph_.tensors[t], {value / (1 << 14)});
+      return t;
+    };
+    const int sixth = AddForm(x, {16, graph_.tensors[x].quantization->scales[0] / 6});
+    const int gate = AddForm(x, kUnitRange);
+    graph_.operators.push_back(MakeOperator(Op::MUL, {x, number(1.0F / 6)}, sixth));
+    graph_.operators.push_back(MakeOperator(Op::ADD, {sixth, number(0.5)}, gate));
+    auto& sum = graph_.operators.back().Edit<schema::AddT>();
+    sum.fused = Fused::RELU;
+    sum.power_of_two_int16 = false;
+    return MakeOperator(Op::MUL, {x, gate}, op.outputs[0]);
   }
 
   [[nodiscard]] std::optional<size_t> WeightAt(int op, int input) const {
@@ -272,7 +294,6 @@ class Writer {
                                     Tensor::Floats(shape, scales));
     const int scaled = AddForm(original, {});
     graph_.operators.push_back(MakeOperator(Op::MUL, {real, factors}, scaled));
-    graph_.operators.back().Edit<schema::MulT>();
     return scaled;
   }
 

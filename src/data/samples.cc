@@ -89,7 +89,7 @@ Samples::Samples(int count, std::function<Tensors(int)> read)
   std::iota(order_.begin(), order_.end(), 0);
 }
 
-Samples Samples::Open(const InputFile& file, const std::vector<Port>& inputs) {
+Samples Samples::Open(const InputFile& file, const std::vector<Port>& inputs, const DataOptions&) {
   const auto arrays = ArrayFile::Open(file.path, file.label);
   std::vector<Binding> bindings;
   for (const Port& input : inputs) {

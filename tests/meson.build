@@ -5,6 +5,11 @@ subdir('solver')
 planner_tests = files(
   'base/base_test.cc',
   'clients/cli_test.cc',
+  'data/files.cc',
+  'data/folder_test.cc',
+  'data/fuzz_data.cc',
+  'data/image_test.cc',
+  'data/range_warnings_test.cc',
   'data/samples_test.cc',
   'export/export_test.cc',
   'measure/measure_test.cc',

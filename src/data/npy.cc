@@ -13,6 +13,7 @@
 #include "src/base/errors.h"
 #include "src/base/files.h"
 #include "src/base/text.h"
+#include "src/data/limits.h"
 
 namespace quantplan {
 namespace {
@@ -20,8 +21,9 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr uint32_t kLongestHeader = 1 << 16;
-constexpr uint64_t kLargestUnpacked = uint64_t{16} << 30;
+constexpr std::string_view kPickleAdvice =
+    "it holds pickled objects, which could run code. Save a numeric array with numpy.save, or one "
+    "file a sample if their shapes differ";
 
 struct Dtype {
   std::string_view code;
@@ -49,6 +51,11 @@ std::shared_ptr<std::FILE> Own(std::FILE* file, const std::string& label) {
   return {file, [](std::FILE* opened) { std::fclose(opened); }};
 }
 
+// From its second version on, a pickle opens with 0x80 and the version.
+bool IsPickle(std::string_view start) {
+  return start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
+}
+
 // The header is a Python dictionary. Returns what follows `'key':`, or nothing.
 std::string_view AfterKey(std::string_view header, std::string_view key) {
   const size_t colon = header.find(':', header.find(key));
@@ -62,6 +69,7 @@ Shape ParseShape(std::string_view tuple, const std::string& label) {
     at = tuple.find_first_not_of(" ,L", at);
     if (at == std::string_view::npos) break;
     if (tuple[at] == ')') return shape;
+    if (shape.size() == kMostAxes) throw InputError("{} has more than {} axes", label, kMostAxes);
     const auto [end, error] = std::from_chars(&tuple[at], tuple.end(), shape.emplace_back());
     if (error != std::errc() || shape.back() < 0) break;
     at = end - tuple.data();
@@ -73,7 +81,7 @@ Type ParseType(std::string_view descr, const std::string& label) {
   const std::string_view code =
       descr.size() > 2 ? descr.substr(2, descr.find(descr[0], 1) - 2) : "";
   if (code.starts_with('O')) {
-    throw InputError("{} holds pickled objects, which could run code: save a numeric array", label);
+    throw InputError("{} is not a numeric array: {}", label, kPickleAdvice);
   }
   const auto* dtype = std::ranges::find(kDtypes, code, &Dtype::code);
   if (dtype == kDtypes.end()) {
@@ -83,122 +91,221 @@ Type ParseType(std::string_view descr, const std::string& label) {
   return dtype->type;
 }
 
-// A compressed member cannot be read at random, so it goes to a file that has no name.
-std::shared_ptr<std::FILE> Unpack(zip_t* zip, const zip_stat_t& member, const std::string& label) {
-  if (member.size > kLargestUnpacked) throw InputError("{} unpacks to more than 16 GiB", label);
+// A file that has no name, and so vanishes when it is closed.
+std::shared_ptr<std::FILE> UnnamedFile(const std::string& label) {
+  const ScratchFolder folder;
+  return Own(std::fopen((folder / "array").c_str(), "w+b"), label);
+}
+
+void Append(std::FILE* file, std::string_view bytes, const std::string& label) {
+  if (std::fwrite(bytes.data(), bytes.size(), 1, file) != 1 || std::fflush(file) != 0) {
+    throw InputError("cannot unpack {} to the temporary folder: {}", label, std::strerror(errno));
+  }
+}
+
+int64_t SizeOf(std::FILE* file) {
+  struct stat status{};
+  fstat(fileno(file), &status);
+  return status.st_size;
+}
+
+std::map<std::string, zip_stat_t> ArraysIn(zip_t* zip, const std::string& label) {
+  if (zip_get_num_entries(zip, 0) > kMostArchiveMembers) {
+    throw InputError("{} has more than {} members", label, kMostArchiveMembers);
+  }
+  std::map<std::string, zip_stat_t> arrays;
+  bool pickled = false;
+  zip_stat_t member;
+  for (zip_uint64_t i = 0; zip_stat_index(zip, i, 0, &member) == 0; ++i) {
+    const std::string name = member.name;
+    pickled |= name.ends_with(".pkl");
+    if (name.ends_with(".npy") && !name.starts_with("__MACOSX/")) {
+      arrays[name.substr(0, name.size() - 4)] = member;
+    }
+  }
+  if (arrays.empty()) {
+    throw InputError("{} is a zip archive with no .npy array in it: {}", label,
+                     pickled ? kPickleAdvice : "unpack it and give the folder");
+  }
+  return arrays;
+}
+
+void CheckUnpackedSize(double unpacked, int64_t packed, const std::string& label) {
+  if (unpacked > kLargestUnpacked) {
+    throw InputError("{} unpacks to more than {} GiB", label, kLargestUnpacked >> 30);
+  }
+  if (unpacked > static_cast<double>(std::max(kUnpackedAtAnyRatio, packed * kMostCompression))) {
+    throw InputError("{} unpacks to more than {} times its size: save it uncompressed", label,
+                     kMostCompression);
+  }
+}
+
+void Unpack(zip_t* zip, const zip_stat_t& member, std::FILE* to, const std::string& label) {
   const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> source(
       zip_fopen_index(zip, member.index, 0), zip_fclose);
   if (!source) throw InputError("cannot unpack {}: {}", label, zip_strerror(zip));
-  auto file = Own(std::tmpfile(), label);
   std::vector<char> block(1 << 16);
   uint64_t total = 0;
   while (const zip_int64_t count = zip_fread(source.get(), block.data(), block.size())) {
     total += count;
     if (count < 0 || total > member.size) throw InputError("{} is damaged", label);
-    if (std::fwrite(block.data(), count, 1, file.get()) != 1 || std::fflush(file.get()) != 0) {
-      throw InputError("cannot unpack {}: {}", label, std::strerror(errno));
-    }
+    Append(to, std::string_view(block.data(), count), label);
   }
-  return file;
+}
+
+// Where the element at a column-major position stands in row-major order.
+int64_t RowMajorPosition(int64_t position, std::span<const int64_t> shape) {
+  int64_t result = 0;
+  for (const int64_t size : shape) {
+    result = result * size + position % size;
+    position /= size;
+  }
+  return result;
 }
 
 }  // namespace
 
 std::map<std::string, ArrayFile> ArrayFile::Open(const std::filesystem::path& path,
-                                                 const std::string& label) {
-  auto file = Own(std::fopen(path.c_str(), "rb"), label);
-  if (std::fgetc(file.get()) != 'P') return {{"", ArrayFile(file, label)}};
+                                                 const std::string& label, const Choice& choose) {
+  const auto file = Own(std::fopen(path.c_str(), "rb"), label);
+  const int64_t size = SizeOf(file.get());
+  if (std::fgetc(file.get()) != 'P') return {{"", ArrayFile(file, label, 0, size)}};
 
   const Zip zip(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard);
   if (!zip) throw InputError("{} is truncated, or is not a .npy or .npz file", label);
+  const auto members = ArraysIn(zip.get(), label);
+  Names keys;
+  for (const auto& [key, member] : members) keys.push_back(key);
+  if (choose) keys = choose(keys);
+  double unpacked = 0;
+  for (const std::string& key : keys) unpacked += static_cast<double>(members.at(key).size);
+  CheckUnpackedSize(unpacked, size, label);
+
+  // A compressed member cannot be read at random, so all go to one temporary file.
+  const auto store = UnnamedFile(label);
   std::map<std::string, ArrayFile> arrays;
-  zip_stat_t member;
-  for (zip_uint64_t i = 0; zip_stat_index(zip.get(), i, 0, &member) == 0; ++i) {
-    const std::string name = member.name;
-    if (!name.ends_with(".npy") || name.starts_with("__MACOSX/")) continue;
-    const std::string key = name.substr(0, name.size() - 4);
+  for (const std::string& key : keys) {
     const std::string member_label = std::format("{} ('{}')", label, key);
-    arrays.emplace(key, ArrayFile(Unpack(zip.get(), member, member_label), member_label));
+    const int64_t begin = SizeOf(store.get());
+    Unpack(zip.get(), members.at(key), store.get(), member_label);
+    arrays.emplace(key, ArrayFile(store, member_label, begin, SizeOf(store.get())));
   }
-  if (arrays.empty()) throw InputError("{} is a zip archive with no .npy array in it", label);
   return arrays;
 }
 
-ArrayFile::ArrayFile(std::shared_ptr<std::FILE> file, std::string label)
-    : file_(std::move(file)), label_(std::move(label)) {
-  std::array<char, 8> start{};
-  if (pread(fileno(file_.get()), start.data(), start.size(), 0) < 0) {
-    throw InputError("cannot read {}: {}", label_, std::strerror(errno));
+ArrayFile ArrayFile::OpenRaw(const InputFile& file, Type type, const Shape& row) {
+  ArrayFile array(Own(std::fopen(file.path.c_str(), "rb"), file.label), file.label);
+  const int64_t size = SizeOf(array.file_.get());
+  if (BitsOf(type) < 8) throw InputError("{} cannot be read as {}", file.label, NameOf(type));
+  const int64_t row_bytes = ElementCount(row) * BitsOf(type) / 8;
+  if (size == 0 || row_bytes == 0 || size % row_bytes != 0) {
+    throw InputError("{} has {} bytes, which is not a whole number of {} {} arrays of {} bytes",
+                     file.label, size, NameOf(type), ShapeText(row), row_bytes);
   }
-  if (!std::string_view(start.data(), start.size()).starts_with(kMagic)) {
-    throw InputError("{} is not a .npy or .npz file", label_);
+  array.type_ = type;
+  array.shape_ = row;
+  array.shape_.insert(array.shape_.begin(), size / row_bytes);
+  return array;
+}
+
+ArrayFile::ArrayFile(std::shared_ptr<std::FILE> file, std::string label, int64_t begin, int64_t end)
+    : ArrayFile(std::move(file), std::move(label)) {
+  data_offset_ = begin;
+  const auto take = [&](int64_t count) {
+    if (count > end - data_offset_) throw InputError("{} is truncated", label_);
+    std::string bytes(count, '\0');
+    ReadAt(data_offset_, bytes);
+    data_offset_ += count;
+    return bytes;
+  };
+  const std::string magic = take(std::min(std::ssize(kMagic), end - begin));
+  if (magic != kMagic) {
+    throw InputError("{} is not a .npy or .npz file{}{}", label_, IsPickle(magic) ? ": " : "",
+                     IsPickle(magic) ? kPickleAdvice : "");
   }
-  const int length_bytes = start[6] == 1 ? 2 : 4;
+  const std::string length_bytes = take(take(2)[0] == 1 ? 2 : 4);
   uint32_t length = 0;
-  ReadAt(8, std::span(reinterpret_cast<char*>(&length), length_bytes));
-  if (length > kLongestHeader) throw InputError("{} is damaged: its header is too long", label_);
-  std::string header(length, ' ');
-  ReadAt(8 + length_bytes, header);
-  data_offset_ = 8 + length_bytes + length;
+  std::memcpy(&length, length_bytes.data(), length_bytes.size());
+  if (length > kLongestArrayHeader) {
+    throw InputError("{} is damaged: its header is over {} bytes", label_, kLongestArrayHeader);
+  }
+  const std::string header = take(length);
 
   const std::string_view descr = AfterKey(header, "descr");
   type_ = ParseType(descr, label_);
   big_endian_ = descr[1] == '>';
   shape_ = ParseShape(AfterKey(header, "shape"), label_);
 
-  struct stat status{};
-  fstat(fileno(file_.get()), &status);
   double bytes = BitsOf(type_) / 8.0;  // In floating point, since the sizes may overflow.
   for (const int64_t size : shape_) bytes *= static_cast<double>(size);
   if (bytes == 0) throw InputError("{} is empty: its shape is {}", label_, ShapeText(shape_));
-  if (bytes > static_cast<double>(status.st_size - data_offset_)) {
+  if (bytes > static_cast<double>(end - data_offset_)) {
     throw InputError("{} is truncated: shape {} needs {} bytes, and it has {}", label_,
-                     ShapeText(shape_), bytes, status.st_size - data_offset_);
+                     ShapeText(shape_), bytes, end - data_offset_);
   }
   if (shape_.empty()) shape_ = {1};
-  if (AfterKey(header, "fortran_order").starts_with("True")) column_major_ = Elements(0, shape_);
+  if (AfterKey(header, "fortran_order").starts_with("True")) RewriteRowMajor();
+}
+
+// A Fortran-order array spreads each row over the whole file. It is copied a block of rows at a
+// time, so that memory does not grow with their number.
+void ArrayFile::RewriteRowMajor() {
+  constexpr int64_t kBlockBytes = 8 << 20;
+  constexpr int64_t kLeastRead = 4096;
+  const int64_t width = BitsOf(type_) / 8;
+  const int64_t rows = shape_[0];
+  const auto row_shape = std::span(shape_).subspan(1);
+  const int64_t columns = ElementCount(row_shape);
+  CheckSampleSize(columns, label_);
+  const int64_t block_rows = std::max<int64_t>(1, kBlockBytes / (columns * width));
+  const int64_t columns_per_read = std::max<int64_t>(1, kLeastRead / rows);
+
+  auto copy = UnnamedFile(label_);
+  std::string block;
+  std::string stored;
+  for (int64_t first = 0; first < rows; first += block_rows) {
+    const int64_t count = std::min(block_rows, rows - first);
+    block.resize(count * columns * width);
+    for (int64_t column = 0; column < columns; ++column) {
+      const int64_t within_read = column % columns_per_read;
+      if (within_read == 0) {
+        stored.resize(((std::min(columns_per_read, columns - column) - 1) * rows + count) * width);
+        ReadAt(data_offset_ + (column * rows + first) * width, stored);
+      }
+      const int64_t place = RowMajorPosition(column, row_shape);
+      for (int64_t row = 0; row < count; ++row) {
+        std::memcpy(&block[(row * columns + place) * width],
+                    &stored[(within_read * rows + row) * width], width);
+      }
+    }
+    Append(copy.get(), block, label_);
+  }
+  file_ = std::move(copy);
+  data_offset_ = 0;
 }
 
 void ArrayFile::ReadAt(int64_t offset, std::span<char> bytes) const {
   while (!bytes.empty()) {
     const ssize_t count = pread(fileno(file_.get()), bytes.data(), bytes.size(), offset);
-    if (count <= 0) throw InputError("{} is truncated", label_);
+    if (count < 0) throw InputError("cannot read {}: {}", label_, std::strerror(errno));
+    if (count == 0) throw InputError("{} is truncated", label_);
     bytes = bytes.subspan(count);
     offset += count;
   }
 }
 
-Tensor ArrayFile::Elements(int64_t first, const Shape& shape) const {
+Tensor ArrayFile::Rows(int64_t first, int64_t count) const {
+  Shape shape = shape_;
+  shape[0] = count;
   const Tensor tensor(type_, shape);
   const int width = BitsOf(type_) / 8;
   const std::span<char> bytes = tensor.As<char>();
-  ReadAt(data_offset_ + first * width, bytes);
+  ReadAt(data_offset_ + first * ElementCount(std::span(shape).subspan(1)) * width, bytes);
   for (size_t at = 0; big_endian_ && at < bytes.size(); at += width) {
     std::ranges::reverse(bytes.subspan(at, width));
   }
   if (type_ == Type::kBool) std::ranges::replace_if(bytes, std::identity{}, 1);
   return tensor;
-}
-
-Tensor ArrayFile::Rows(int64_t first, int64_t count) const {
-  Shape shape = shape_;
-  shape[0] = count;
-  if (!column_major_.defined()) {
-    return Elements(first * ElementCount(std::span(shape).subspan(1)), shape);
-  }
-  const Tensor rows(type_, shape);
-  const int width = BitsOf(type_) / 8;
-  char* to = rows.As<char>().data();
-  const char* from = column_major_.bytes().data();
-  for (int64_t i = 0, size = rows.size(); i < size; ++i) {
-    int64_t source = 0;
-    int64_t rest = i;
-    for (size_t axis = shape.size(); axis-- > 0; rest /= shape[axis]) {
-      source = source * shape_[axis] + rest % shape[axis];
-    }
-    std::memcpy(to + i * width, from + (source + first) * width, width);
-  }
-  return rows;
 }
 
 std::string WriteNpy(const Tensor& tensor) {

@@ -34,7 +34,7 @@ struct DataOptions {
   std::optional<ChannelOrder> channel_order;
 
   [[nodiscard]] bool given() const {
-    return resize || !mean.empty() || !deviation.empty() || channel_order;
+    return resize || !mean.empty() || !deviation.empty() || channel_order == ChannelOrder::kBgr;
   }
 };
 

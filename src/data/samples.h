@@ -21,6 +21,8 @@ class Samples {
     int64_t samples = 0;  // With those left over by a fixed batch.
     Names files;          // Within the folder, one a sample. Empty unless each has its own file.
     std::vector<int64_t> folder_labels;
+    // How many class folders there are, if their order and not their names numbers the classes.
+    int named_classes = 0;
     Names warnings;
     std::vector<int64_t> values;  // In each element. Empty if they are all of one size.
     bool images = false;
@@ -29,7 +31,8 @@ class Samples {
   Samples() = default;
   Samples(int count, std::function<Tensors(int)> read);
 
-  // Matches a file or a folder to the inputs, and checks every shape and value. Throws InputError.
+  // Matches a file or a folder to the inputs, and checks every shape and value. Throws InputError,
+  // as does reading an image that is damaged past its header.
   static Samples Open(const InputFile& file, const std::vector<Port>& inputs,
                       const DataOptions& options = {});
   // Standard normal values, zeros for integers, and 1 for each size that is not fixed.

@@ -4,65 +4,23 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <random>
 
+#include "src/base/text.h"
 #include "src/data/npy.h"
+#include "tests/data/files.h"
+#include "tests/data/fuzz_data.h"
 #include "tests/support/checks.h"
 #include "tests/support/models.h"
 
 namespace quantplan {
 namespace {
 
-// A .npy file as NumPy's format specification lays it out.
-std::string Npy(const std::string& descr, const std::string& shape, std::string_view data,
-                bool fortran = false, char version = 1) {
-  const std::string header = std::format("{{'descr': '{}', 'fortran_order': {}, 'shape': {}, }}\n",
-                                         descr, fortran ? "True" : "False", shape);
-  std::string length(version == 1 ? 2 : 4, '\0');
-  length[0] = static_cast<char>(header.size());
-  return std::string("\x93NUMPY") + version + '\0' + length + header + std::string(data);
-}
-
-std::string Npz(const std::map<std::string, std::string>& members, int method) {
-  const ScratchFolder folder;
-  zip_t* zip = zip_open((folder / "npz").c_str(), ZIP_CREATE, nullptr);
-  for (const auto& [name, bytes] : members) {
-    zip_source_t* source = zip_source_buffer(zip, bytes.data(), bytes.size(), 0);
-    zip_set_file_compression(zip, zip_file_add(zip, name.c_str(), source, 0), method, 0);
-  }
-  REQUIRE(zip_close(zip) == 0);
-  return ReadFile(folder / "npz");
-}
-
-Port Input(const Shape& shape, Type type = Type::kFloat, const std::string& name = "x") {
-  return {name, type, shape};
-}
-
 // An open file stays readable after its folder is gone.
 Samples Open(const std::string& bytes, const std::vector<Port>& inputs) {
   const ScratchFolder folder;
   WriteFile(folder / "upload", bytes);
   return Samples::Open({folder / "upload", "the data"}, inputs);
-}
-
-std::vector<int64_t> Labels(const Tensor& array) {
-  const ScratchFolder folder;
-  WriteFile(folder / "labels", WriteNpy(array));
-  return ReadLabels({folder / "labels"});
-}
-
-Tensor Counting(const Shape& shape) {
-  Tensor tensor(Type::kFloat, shape);
-  std::iota(tensor.floats().begin(), tensor.floats().end(), 0.0F);
-  return tensor;
-}
-
-std::vector<float> AllValues(const Samples& samples, const std::string& input = "x") {
-  std::vector<float> all;
-  for (int i = 0; i < samples.size(); ++i) {
-    for (const float value : ValuesOf(samples[i].at(input))) all.push_back(value);
-  }
-  return all;
 }
 
 // The elements of an array of three axes, as a file holds them.
@@ -175,9 +133,10 @@ TEST_CASE("what is not an array of real numbers is rejected with the cause") {
   CHECK_REJECTS(open(Npy("<f4", "(0, 2)", "")), "is empty");
   CHECK_REJECTS(open(Npy("<f4", "(-1, 2)", zeros)), "no valid shape");
   CHECK_REJECTS(open(Npy("<f4", "(4611686018427387904, 4)", zeros)), "truncated");
-  CHECK_REJECTS(open("\x80\x04 a pickle"), "not a .npy or .npz file");
+  CHECK_REJECTS(open("\x80\x04 a pickle"), "pickled objects, which could run code");
   CHECK_REJECTS(open(""), "not a .npy or .npz file");
-  CHECK_REJECTS(open(Npz({{"data.pkl", zeros}}, ZIP_CM_STORE)), "no .npy array");
+  CHECK_REJECTS(open(Npz({{"data.pkl", zeros}}, ZIP_CM_STORE)),
+                "no .npy array in it: it holds pick");
 
   std::string flipped = Npz({{"x.npy", Npy("<f4", "(8, 2)", zeros)}}, ZIP_CM_STORE);
   flipped[flipped.find(zeros) + 5] = 1;
@@ -207,11 +166,122 @@ TEST_CASE("synthetic samples fit the inputs and repeat with the seed") {
   CHECK(AllValues(samples) != AllValues(Samples::Synthetic(inputs, 2, 6)));
 }
 
-TEST_CASE("labels are class numbers or one-hot rows") {
-  CHECK(Labels(Tensor::Int64s({2, 0})) == Ints{2, 0});
-  CHECK(Labels(FloatTensor({2, 3}, {0, 0, 1, 1, 0, 0})) == Ints{2, 0});
-  CHECK_REJECTS(Labels(Tensor::Int64s({2, -1})), "the label -1 for sample 1");
-  CHECK_REJECTS(Labels(FloatTensor({1}, {0.5})), "the label 0.5 for sample 0");
+TEST_CASE("a fixed batch reports the samples that it leaves over") {
+  const std::string file = WriteNpy(Counting({7, 2}));
+  CHECK(Open(file, {Input({3, 2})}).warnings() ==
+        Names{"the model takes 3 samples at a time, which leaves out the last 1 of the 7 in the "
+              "data."});
+  CHECK(Open(file, {Input({7, 2})}).warnings().empty());
+}
+
+TEST_CASE("the fixed batch is the same for synthetic, listed and stacked samples") {
+  const std::vector<Port> images = {Input({4, 1, 2, 2})};
+  CHECK(Samples::Synthetic(images, 1, 0).batch() == 4);
+  CHECK(Open(WriteNpy(Counting({8, 1, 2, 2})), images).batch() == 4);
+  CHECK(Open(WriteNpy(Counting({2, 4, 1, 2, 2})), images).batch() == 4);
+
+  const Port state = Input({2, -1, 8}, Type::kFloat, "state");
+  CHECK(Samples::Synthetic({state, Input({-1, 5})}, 1, 0).batch() == 1);
+  CHECK(Samples::Synthetic({Input({4, 5}), state}, 1, 0).batch() == 1);
+  CHECK(Samples::Synthetic({Input({3, 8, 8})}, 1, 0).batch() == 1);
+}
+
+TEST_CASE("a state is stored for each run, or once for all, as a scalar may be") {
+  const std::vector<Port> inputs = {Input({2, -1, 2}, Type::kFloat, "state"), Input({-1, -1}),
+                                    Input({}, Type::kInt64, "rate")};
+  const auto with = [&](const Shape& state) {
+    return Open(
+        WriteNpz(
+            {{"state", Counting(state)}, {"x", Counting({3, 5})}, {"rate", Tensor::Scalar(16000)}}),
+        inputs);
+  };
+  for (const Shape& stored : {Shape{3, 2, 1, 2}, Shape{6, 1, 2}}) {
+    const Samples samples = with(stored);
+    CHECK(samples.batch() == 1);
+    CHECK(samples.warnings().empty());
+    CHECK(LargestDifference(samples[2].at("state"), FloatTensor({2, 1, 2}, {8, 9, 10, 11})) == 0);
+    CHECK(AllValues(samples, "rate") == std::vector<float>(3, 16000));
+  }
+  const Samples once = with({2, 1, 2});
+  CHECK(ValuesOf(once[2].at("state")) == std::vector<float>{0, 1, 2, 3});
+  CHECK(once.warnings() ==
+        Names{"the data has one value of 'state', which is fed with every sample."});
+}
+
+TEST_CASE("axes of size 1 may be missing or misplaced, and a lone sample needs no first axis") {
+  for (const Shape& stored : {Shape{2, 4, 5}, Shape{2, 4, 5, 1}, Shape{4, 5}}) {
+    const Samples samples = Open(WriteNpy(Counting(stored)), {Input({-1, 1, 4, 5})});
+    CHECK(samples[0].at("x").shape() == Shape{1, 1, 4, 5});
+    CHECK(AllValues(samples) == ValuesOf(Counting(stored)));
+  }
+}
+
+TEST_CASE("arrays that no input takes are not read, and a missing key is shown among the others") {
+  const std::string file = Npz(
+      {{"x.npy", WriteNpy(Counting({2, 1}))}, {"names.npy", Npy("|O", "(2,)", "")}}, ZIP_CM_STORE);
+  CHECK(AllValues(Open(file, {Input({-1, 1})})) == std::vector<float>{0, 1});
+  CHECK_REJECTS(Open(file, {Input({-1, 1}, Type::kFloat, "image")}),
+                "it has names, x, and the model takes image");
+}
+
+TEST_CASE("a Fortran-order array larger than one block is read as it was stored") {
+  const Tensor values = Counting({5000, 30, 15});
+  const Tensor stored(Type::kFloat, values.shape());
+  const std::span<float> to = stored.floats();
+  for (int at = 0; at < std::ssize(to); ++at) {
+    to[at / 450 + 5000 * (at / 15 % 30 + 30 * (at % 15))] = static_cast<float>(at);
+  }
+  const Samples samples =
+      Open(Npy("<f4", "(5000, 30, 15)", stored.bytes(), true), {Input({5000, 30, 15})});
+  CHECK((samples[0].at("x").bytes() == values.bytes()));
+}
+
+TEST_CASE("a raw file holds samples of the input's type") {
+  const Folder folder({{"all.BIN", std::string(Counting({3, 2}).Cast(Type::kInt16).bytes())}});
+  const auto open = [&](const Shape& shape) {
+    return Samples::Open(folder["all.BIN"], {Input(shape, Type::kInt16)});
+  };
+  CHECK(open({-1, 2})[2].at("x").ToInt64s() == Ints{4, 5});
+  CHECK(open({3, 1}).batch() == 3);
+  CHECK_REJECTS(open({1, 4}), "has 12 bytes, which is not a whole number of int16 [4] arrays");
+  CHECK_REJECTS(open({1, -1}), "sizes that are not fixed");
+}
+
+TEST_CASE("arrays past the limits are refused from their headers") {
+  const auto open = [](const std::string& bytes) { return Open(bytes, {{"x", Type::kFloat}}); };
+  CHECK_REJECTS(open(std::string("\x93NUMPY\2\0\0\0\0\1", 12)), "header is over 65536 bytes");
+  CHECK_REJECTS(open(Npy("|u1", "(" + Join(Shape(17, 1)) + ")", "a")), "more than 16 axes");
+
+  // The size that a member claims stands in its own header and in the archive's directory.
+  std::string bomb = Npz({{"x.npy", WriteNpy(Counting({9, 9}))}}, ZIP_CM_DEFLATE);
+  bomb[22 + 3] = bomb[bomb.find("PK\1\2") + 24 + 3] = 0x40;
+  CHECK_REJECTS(open(bomb), "unpacks to more than 200 times its size");
+
+  const Folder folder({{"long.npy", Npy("|u1", "(10000001,)", "")},
+                       {"wide.npy", Npy("|u1", "(1, 268435457)", "")}});
+  for (const auto& [name, fault] : {std::pair("long.npy", "more than 10000000 samples"),
+                                    std::pair("wide.npy", "more than 268435456 values")}) {
+    std::filesystem::resize_file(folder[name].path, 300'000'000);
+    CHECK_REJECTS(Samples::Open(folder[name], {{"x", Type::kFloat}}), fault);
+  }
+}
+
+TEST_CASE("damaged files are read or refused, never anything else") {
+  const std::string npy = WriteNpy(Counting({4, 2}));
+  const Names seeds = {npy, Npy(">i2", "(3, 2)", "abcdefghijkl", true),
+                       Npz({{"x.npy", npy}, {"rate.npy", WriteNpy(Counting({2}))}}, ZIP_CM_DEFLATE),
+                       "file,label\n\"c.npy\",1\nb,0\ndata/a.npy,2\n", "0 1 0\n1 0 0\n0 0 1\n"};
+  std::mt19937 random(0);
+  for (const std::string& seed : seeds) {
+    REQUIRE(TryData(seed));
+    for (int round = 0; round < 150; ++round) {
+      std::string bytes = seed;
+      const size_t at = random() % bytes.size();
+      bytes.replace(at, random() % 3, seed.substr(random() % seed.size(), random() % 4));
+      CAPTURE(bytes);
+      CHECK_NOTHROW(TryData(bytes));
+    }
+  }
 }
 
 }  // namespace

@@ -104,21 +104,23 @@ class LabelTable {
   }
 
  private:
-  // The header is the last of the first rows to head the labels, or else the last with no number.
+  // The header is the row that heads the labels, or else the last of the first rows with no number.
   void TakeHeader() {
     const auto has_number = [](const TableRow& row) {
       return std::ranges::any_of(row.cells, [](auto& cell) { return ParseReal(cell).has_value(); });
     };
     size_t body = 0;
     for (size_t r = 0; r < std::min(rows_.size(), kMostTitleRows); ++r) {
-      const bool words = !has_number(rows_[r]);
-      if (words && (r == body || std::ranges::any_of(rows_[r].cells, HeadsLabels))) body = r + 1;
+      if (has_number(rows_[r])) continue;
+      const bool heads = std::ranges::any_of(rows_[r].cells, HeadsLabels);
+      if (heads || r == body) body = r + 1;
+      if (heads && rows_[r].cells.size() > 1) break;
     }
     // pandas heads its index with nothing, and an unnamed column with 0.
     if (!rows_.empty() && rows_[0].cells == Names{"", "0"}) body = 1;
     if (body == rows_.size() || body == kMostTitleRows) {
-      throw InputError("{} has no class numbers: labels are numbers, counted from 0, not names",
-                       label_);
+      throw InputError("{} has no class numbers{}", label_,
+                       body > 1 ? ": labels are numbers, counted from 0, not names" : "");
     }
     if (body > 0) header_ = rows_[body - 1];
     rows_.erase(rows_.begin(), rows_.begin() + static_cast<int64_t>(body));
@@ -220,9 +222,14 @@ class LabelTable {
   }
 
   [[nodiscard]] int64_t LabelAt(const TableRow& row, size_t column) const {
-    if (const std::optional<int64_t> value = ParseCount(row.Cell(column))) return *value;
+    const std::string_view cell = row.Cell(column);
+    if (const std::optional<int64_t> value = ParseCount(cell)) {
+      if (*value == 0 || !cell.ends_with(".000")) return *value;
+      throw InputError("{}, line {}: the label '{}' may be {} or {}000: write it without the point",
+                       label_, row.line, cell, *value, *value);
+    }
     throw InputError("{}, line {}: the label '{:.40}' is not a class number, counted from 0",
-                     label_, row.line, row.Cell(column));
+                     label_, row.line, cell);
   }
 
   Rows rows_;

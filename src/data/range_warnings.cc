@@ -110,6 +110,9 @@ std::optional<double> SpreadOverTrained(const Model& model, const Port& input,
 std::string FaultOfLogits(const Model& model, const Samples& samples, double peak) {
   std::string logits = model.outputs.at(0).name;
   const Node* last = model.graph.Producer(logits);
+  while (last && IsAnyOf(*last, {"Cast", "Identity", "Reshape"})) {
+    last = model.graph.Producer(last->Input(0));
+  }
   if (!last || !IsAnyOf(*last, {"Add", "Gemm", "MatMul", "Softmax"})) return "";
   if (last->Is("Softmax")) logits = last->Input(0);
 
@@ -124,7 +127,9 @@ std::string FaultOfLogits(const Model& model, const Samples& samples, double pea
     }
   });
   if (classes.size() < 2) return "";
-  if (peak >= kLeastBytePixels && last->Is("Softmax") && all.high - all.low > 300) {
+  // Without a Softmax the outputs might be coordinates, but those are not far below zero.
+  const bool are_scores = last->Is("Softmax") || all.low < -100;
+  if (peak >= kLeastBytePixels && are_scores && all.high - all.low > 300) {
     return std::format("the model's class scores then lie {:.0f} apart", all.high - all.low);
   }
   double among_samples = 0;

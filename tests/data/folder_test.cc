@@ -154,6 +154,8 @@ TEST_CASE("labels as text give the same classes however they were saved") {
 TEST_CASE("labels as text that could mean several things are refused with the cause") {
   CHECK_REJECTS(Labels("cat\ndog\ncat\n"), "labels are numbers, counted from 0, not names");
   CHECK_REJECTS(Labels("2\n\nn/a\n1\n"), "labels, line 3: the label 'n/a' is not a class number");
+  CHECK_REJECTS(Labels("file,label\na.npy,cat\n"), "line 2: the label 'cat' is not a class number");
+  CHECK_REJECTS(Labels("2\n1.000\n1\n"), "line 2: the label '1.000' may be 1 or 1000");
   CHECK_REJECTS(Labels("5,2\n3,0\n4,1\n"), "cannot tell which column");
   CHECK_REJECTS(Labels("id,label\n2,1\n0,2\n1,0\n"), "numbers its rows out of order in column 1");
   CHECK_REJECTS(Labels("a.npy,2\nd.npy,1\n"), "no label for b c.npy in data");

@@ -1,5 +1,6 @@
 #include "src/data/samples.h"
 
+#include <malloc.h>
 #include <zip.h>
 
 #include <algorithm>
@@ -234,6 +235,19 @@ TEST_CASE("a Fortran-order array larger than one block is read as it was stored"
   const Samples samples =
       Open(Npy("<f4", "(5000, 30, 15)", stored.bytes(), true), {Input({5000, 30, 15})});
   CHECK((samples[0].at("x").bytes() == values.bytes()));
+}
+
+TEST_CASE("open samples hold none of their values in memory") {
+  const auto heap = [] { return static_cast<int64_t>(mallinfo2().uordblks + mallinfo2().hblkhd); };
+  const std::string values(4'000'000, '\0');
+  for (const std::string& file :
+       {Npy("<f4", "(100, 10000)", values), Npy("<f4", "(100, 10000)", values, true),
+        Npz({{"x.npy", Npy("<f4", "(100, 10000)", values)}}, ZIP_CM_DEFLATE)}) {
+    const int64_t before = heap();
+    const Samples samples = Open(file, {Input({-1, 10000})});
+    CHECK(AllValues(samples).size() == 1'000'000);
+    CHECK(heap() - before < 200'000);
+  }
 }
 
 TEST_CASE("a raw file holds samples of the input's type") {

@@ -97,7 +97,8 @@ Source OpenStack(const InputFile& file, FileKind kind, const std::vector<Port>& 
     }
     CheckValues(binding, file.label);
   }
-  if (leader.rows_are_batch && leader.shape.size() > 1) {
+  // A lone vector is one sample, not a batch of numbers.
+  if (leader.rows_are_batch && (leader.shape.size() > 1 || !leader.once())) {
     source.batch = static_cast<int>(leader.rows_per_run);
     source.origin.samples = leader.array.shape()[0];
   } else {

@@ -173,6 +173,7 @@ TEST_CASE("a fixed batch reports the samples that it leaves over") {
         Names{"the model takes 3 samples at a time, which leaves out the last 1 of the 7 in the "
               "data."});
   CHECK(Open(file, {Input({7, 2})}).warnings().empty());
+  CHECK(Open(WriteNpy(Counting({7})), {Input({3})}).warnings().size() == 1);
 }
 
 TEST_CASE("the fixed batch is the same for synthetic, listed and stacked samples") {

@@ -75,6 +75,7 @@ const Binding& Leader(const std::vector<Binding>& bindings) {
 Source OpenStack(const InputFile& file, FileKind kind, const std::vector<Port>& inputs) {
   const std::vector<ArrayFile> arrays = ArraysFor(inputs, file, kind);
   std::vector<Binding> bindings;
+  bindings.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     bindings.push_back(Bind(inputs[i], arrays[i], file.label));
   }

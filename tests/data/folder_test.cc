@@ -131,8 +131,7 @@ TEST_CASE("an array of labels holds class numbers or one-hot rows") {
 TEST_CASE("labels as text give the same classes however they were saved") {
   for (const std::string text : {
            "2\n0\n1",
-           "\xEF\xBB\xBF"
-           "2\r\n\r\n0 \r\n1\r\n",
+           "\uFEFF2\r\n\r\n0 \r\n1\r\n",
            "2\r0\r1\r",
            "# from \"savetxt\n2.000e+00\n0.000e+00\n1.000e+00\n",
            "2, 0, 1\n",

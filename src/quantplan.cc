@@ -7,7 +7,9 @@
 #include "src/base/errors.h"
 #include "src/base/files.h"
 #include "src/base/text.h"
+#include "src/export/check.h"
 #include "src/export/export.h"
+#include "src/export/stored.h"
 #include "src/plan/frontier.h"
 #include "src/plan/rivals.h"
 #include "src/study.h"
@@ -27,9 +29,13 @@ std::string ReadModelFile(const InputFile& file) {
   return ReadFile(file.path);
 }
 
-Setting SettingOf(const Request& request, const Progress& progress) {
-  return {FindTarget(request.target.value_or("onnx")),
-          FindEffort(request.effort.value_or("normal")),
+const Effort& EffortOf(const Request& request) {
+  return FindEffort(request.effort.value_or("normal"));
+}
+
+Setting SettingOf(const Target& target, const Request& request, const Progress& progress) {
+  return {target,
+          EffortOf(request),
           request.seed.value_or(0),
           {request.threads > 0 ? request.threads : omp_get_num_procs(), progress}};
 }
@@ -48,13 +54,25 @@ Profile OpenProfile(std::string_view text, const Request& request) {
       throw InputError("the profile was measured with {} {}: plan from the model to change that",
                        flag, measured);
   };
-  require(request.target.value_or(profile.target) == profile.target, "--target", profile.target);
+  require(request.target_file.given()
+              ? WriteTarget(TargetOf(request, "")) == WriteTarget(TargetOf(profile))
+              : request.target.value_or(profile.target) == profile.target,
+          "--target", profile.target);
+  const auto or_none = [](const std::string& text) { return text.empty() ? "none" : text; };
+  require(request.block_size.value_or(profile.block_size) == profile.block_size, "--block-size",
+          profile.block_size > 0 ? std::to_string(profile.block_size) : "none");
+  require(request.integer_io.value_or(profile.integer_io) == profile.integer_io, "--io",
+          profile.integer_io ? "integer" : "float");
+  require(request.shapes.empty() || DescribeShapes(request) == profile.shapes, "--shape",
+          or_none(profile.shapes));
+  require(!request.data.given() || Describe(request.data) == profile.data_options,
+          "these flags for images:", or_none(profile.data_options));
   require(request.effort.value_or(profile.effort) == profile.effort, "--effort", profile.effort);
   require(request.seed.value_or(profile.seed) == profile.seed, "--seed", profile.seed);
   require(request.metric.value_or(profile.metric) == profile.metric, "--metric",
           profile.metric == Metric::kKl ? "kl" : "sqnr");
   require(SignPins(request.goal) == profile.sign_pins,
-          "these pins of a sign:", profile.sign_pins.empty() ? "none" : Join(profile.sign_pins));
+          "these pins of a sign:", or_none(Join(profile.sign_pins)));
   if (profile.data_hash.empty() && !request.goal.accuracy.empty()) {
     throw InputError(
         "an accuracy limit needs real samples, and the profile was measured without --calib");
@@ -71,11 +89,12 @@ Goal WithMeasuredWidths(Goal goal, const Profile& profile) {
 
 // Finds the plan and its prices, or else each limit at fault with the nearest value that can be
 // met.
-Plan Decide(const Profile& profile, const Target& target, const Goal& goal, const Build& build) {
-  const Planner planner(profile, target, goal);
+Plan Decide(const Profile& profile, const Target& target, const Goal& goal, const Build& build,
+            int rounds = 1) {
   Plan refusal{.target = target.name, .conflicts = SizeConflicts(profile.structure, target, goal)};
   if (!refusal.feasible()) return refusal;
-  Verdict verdict = Pursue(planner, profile.conversion, build);
+  const Planner planner(profile, target, goal);
+  Verdict verdict = Pursue(planner, profile.conversion, build, rounds);
   if (verdict.met) {
     planner.AddPrices(verdict.plan, verdict.binding);
     return std::move(verdict.plan);
@@ -85,7 +104,8 @@ Plan Decide(const Profile& profile, const Target& target, const Goal& goal, cons
     Goal without = goal;
     without.sizes.erase(size);
     without.minimize = size;
-    const Verdict other = Pursue(Planner(profile, target, without), profile.conversion, build);
+    const Verdict other =
+        Pursue(Planner(profile, target, without), profile.conversion, build, rounds);
     const double asked = planner.caps().at(size);
     if (other.met && other.plan.totals.at(size) > asked)
       refusal.conflicts.push_back({"max_" + NameOf(size), asked, other.plan.totals.at(size)});
@@ -93,13 +113,50 @@ Plan Decide(const Profile& profile, const Target& target, const Goal& goal, cons
   return refusal;
 }
 
-void AddMessages(const Profile& profile, const Names& warnings, Plan& plan) {
+void AddMessages(const Profile& profile, const Target& target, const Names& warnings, Plan& plan) {
   plan.notes.insert(plan.notes.begin(), profile.notes.begin(), profile.notes.end());
   plan.warnings = warnings;
-  if (plan.target == "onnx" && std::ranges::count(plan.weights, 4, &WeightPlan::bits) > 0) {
+  for (const std::string& warning : profile.warnings) {
+    if (std::ranges::count(warnings, warning) == 0) plan.warnings.push_back(warning);
+  }
+  for (const Violation& violation : plan.violations)
+    plan.warnings.push_back("the plan is not legal: " + Describe(violation));
+  if (!plan.feasible()) return;
+  const auto slow = [&](const Layer& layer) {
+    return plan.weights[layer.weight].bits == 4 && !plan.grids[layer.input_grid].is_float();
+  };
+  if (target.file_format == "onnx" && target.stores_implied_constants &&
+      std::ranges::any_of(profile.structure.layers, slow)) {
     plan.notes.emplace_back(
         "ONNX Runtime computes layers with 4-bit weights in float. For speed rather than size, "
         "pass --weight-bits 8.");
+  }
+  if (const size_t digital = profile.structure.layers.size() - plan.converters.size();
+      target.tiles.rows > 0 && digital > 0) {
+    plan.notes.push_back(
+        std::format("{} of the layers are not split into tiles: they are transposed, or no "
+                    "gradient reaches them.",
+                    digital));
+  }
+}
+
+// Scales that the user set by hand replace the planner's.
+void ApplyEdits(const Structure& structure, const Request& request, Plan& plan) {
+  for (size_t t = 0; t < plan.weights.size() + plan.grids.size(); ++t) {
+    const auto edit = request.edited_scales.find(TensorName(structure, t));
+    if (edit == request.edited_scales.end()) continue;
+    const auto& [scales, zero_point] = edit->second;
+    const size_t wanted = t < plan.weights.size() ? plan.weights[t].scales.size() : 1;
+    if (scales.size() != wanted)
+      throw InputError("'{}' has {} scales in the plan, and needs {}", edit->first, scales.size(),
+                       wanted);
+    if (t < plan.weights.size()) {
+      plan.weights[t].scales = scales;
+      plan.weights[t].edited = true;
+    } else {
+      Quantizer& quantizer = plan.grids[t - plan.weights.size()].quantizer;
+      quantizer = {quantizer.format, scales[0], zero_point};
+    }
   }
 }
 
@@ -111,29 +168,39 @@ void WarnOfSureSamples(const Profile& profile, const Request& request, Names& wa
       "KL was held to softened probabilities instead. Give unseen samples with --eval.");
 }
 
-PlanResult PlanFromModel(const std::string& bytes, const Request& request, const Setting& setting) {
-  Study study = OpenStudy(bytes, request, setting.effort);
+PlanResult PlanFromModel(const std::string& bytes, const Request& request,
+                         const Progress& progress) {
+  Study study = OpenStudy(bytes, request, EffortOf(request));
+  const Target& target = study.target;
+  const Setting setting = SettingOf(target, request, progress);
   const Structure& structure = study.subject.structure;
-  if (auto conflicts = SizeConflicts(structure, setting.target, request.goal); !conflicts.empty()) {
-    return {{.model_hash = HashFile(request.model.path)},
-            {.target = setting.target.name, .conflicts = std::move(conflicts)}};
+  if (auto conflicts = SizeConflicts(structure, target, request.goal); !conflicts.empty()) {
+    return {{.model_hash = study.model_hash},
+            {.target = target.name, .conflicts = std::move(conflicts)}};
   }
   Measurement measurement = MeasureStudy(study, request, setting);
-
-  const Session reference(bytes);
+  const Session reference = study.source ? Session(*study.source) : Session(bytes);
   Workshop workshop(study, measurement, reference, setting);
-  if (request.goal.accuracy.empty()) {
-    CorrectByRivals(measurement.profile, setting.target, request.goal,
-                    setting.effort.Rivals(structure),
+  // The rewrites may have added to the sizes.
+  if (request.goal.accuracy.empty() && SizeConflicts(structure, target, request.goal).empty()) {
+    CorrectByRivals(measurement.profile, target, request.goal, setting.effort.Rivals(structure),
                     [&](const Plan& rival) { return workshop.Error(rival); });
   }
-  Plan plan = Decide(measurement.profile, setting.target, request.goal,
-                     [&](Plan& made) { workshop.Verify(made); });
+  const auto build = [&](Plan& made) {
+    ApplyEdits(structure, request, made);
+    workshop.Verify(made);
+  };
+  Plan plan = Decide(measurement.profile, target, request.goal, build,
+                     setting.effort.RoundsToImprove(study.subject));
+  plan.cached = measurement.cached;
+  Files files;
+  if (plan.feasible()) files = workshop.Finish(plan);
+  if (plan.feasible() && target.file_format == "tflite" && !files.contains("model.tflite")) {
+    plan.notes.emplace_back(
+        "No .tflite is written for an ONNX model: model.onnx simulates the plan.");
+  }
   WarnOfSureSamples(measurement.profile, request, study.warnings);
-  AddMessages(measurement.profile, study.warnings, plan);
-
-  std::map<std::string, std::string> files;
-  if (plan.feasible()) files = workshop.Files(plan);
+  AddMessages(measurement.profile, target, study.warnings, plan);
   return {std::move(measurement.profile), std::move(plan), std::move(files)};
 }
 
@@ -141,14 +208,16 @@ PlanResult PlanFromModel(const std::string& bytes, const Request& request, const
 
 PlanResult PlanModel(const Request& request, const Progress& progress) {
   const std::string bytes = ReadModelFile(request.model);
-  if (!LooksLikeProfile(bytes)) return PlanFromModel(bytes, request, SettingOf(request, progress));
+  if (!LooksLikeProfile(bytes)) return PlanFromModel(bytes, request, progress);
   PlanResult result{OpenProfile(bytes, request)};
   const Profile& profile = result.profile;
-  result.plan = Decide(profile, FindTarget(profile.target),
-                       WithMeasuredWidths(request.goal, profile), nullptr);
-  Names warnings = profile.warnings;
+  const Target target = TargetOf(profile);
+  Plan& plan = result.plan =
+      Decide(profile, target, WithMeasuredWidths(request.goal, profile), nullptr);
+  if (plan.feasible()) plan.violations = CheckPlan(profile.structure, plan, target, nullptr);
+  Names warnings;
   WarnOfSureSamples(profile, request, warnings);
-  AddMessages(profile, warnings, result.plan);
+  AddMessages(profile, target, warnings, plan);
   return result;
 }
 
@@ -168,17 +237,18 @@ SweepResult SweepModel(const Request& request, Quantity size, int points,
         "or --eval");
   }
   const std::string bytes = ReadModelFile(request.model);
-  const Setting setting = SettingOf(request, progress);
   SweepResult result;
   if (LooksLikeProfile(bytes)) {
     result.profile = OpenProfile(bytes, request);
   } else {
-    Study study = OpenStudy(bytes, request, setting.effort);
-    result.profile = MeasureStudy(study, request, setting).profile;
+    Study study = OpenStudy(bytes, request, EffortOf(request));
+    result.profile =
+        MeasureStudy(study, request, SettingOf(study.target, request, progress)).profile;
   }
   const Profile& profile = result.profile;
-  result.plans = Frontier(profile, FindTarget(profile.target),
-                          WithMeasuredWidths(request.goal, profile), size, points, setting.workers);
+  const Target target = TargetOf(profile);
+  result.plans = Frontier(profile, target, WithMeasuredWidths(request.goal, profile), size, points,
+                          SettingOf(target, request, progress).workers);
   result.plans[0].notes = profile.notes;
   result.plans[0].warnings = profile.warnings;
   return result;

@@ -8,6 +8,7 @@
 #include <ranges>
 
 #include "src/base/errors.h"
+#include "src/base/files.h"
 #include "src/base/text.h"
 #include "src/export/summary.h"
 #include "src/measure/subject.h"
@@ -69,10 +70,12 @@ void SetSize(std::string_view text, Request& request) {
   request.goal.sizes[kSize] = amount;
 }
 
-std::vector<int> ParseWidths(std::string_view text) {
+std::vector<int> ParseWidths(std::string_view text, bool takes_float = false) {
   std::set<int> widths;
   for (const auto item : text | std::views::split(',')) {
-    widths.insert(static_cast<int>(ParseWhole({item.begin(), item.end()}, 2, 16)));
+    const std::string width = Lower({item.begin(), item.end()});
+    widths.insert(takes_float && width == "float" ? kFloatBits
+                                                  : static_cast<int>(ParseWhole(width, 2, 16)));
   }
   if (widths.empty()) throw InputError("expected widths such as 4,8");
   return {widths.begin(), widths.end()};
@@ -91,10 +94,37 @@ void SetMetric(std::string_view text, Request& request) {
   request.metric = metrics.at(Lower(text));
 }
 
+void SetShape(std::string_view text, Request& request) {
+  const size_t equals = text.rfind('=');
+  const std::string input(equals == std::string_view::npos ? "" : Trim(text.substr(0, equals)));
+  std::string sizes = Lower(text.substr(equals + 1));
+  std::erase_if(sizes,
+                [](char c) { return std::string_view("[]()").find(c) != std::string_view::npos; });
+  std::ranges::replace(sizes, 'x', ',');
+  Shape shape;
+  double elements = 1;
+  for (const auto size : sizes | std::views::split(',')) {
+    elements *= static_cast<double>(
+        shape.emplace_back(ParseWhole({size.begin(), size.end()}, 1, kMostInputElements)));
+  }
+  if (shape.empty()) throw InputError("expected sizes such as 1x3x640x640");
+  if (elements > kMostInputElements)
+    throw InputError("an input has at most {} elements", kMostInputElements);
+  request.shapes[input] = shape;
+}
+
+void SetIo(std::string_view text, Request& request) {
+  if (Lower(text) != "float" && Lower(text) != "integer")
+    throw InputError("expected float or integer");
+  request.integer_io = Lower(text) == "integer";
+}
+
 using V = std::string_view;
 
 constexpr auto kOptions = std::to_array<Option>({
-    {"target", "NAME", "onnx (the default) or generic",
+    {"target", "NAME",
+     "The chip or runtime: `quantplan targets` lists them. By default onnx or tflite, as the model "
+     "is",
      [](V v, Request& r) { r.target = FindTarget(Lower(v)).name; }},
     {"max_weights", "SIZE", "Packed weights: 40KiB, 1.5MB, 38680, or 50% of their size at 8 bits",
      SetSize<Quantity::kWeights>},
@@ -105,6 +135,10 @@ constexpr auto kOptions = std::to_array<Option>({
      SetSize<Quantity::kTraffic>},
     {"max_bops", "N", "Sum of MACs x weight bits x input bits, for one sample",
      SetSize<Quantity::kBops>},
+    {"max_adc_bits", "BITS", "On an analog target, the converters' mean width; 8 by default",
+     [](V v, Request& r) {
+       r.goal.max_adc_bits = ParseNumber(v, {{"", 1}}, 1, 16, "a width from 1 to 16, such as 6.5");
+     }},
     {"max_kl", "X", "KL divergence from the float model, in nats",
      [](V v, Request& r) {
        r.goal.accuracy[Criterion::kKl] = ParseNumber(v, {{"", 1}}, 0, 1e3, "a number such as 0.01");
@@ -128,8 +162,25 @@ constexpr auto kOptions = std::to_array<Option>({
      }},
     {"weight_bits", "LIST", "Widths to choose from, such as 2,4,8",
      [](V v, Request& r) { r.goal.weight_bits = ParseWidths(v); }},
-    {"activation_bits", "LIST", "Widths to choose from, such as 8,16",
-     [](V v, Request& r) { r.goal.activation_bits = ParseWidths(v); }},
+    {"activation_bits", "LIST",
+     "Widths to choose from, such as 8,16; float quantizes the weights alone",
+     [](V v, Request& r) { r.goal.activation_bits = ParseWidths(v, true); }},
+    {"block_size", "N", "Give each run of N inputs of a channel its own scale",
+     [](V v, Request& r) { r.block_size = ParseWhole(v, 2, 1 << 20); }},
+    {"io", "TYPE", "The written model's inputs and outputs: float or integer", SetIo},
+    {"shape", "[INPUT=]SIZES",
+     "The input shape that sizes are counted for, such as 1x3x640x640; by default the largest "
+     "sample's",
+     SetShape},
+    {"resize", "SIZE",
+     "For images: 256 scales the shorter side, 240x320 stretches, and 256,crop=224 also crops",
+     [](V v, Request& r) { SetResize(r.data, v); }},
+    {"mean", "LIST", "For images: subtracted from each channel, such as 0.485,0.456,0.406",
+     [](V v, Request& r) { SetMean(r.data, v); }},
+    {"std", "LIST", "For images: what each channel is then divided by",
+     [](V v, Request& r) { SetDeviation(r.data, v); }},
+    {"channel_order", "ORDER", "For images: rgb (the default) or bgr",
+     [](V v, Request& r) { SetChannelOrder(r.data, v); }},
     {"pin", "GLOB=BITS",
      "Fix the width of layers or tensors, or keep them float; repeats, and the last match wins",
      [](V v, Request& r) { r.goal.pins.push_back(ParsePin(std::string(v))); }},
@@ -145,6 +196,23 @@ constexpr auto kOptions = std::to_array<Option>({
 }  // namespace
 
 std::span<const Option> Options() { return kOptions; }
+
+Target TargetOf(const Request& request, const std::string& by_default) {
+  if (!request.target_file.given()) return FindTarget(request.target.value_or(by_default));
+  const std::string text = ReadFile(request.target_file.path);
+  try {
+    return ReadTarget(text);
+  } catch (const InputError& error) {
+    throw InputError("the target {}: {}", request.target_file.label, error.what());
+  }
+}
+
+std::string DescribeShapes(const Request& request) {
+  Names texts;
+  for (const auto& [input, shape] : request.shapes)
+    texts.push_back((input.empty() ? "" : input + "=") + Join(shape, "x"));
+  return Join(texts, " ");
+}
 
 Quantity ParseSizeName(std::string_view name) {
   for (const Quantity size : kSizes) {

@@ -5,33 +5,90 @@
 
 #include "src/base/errors.h"
 #include "src/base/files.h"
+#include "src/base/text.h"
+#include "src/data/range_warnings.h"
 #include "src/measure/accuracy.h"
 #include "src/model/onnx_file.h"
 #include "src/passes/analyze.h"
+#include "src/passes/detach_readers.h"
 #include "src/passes/fold.h"
-#include "src/plan/menu.h"
 
 namespace quantplan {
 namespace {
 
 constexpr int kSyntheticRuns = 64;
 
-Model ReadFloatModel(std::string_view bytes) {
-  Model model = ReadOnnx(bytes);
-  for (const Node& node : model.graph.nodes()) {
-    if (node.op.ends_with("uantizeLinear") || node.op.starts_with("QLinear")) {
+Model ReadFloatModel(std::string_view bytes, const Request& request) {
+  const auto folder =
+      request.read_external_data ? std::optional(request.model.path.parent_path()) : std::nullopt;
+  Model model = ReadOnnx(bytes, folder);
+  const auto require_float = [](const Node& node) {
+    if (node.op.ends_with("uantizeLinear") || node.op.starts_with("QLinear") ||
+        node.op.ends_with("Integer") || node.op.starts_with("DynamicQuantize") ||
+        node.op == "QGemm" || node.op == "MatMulNBits") {
       throw InputError("the model is already quantized (it has a {}): give the float one", node.op);
     }
+  };
+  for (const Node& node : model.graph.nodes()) {
+    require_float(node);
+    std::ranges::for_each(node.inner, require_float);
   }
-  if (model.inputs.empty()) throw InputError("the model has no input");
   return model;
 }
 
-void RequireLayers(const Subject& subject) {
-  if (subject.structure.layers.empty()) {
+// The model's inputs, with the sizes that the request gives them.
+std::vector<Port> SizedInputs(const Model& model, const Request& request) {
+  std::vector<Port> inputs = model.inputs;
+  if (inputs.empty()) throw InputError("the model has no input");
+  for (const auto& [name, shape] : request.shapes) {
+    const auto input = name.empty() && inputs.size() == 1
+                           ? inputs.begin()
+                           : std::ranges::find(inputs, name, &Port::name);
+    if (input == inputs.end()) {
+      throw InputError("--shape must name one of the inputs {}, as in {}={}", Join(NamesOf(inputs)),
+                       inputs[0].name, Join(shape, "x"));
+    }
+    const auto agrees = [](int64_t declared, int64_t given) {
+      return declared < 0 || declared == given;
+    };
+    if (input->shape && !std::ranges::equal(*input->shape, shape, agrees)) {
+      throw InputError("--shape gives {}, but the input '{}' is {}", ShapeText(shape), input->name,
+                       ShapeText(*input->shape));
+    }
+    input->shape = shape;
+  }
+  for (const Port& input : inputs) {
+    double elements = 1;
+    for (const int64_t size : input.shape.value_or(Shape{}))
+      elements *= static_cast<double>(std::abs(size));
+    if (elements > kMostInputElements) {
+      throw InputError("the input '{}' is {}, and the limit is {} elements", input.name,
+                       ShapeText(*input.shape), kMostInputElements);
+    }
+  }
+  return inputs;
+}
+
+// The largest sample, repeated or cut to fill the shapes that the request gives.
+Tensors SizingFeed(const Samples& samples, const std::vector<Port>& inputs,
+                   const Request& request) {
+  Tensors feed = samples[samples.Largest()];
+  for (const Port& input : inputs) {
+    if (!request.shapes.contains(input.name) && !request.shapes.contains("")) continue;
+    const Tensor sized(input.type, *input.shape);
+    const std::string_view bytes = feed.at(input.name).bytes();
+    for (size_t i = 0; !bytes.empty() && i < sized.bytes().size(); ++i)
+      sized.As<char>()[i] = bytes[i % bytes.size()];
+    feed[input.name] = sized;
+  }
+  return feed;
+}
+
+void RequireWeights(const Subject& subject) {
+  if (subject.structure.weights.empty()) {
     throw InputError(
-        "the model has no Conv, ConvTranspose, Gemm or MatMul with constant float32 weights in its "
-        "main graph");
+        "the model has no constant float weights of a convolution, product, embedding or recurrent "
+        "layer");
   }
   for (const Layer& layer : subject.structure.layers) {
     for (const std::string& name : {subject.structure.weights[layer.weight].name, layer.bias}) {
@@ -42,9 +99,21 @@ void RequireLayers(const Subject& subject) {
   }
 }
 
+Samples OpenSamples(const InputFile& file, const Request& request, Study& study) {
+  Samples samples = Samples::Open(file, study.subject.model.inputs, request.data);
+  for (const std::string& warning : samples.warnings()) {
+    if (std::ranges::count(study.warnings, warning) == 0) study.warnings.push_back(warning);
+  }
+  return samples;
+}
+
+bool HoldsOutAQuarter(const Request& request) {
+  return !request.eval.given() && (request.holds_out_a_quarter || !request.goal.accuracy.empty());
+}
+
 void SplitSamples(const Samples& all, const Request& request, const Effort& effort, Study& study) {
   // A promise needs a quarter of the samples. A report alone can do with fewer.
-  const int share = request.goal.accuracy.empty() ? 8 : 4;
+  const int share = HoldsOutAQuarter(request) ? 4 : 8;
   const int held_out =
       request.eval.given() || all.size() == 1 ? 0 : std::max(1, all.size() / share);
   const Samples rest = all.Slice(held_out, all.size());
@@ -52,7 +121,7 @@ void SplitSamples(const Samples& all, const Request& request, const Effort& effo
   study.calibration = {rest.size() > 1 ? rest.Slice(checks, effort.most_fit_runs) : rest,
                        rest.First(checks)};
   if (request.eval.given()) {
-    study.verification = Samples::Open(request.eval, study.subject.model.inputs);
+    study.verification = OpenSamples(request.eval, request, study);
     study.verified_on = "eval";
   } else {
     study.verification = all.First(std::max(held_out, 1));
@@ -74,75 +143,92 @@ void SplitSamples(const Samples& all, const Request& request, const Effort& effo
   }
 }
 
+bool IsOneRow(const Study& study) {
+  const std::optional<Classes>& classes = study.outputs.classes;
+  return classes && ElementCount(study.subject.trace.at(classes->output).shape) ==
+                        classes->count * study.verification.batch();
+}
+
 void ReadStudyLabels(const Request& request, Study& study) {
-  if (!request.labels.given()) {
-    if (request.goal.accuracy.contains(Criterion::kDrop))
-      throw InputError("--max-drop needs --eval and --labels");
+  const std::optional<Classes>& classes = study.outputs.classes;
+  const int64_t folders = study.verification.origin().named_classes;
+  const bool by_folders =
+      request.eval.given() && !study.verification.folder_labels().empty() && classes;
+  if (!request.labels.given() && !request.goal.accuracy.contains(Criterion::kDrop) &&
+      !(by_folders && (folders == 0 || folders == classes->count) && IsOneRow(study))) {
     return;
   }
+  if (!request.labels.given() && !by_folders)
+    throw InputError("--max-drop needs --eval and --labels");
   if (!request.eval.given())
     throw InputError("--labels are those of the samples in --eval, which is missing");
-  const std::optional<Classes>& classes = study.outputs.classes;
-  const int batch = study.verification.batch();
-  if (!classes ||
-      ElementCount(study.subject.trace.at(classes->output).shape) != classes->count * batch) {
+  const InputFile& file = request.labels.given() ? request.labels : request.eval;
+  if (!IsOneRow(study)) {
     throw InputError(
         "--labels need a model whose first output is one row of class scores a sample");
   }
-  study.labels = ReadLabels(request.labels);
-  if (std::ssize(study.labels) / batch != study.verification.size()) {
-    throw InputError("{} has {} labels, but {} has {} samples", request.labels.label,
-                     study.labels.size(), request.eval.label, study.verification.size() * batch);
+  if (!request.labels.given() && folders != 0 && folders != classes->count) {
+    throw InputError(
+        "{} has {} class folders, but the model has {} classes: name the folders by number",
+        file.label, folders, classes->count);
   }
+  study.labels = ReadLabels(file, study.verification);
   if (const int64_t top = std::ranges::max(study.labels); top >= classes->count) {
     throw InputError("{} has the label {}, but the model has {} classes, counted from 0",
-                     request.labels.label, top, classes->count);
+                     file.label, top, classes->count);
   }
 }
 
-Metric ChooseMetric(const Request& request, const Outputs& outputs) {
-  if ((request.metric == Metric::kKl || request.goal.NeedsClasses()) && !outputs.classes) {
-    throw InputError(
-        "the model's first output is not a row of class scores, so only SQNR applies to it");
-  }
-  const bool softmax = outputs.classes && outputs.classes->after_softmax();
-  const bool by_kl = request.goal.NeedsClasses() || (softmax && request.goal.accuracy.empty());
-  return request.metric.value_or(by_kl ? Metric::kKl : Metric::kSqnr);
-}
-
-// A pinned tensor is measured at the open widths too, so that the profile serves other pins.
-WantedWidths WidthsToMeasure(const Structure& structure, const Target& target, Goal goal) {
-  const std::vector<Menu> pinned = MakeMenus(structure, target, goal);
-  goal.pins.clear();
-  const std::vector<Menu> open = MakeMenus(structure, target, goal);
-  WantedWidths widths;
-  for (size_t t = 0; t < open.size(); ++t) {
-    std::set<int> bits;
-    for (const auto* list : {&pinned[t].bits, &open[t].bits, &open[t].reserve})
-      bits.insert(list->begin(), list->end());
-    bits.erase(kFloatBits);
-    (t < structure.weights.size() ? widths.weights : widths.grids).push_back(std::move(bits));
-  }
-  return widths;
+// Runs the passes. Float readers are detached before the pins apply, since that makes new names.
+void FindStructure(const Request& request, int batch, Study& study) {
+  Subject& subject = study.subject;
+  const auto analyzer = [&](std::vector<Pin> pins) {
+    // A simulation of another format's file keeps float inputs and outputs.
+    const GridPolicy policy{study.target.products_write_integers,
+                            study.integer_io && study.target.file_format == "onnx",
+                            study.target.shares_grid};
+    return [=, target = study.target, block = request.block_size.value_or(0)](Model& model,
+                                                                              const Trace& trace) {
+      Structure structure = Analyze(model, trace, batch, pins, policy);
+      FitToTarget(model, target, block, structure);
+      return structure;
+    };
+  };
+  subject.analyze = analyzer(request.goal.pins);
+  subject.structure = analyzer({})(subject.model, subject.trace);
+  std::vector<FloatSource> sources = FindFloatSources(subject.model, subject.structure);
+  // A chip that has integers alone has no exact values to keep.
+  if (study.integer_io || study.target.products_write_integers) sources.clear();
+  if (request.goal.pins.empty() && std::ranges::none_of(sources, &FloatSource::has_float_readers))
+    return;
+  DetachReaders(sources, std::vector<std::vector<float>>(sources.size()), subject.structure,
+                subject.model, subject.trace);
+  subject.structure = subject.analyze(subject.model, subject.trace);
 }
 
 }  // namespace
 
-Names SignPins(const Goal& goal) {
-  Names texts;
-  for (const Pin& pin : goal.pins) {
-    if (pin.sign != Pin::Sign::kByRule) texts.push_back(pin.text);
-  }
-  return texts;
+std::string HashModel(std::string_view bytes, const Model& model) {
+  std::string hashes = HashBytes(bytes);
+  for (const std::filesystem::path& path : model.external_files) hashes += HashFile(path);
+  return model.external_files.empty() ? hashes : HashBytes(hashes);
 }
 
 Study OpenStudy(std::string_view model_bytes, const Request& request, const Effort& effort) {
-  Study study;
-  Model& model = study.subject.model = ReadFloatModel(model_bytes);
+  Study study{.target = TargetOf(request, "onnx"), .held_out_a_quarter = HoldsOutAQuarter(request)};
+  study.integer_io = request.integer_io.value_or(study.target.integer_io);
+  if (request.block_size && !study.target.allows_blocks) {
+    throw InputError("the target {} has no scales for blocks, so it takes no --block-size",
+                     study.target.name);
+  }
+  Model& model = study.subject.model = ReadFloatModel(model_bytes, request);
+  study.model_hash = HashModel(model_bytes, model);
+  if (!model.external_files.empty()) study.source = model;
+  const std::vector<Port> inputs = SizedInputs(model, request);
   const unsigned seed = request.seed.value_or(0);
   const Samples samples = request.calib.given()
-                              ? Samples::Open(request.calib, model.inputs).Shuffled(seed)
-                              : Samples::Synthetic(model.inputs, kSyntheticRuns, seed);
+                              ? OpenSamples(request.calib, request, study).Shuffled(seed)
+                              : Samples::Synthetic(inputs, kSyntheticRuns, seed);
   if (!request.calib.given()) {
     study.warnings.emplace_back(
         "without --calib, ranges and errors come from random inputs. The sizes hold, but the model "
@@ -151,45 +237,17 @@ Study OpenStudy(std::string_view model_bytes, const Request& request, const Effo
   SplitSamples(samples, request, effort, study);
 
   FoldConstants(model);
+  if (request.calib.given())
+    std::ranges::copy(RangeWarnings(model, samples), std::back_inserter(study.warnings));
   NormalizeLayers(model);
   FoldAffine(model);
-  study.subject.trace = TraceShapes(model, samples[0]);
-  study.subject.structure = Analyze(model, study.subject.trace, samples.batch(), request.goal.pins);
-  RequireLayers(study.subject);
+  study.subject.trace = TraceShapes(model, SizingFeed(samples, inputs, request));
+  FindStructure(request, samples.batch(), study);
+  RequireWeights(study.subject);
+  study.subject.BudgetCompensation();
   study.outputs = DescribeOutputs(model, study.subject.trace);
   ReadStudyLabels(request, study);
   return study;
-}
-
-Measurement MeasureStudy(Study& study, const Request& request, const Setting& setting) {
-  const Metric metric = ChooseMetric(request, study.outputs);
-  const WantedWidths widths =
-      WidthsToMeasure(study.subject.structure, setting.target, request.goal);
-  // Uneven weights hurt most at their narrowest. Activations seldom get their narrowest width.
-  const std::set<int>& grid_bits = widths.grids[0];
-  const int middle = *std::next(
-      grid_bits.begin(),
-      std::max<int64_t>(0, std::distance(grid_bits.begin(), grid_bits.upper_bound(8)) - 1) / 2);
-  const int equalized =
-      TryEqualizing(study.subject, study.outputs, metric, *widths.weights[0].begin(), middle,
-                    study.calibration, setting);
-
-  Measurement measurement =
-      Measure(study.subject, study.outputs, metric, widths, study.calibration, setting);
-  Profile& profile = measurement.profile;
-  profile.model_hash = HashFile(request.model.path);
-  if (request.calib.given()) profile.data_hash = HashFile(request.calib.path);
-  if (!request.calib.given()) profile.warnings = study.warnings;
-  profile.weight_bits = request.goal.weight_bits;
-  profile.activation_bits = request.goal.activation_bits;
-  profile.sign_pins = SignPins(request.goal);
-  if (equalized > 0) {
-    profile.notes.push_back(
-        std::format("Channels were equalised between {} pair{} of layers; the scales are for the "
-                    "equalised weights.",
-                    equalized, equalized > 1 ? "s" : ""));
-  }
-  return measurement;
 }
 
 }  // namespace quantplan

@@ -9,6 +9,12 @@
 namespace quantplan {
 
 struct Study {
+  Target target;
+  bool integer_io = false;
+  bool held_out_a_quarter = false;
+  std::string model_hash;
+  // The model as it was read, if the runtime cannot load its file's bytes.
+  std::optional<Model> source;
   Subject subject;
   Outputs outputs;
   Calibration calibration;
@@ -19,10 +25,14 @@ struct Study {
   Names warnings;
 };
 
+// Of the file, and of the external data that the model read.
+std::string HashModel(std::string_view bytes, const Model& model);
+
 // Reads and checks every file, and runs the passes. This is quick, so bad input is refused early.
 Study OpenStudy(std::string_view model_bytes, const Request& request, const Effort& effort);
 
-// Equalises the study's model where that helps, and measures it.
+// Rewrites the study's model where that helps, and measures it, unless the request's cache has
+// both.
 Measurement MeasureStudy(Study& study, const Request& request, const Setting& setting);
 
 // The pins that change what is measured, as opposed to what is chosen.

@@ -6,7 +6,6 @@
 namespace quantplan {
 namespace {
 
-constexpr int kRoundsToImprove = 5;  // Once a plan holds.
 constexpr int kMostRounds = 12;
 // A plan that uses this much of the limit leaves too little to be worth another round.
 constexpr double kCloseEnough = 0.85;
@@ -60,7 +59,8 @@ std::vector<Conflict> Missed(const Goal& goal, const Conversion& conversion, con
   return conflicts;
 }
 
-Verdict Pursue(const Planner& planner, const Conversion& conversion, const Build& build) {
+Verdict Pursue(const Planner& planner, const Conversion& conversion, const Build& build,
+               int rounds_to_improve) {
   const Goal& goal = planner.goal();
   const auto make = [&](double budget) { return planner.Within(budget).value(); };
   if (goal.accuracy.empty()) {
@@ -91,7 +91,7 @@ Verdict Pursue(const Planner& planner, const Conversion& conversion, const Build
       if (error <= least * (1 + 1e-9)) return {std::move(plan), false, binding};
       fails = error;
     }
-    if (best && round >= kRoundsToImprove) return *best;
+    if (best && round >= rounds_to_improve) return *best;
     // The error model is corrected by what was measured. Each miss aims a little lower.
     const double aim = best ? 0.95 : std::pow(0.9, round);
     budget = error * aim / std::clamp(excess, 1 / kLargestCorrection, kLargestCorrection);

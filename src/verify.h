@@ -16,8 +16,10 @@ struct Verdict {
   Criterion binding = Criterion::kKl;
 };
 
-// Without `build`, the prediction stands in for the measurement.
-Verdict Pursue(const Planner& planner, const Conversion& conversion, const Build& build);
+// Without `build`, the prediction stands in for the measurement. Once a plan holds, no more than
+// `rounds_to_improve` are built in all.
+Verdict Pursue(const Planner& planner, const Conversion& conversion, const Build& build,
+               int rounds_to_improve = 5);
 
 // The accuracy limits that a plan misses, each with the nearest value that it meets.
 std::vector<Conflict> Missed(const Goal& goal, const Conversion& conversion, const Plan& plan);

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "src/export/check.h"
+#include "src/export/stored.h"
 #include "src/model/onnx_file.h"
 #include "src/recover/recover.h"
 
@@ -11,16 +13,23 @@ Workshop::Built& Workshop::Build(const Plan& plan) {
   const auto [entry, is_new] = built_.try_emplace(plan.Bits(), plan);
   Built& built = entry->second;
   if (!is_new) return built;
-  const Subject& subject = study_.subject;
-  const auto rounded = Recover(subject, measurement_, study_.calibration, setting_, built.plan);
-  built.parameters =
-      CollectParameters(subject.model, subject.structure, built.plan, setting_.target, rounded);
-  built.onnx = WriteOnnx(ToQdq(subject.model, subject.structure, built.plan, built.parameters));
+  built.rounded = Recover(study_.subject, measurement_, study_.calibration, setting_, built.plan);
   return built;
 }
 
+Parameters Workshop::ParametersOf(const Built& built) const {
+  const Subject& subject = study_.subject;
+  return CollectParameters(subject.model, subject.structure, built.plan, setting_.target,
+                           built.rounded);
+}
+
+Session Workshop::Load(const Built& built) const {
+  return Session(
+      ToQdq(study_.subject.model, study_.subject.structure, built.plan, ParametersOf(built)));
+}
+
 double Workshop::Error(const Plan& plan) {
-  const Session quantized(Build(plan).onnx);
+  const Session quantized = Load(Build(plan));
   const Samples& check = study_.calibration.check;
   const Samples fit = study_.calibration.fit.First(3 * check.size());
   std::vector<double> errors(check.size() + fit.size());
@@ -34,9 +43,25 @@ double Workshop::Error(const Plan& plan) {
 void Workshop::Verify(Plan& plan) {
   Built& built = Build(plan);
   if (!built.plan.measured) {
-    built.plan.measured =
-        MeasureAccuracy(reference_, Session(built.onnx), measurement_.scorer, study_.verification,
-                        study_.labels, study_.verified_on != "eval", setting_.workers);
+    const Session quantized = Load(built);
+    const auto measure = [&](const Samples& samples, const std::vector<int64_t>& labels) {
+      return MeasureAccuracy(reference_, quantized, measurement_.scorer, samples, labels,
+                             study_.verified_on != "eval", setting_.workers);
+    };
+    Accuracy& accuracy = built.plan.measured.emplace(measure(study_.verification, study_.labels));
+    // A handful of held-out samples may miss the hard cases that the others hold.
+    if (study_.held_out_a_quarter && accuracy.samples < kFewSamples) {
+      const Calibration& calibration = study_.calibration;
+      const int checks = calibration.check.size();
+      const Accuracy others = measure(
+          {checks + std::min(calibration.fit.size(), kFewSamples / 2),
+           [&](int i) { return i < checks ? calibration.check[i] : calibration.fit[i - checks]; }},
+          {});
+      for (size_t i = 0; i < accuracy.noise.size(); ++i) {
+        accuracy.noise[i].second.bound =
+            std::max(accuracy.noise[i].second.bound, others.noise[i].second.value);
+      }
+    }
   }
   // The errors stay the plan's own: the profile may have been corrected since the build.
   for (size_t w = 0; w < plan.weights.size(); ++w) {
@@ -44,20 +69,32 @@ void Workshop::Verify(Plan& plan) {
     (plan.weights[w] = built.plan.weights[w]).error = error;
   }
   plan.grids = built.plan.grids;
+  plan.biases = built.plan.biases;
   plan.notes = built.plan.notes;
   plan.measured = built.plan.measured;
   plan.measured_on = study_.verified_on;
 }
 
-std::map<std::string, std::string> Workshop::Files(const Plan& plan) {
-  const Built& built = Build(plan);
-  const Subject& subject = study_.subject;
-  std::map<std::string, std::string> files = {
-      {"model.onnx", built.onnx},
-      {"weights.npz", WeightsNpz(subject.structure, plan, built.parameters)}};
-  if (setting_.target.writes_packed_weights) {
-    files["weights.bin"] = PackedWeights(subject.model, subject.structure, plan, built.parameters);
+std::map<std::string, std::string> Workshop::Finish(Plan& plan) {
+  setting_.workers.Report("Writing", 0, 1);
+  const Model& model = study_.subject.model;
+  const Structure& structure = study_.subject.structure;
+  const Target& target = setting_.target;
+  const Parameters parameters = ParametersOf(Build(plan));
+  built_.clear();
+  plan.violations = CheckPlan(structure, plan, target, &parameters);
+  std::map<std::string, std::string> files =
+      ModelFiles(model, measurement_.profile, plan, parameters, target);
+  files["weights.npz"] = WeightsNpz(model, measurement_.profile, plan, parameters);
+  if (!plan.converters.empty()) {
+    files["histograms.json"] =
+        TileHistograms(model, structure, plan, parameters, study_.calibration.check);
+  } else if (target.file_format == "onnx" &&
+             (target.stores_implied_constants || target.writes_packed_weights)) {
+    plan.kernels = FindKernels(ToQdq(model, structure, plan, parameters), structure);
+    plan.timed = true;
   }
+  setting_.workers.Report("Writing", 1, 1);
   return files;
 }
 

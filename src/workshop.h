@@ -21,17 +21,19 @@ class Workshop {
   // Gives the plan its final scales, and its accuracy on the samples that no fit has seen.
   void Verify(Plan& plan);
 
-  // The model and its weights, by file name.
-  std::map<std::string, std::string> Files(const Plan& plan);
+  // The model and its weights, by file name. Adds to the plan how the runtime computes that model,
+  // and what the checker makes of it.
+  std::map<std::string, std::string> Finish(Plan& plan);
 
  private:
   struct Built {
     Plan plan;
-    Parameters parameters;
-    std::string onnx;
+    std::vector<RoundedWeights> rounded;
   };
 
   Built& Build(const Plan& plan);
+  [[nodiscard]] Parameters ParametersOf(const Built& built) const;
+  [[nodiscard]] Session Load(const Built& built) const;
 
   const Study& study_;
   const Measurement& measurement_;

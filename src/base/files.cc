@@ -1,6 +1,6 @@
 #include "src/base/files.h"
 
-#include <zlib.h>
+#include <boost/hash2/sha2.hpp>
 
 #include <cerrno>
 #include <cstdlib>
@@ -32,14 +32,16 @@ std::string ReadFile(const fs::path& path) {
   return bytes;
 }
 
+std::string HashBytes(std::string_view bytes) {
+  boost::hash2::sha2_256 hash;
+  hash.update(bytes.data(), bytes.size());
+  return "sha256:" + to_string(hash.result());
+}
+
 std::string HashFile(const fs::path& path) {
-  uLong crc = 0;
-  size_t size = 0;
-  ForEachBlock(path, [&](std::string_view block) {
-    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(block.data()), block.size());
-    size += block.size();
-  });
-  return std::format("crc32:{:08x}:{}", crc, size);
+  boost::hash2::sha2_256 hash;
+  ForEachBlock(path, [&](std::string_view block) { hash.update(block.data(), block.size()); });
+  return "sha256:" + to_string(hash.result());
 }
 
 void WriteFile(const fs::path& path, std::string_view bytes) {

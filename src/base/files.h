@@ -29,7 +29,8 @@ class ScratchFolder {
   std::filesystem::path path_;
 };
 
-// Identifies a file's contents, as "crc32:1a2b3c4d:SIZE". It guards against mix-ups, not forgery.
+// Identify contents, as "sha256:" and 64 hexadecimal digits.
+std::string HashBytes(std::string_view bytes);
 std::string HashFile(const std::filesystem::path& path);
 
 }  // namespace quantplan

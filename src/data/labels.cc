@@ -112,6 +112,4 @@ Ints ReadLabels(const InputFile& labels, const Samples& of) {
   return read.labels;
 }
 
-Ints ReadLabels(const InputFile& file) { return LabelsOfArray(file, 0); }
-
 }  // namespace quantplan

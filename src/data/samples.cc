@@ -1,7 +1,5 @@
 #include "src/data/samples.h"
 
-#include <zlib.h>
-
 #include <algorithm>
 #include <numeric>
 #include <random>
@@ -101,13 +99,10 @@ Samples Samples::Slice(int first, int count) const {
 
 std::string HashData(const InputFile& data) {
   if (!std::filesystem::is_directory(data.path)) return HashFile(data.path);
-  const Names names = ListSamples(data).names;
-  uLong crc = 0;
-  for (const std::string& name : names) {
-    const std::string line = std::format("{} {}\n", name, HashFile(data.path / name));
-    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(line.data()), line.size());
-  }
-  return std::format("crc32:{:08x}:{} files", crc, names.size());
+  std::string lines;
+  for (const Names names = ListSamples(data).names; const std::string& name : names)
+    lines += name + " " + HashFile(data.path / name) + "\n";
+  return HashBytes(lines);
 }
 
 }  // namespace quantplan

@@ -69,8 +69,6 @@ class Samples {
 // those of element i start at Position(i) * batch(). Reads an array, text, CSV or class folders,
 // and throws InputError unless every sample has a label.
 std::vector<int64_t> ReadLabels(const InputFile& labels, const Samples& of);
-// From an array alone, whatever their number.
-std::vector<int64_t> ReadLabels(const InputFile& file);
 
 // Identifies the contents of a file, as HashFile does, or the names and contents of the samples in
 // a folder.

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "src/data/npy.h"
 #include "src/export/export.h"
 #include "src/passes/weight_layout.h"
 #include "src/recover/recover.h"
@@ -21,29 +20,42 @@ Parameters CollectParameters(const Model& model, const Structure& structure, con
     if (layer.bias.empty()) continue;
     const std::vector<float> bias = CorrectedBias(model, layer, rounded[layer.weight]);
     const std::vector<float> scales = BiasScales(layer, plan);
-    std::vector<int32_t> codes;
-    for (size_t c = 0; c < bias.size() && !scales.empty(); ++c) {
+    Tensor& values = parameters.biases[layer.bias] = Tensor::Floats({std::ssize(bias)}, bias);
+    if (scales.empty()) continue;
+    std::vector<int64_t> codes;
+    for (size_t c = 0; c < bias.size(); ++c) {
       codes.push_back(
-          static_cast<int32_t>(Round(bias[c] / scales[c % scales.size()], target.rounding)));
+          static_cast<int64_t>(Round(bias[c] / scales[c % scales.size()], target.rounding)));
     }
-    const Shape shape = {std::ssize(bias)};
-    parameters.biases[layer.bias] =
-        scales.empty() ? Tensor::Floats(shape, bias) : Tensor::Integers(Type::kInt32, shape, codes);
+    values = Tensor::Int64s(codes).Cast(plan.biases.at(layer.bias).bits > 32 ? Type::kInt64
+                                                                             : Type::kInt32);
   }
   return parameters;
 }
 
-std::string WeightsNpz(const Structure& structure, const Plan& plan, const Parameters& parameters) {
-  Tensors arrays = {{"format", Tensor::Int64s({1})}};
-  for (size_t w = 0; w < plan.weights.size(); ++w) {
-    if (plan.weights[w].is_float()) continue;
-    const Weight& weight = structure.weights[w];
-    arrays["weight/" + weight.name] =
-        Tensor::Integers(plan.weights[w].bits <= 8 ? Type::kInt8 : Type::kInt16, weight.shape,
-                         parameters.weights.at(weight.name));
-  }
-  for (const auto& [name, bias] : parameters.biases) arrays["bias/" + name] = bias;
-  return WriteNpz(arrays);
+Type StorageType(int bits, bool is_signed, int least) {
+  bits = std::max(bits, least);
+  if (bits <= 4) return is_signed ? Type::kInt4 : Type::kUint4;
+  if (bits <= 8) return is_signed ? Type::kInt8 : Type::kUint8;
+  if (bits <= 16) return is_signed ? Type::kInt16 : Type::kUint16;
+  if (bits <= 32) return is_signed ? Type::kInt32 : Type::kUint32;
+  return Type::kInt64;
+}
+
+Tensor ScaleTensor(const Weight& weight, const WeightPlan& planned) {
+  const std::vector<float>& scales = planned.scales;
+  if (planned.block_size == 0)
+    return Tensor::Floats(scales.size() == 1 ? Shape{} : Shape{std::ssize(scales)}, scales);
+  Shape shape = weight.shape;
+  shape[weight.block_axis()] = (shape[weight.block_axis()] - 1) / planned.block_size + 1;
+  return Tensor::Floats(shape, FromChannelRows(scales, shape, weight.axis));
+}
+
+Tensor Dequantized(const Tensor& bias, const std::vector<float>& scales) {
+  if (scales.empty()) return bias;
+  const Tensor values = bias.Cast(Type::kFloat);
+  for (size_t c = 0; float& value : values.floats()) value *= scales[c++ % scales.size()];
+  return values;
 }
 
 std::string PackedWeights(const Model& model, const Structure& structure, const Plan& plan,

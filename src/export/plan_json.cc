@@ -76,11 +76,19 @@ Json AllTensors(const Structure& structure, const Plan& plan) {
   for (size_t w = 0; w < plan.weights.size(); ++w) {
     const Weight& weight = structure.weights[w];
     const WeightPlan& planned = plan.weights[w];
-    Names layers;
+    Names layers = weight.readers;
     for (const int l : weight.layers) layers.push_back(structure.layers[l].name);
-    Json entry = Entry(weight.name, "weight", layers, planned.bits, weight.elements(),
+    Json entry = Entry(weight.name, "weight", layers, planned.bits, weight.stored_elements(),
                        planned.scales, weight.axis, planned.why);
     entry["shape"] = weight.shape;
+    if (planned.stored_unsigned) {
+      entry["signed"] = false;
+      entry["zero_point"] = std::vector(planned.scales.size(), planned.zero_point());
+    }
+    if (planned.block_size > 0) {
+      entry["block_size"] = planned.block_size;
+      entry["block_axis"] = weight.block_axis();
+    }
     if (!planned.is_float()) entry["rounding"] = planned.method;
     tensors.push_back(std::move(entry));
   }
@@ -89,9 +97,12 @@ Json AllTensors(const Structure& structure, const Plan& plan) {
     readers[layer.input].push_back(layer.name);
     if (layer.bias.empty()) continue;
     const std::vector<float> scales = BiasScales(layer, plan);
-    tensors.push_back(Entry(
-        layer.bias, "bias", {layer.name}, 32, structure.weights[layer.weight].channels(), scales, 0,
-        scales.empty() ? "added in float" : "the input's scale times the weights'"));
+    const BiasPlan& bias = plan.biases.at(layer.bias);
+    tensors.push_back(Entry(layer.bias, "bias", {layer.name}, bias.bits,
+                            structure.weights[layer.weight].channels(), scales, 0,
+                            scales.empty()       ? "added in float"
+                            : bias.own_scale > 0 ? "the target gives it a scale of its own"
+                                                 : "the input's scale times the weights'"));
   }
   for (const Activation& activation : structure.activations) {
     if (!activation.is_float) continue;
@@ -109,6 +120,56 @@ Json AllTensors(const Structure& structure, const Plan& plan) {
     tensors.push_back(std::move(entry));
   }
   return tensors;
+}
+
+Json Layers(const Structure& structure, const Plan& plan) {
+  Json layers = Json::array();
+  for (size_t l = 0; const Layer& layer : structure.layers) {
+    const Weight& weight = structure.weights[layer.weight];
+    Json entry = {{"name", layer.name},    {"op", layer.op},
+                  {"weight", weight.name}, {"bias", layer.bias.empty() ? Json() : Json(layer.bias)},
+                  {"input", layer.input},  {"output", layer.output},
+                  {"macs", layer.macs}};
+    if (!plan.kernels.empty()) {
+      entry["kernel"] = plan.kernels[l].op;
+      entry["integer_kernel"] = plan.kernels[l].is_integer;
+    }
+    layers.push_back(std::move(entry));
+    ++l;
+  }
+  return layers;
+}
+
+Json FloatOperators(const Structure& structure) {
+  Json operators = Json::array();
+  for (const Step& step : structure.steps) {
+    if (step.why_float.empty()) continue;
+    operators.push_back({{"name", step.nodes[0]}, {"op", step.ops[0]}, {"reason", step.why_float}});
+  }
+  return operators;
+}
+
+Json Converters(const Structure& structure, const Plan& plan) {
+  Json converters = Json::array();
+  for (const ConverterPlan& converter : plan.converters) {
+    converters.push_back(
+        {{"layer", structure.layers[converter.layer].name},
+         {"bits", converter.bits},
+         {"conversions", converter.conversions},
+         {"tiles", {converter.row_tiles, converter.scales.size() / converter.row_tiles}},
+         {"scale", converter.scales}});
+  }
+  return converters;
+}
+
+Json Rules(const Structure& structure, const Plan& plan) {
+  Json rules = Json::array();
+  for (const auto& [rule, layer, elasticity] : BindingRules(structure, plan)) {
+    rules.push_back({{"rule", rule}, {"layer", layer}, {"elasticity", elasticity}});
+  }
+  if (plan.pairing_cost > 0)
+    rules.push_back({{"rule", "pairing"}, {"objective_change", -plan.pairing_cost}});
+  return rules;
 }
 
 Json Sensitivities(const Structure& structure, const Plan& plan) {
@@ -135,7 +196,13 @@ Json Sensitivities(const Structure& structure, const Plan& plan) {
         t < plan.weights.size() ? plan.weights[t].error : plan.grids[t - plan.weights.size()].error;
     shares[TensorName(structure, t)] = error > 0 ? error / plan.error() : 0;
   }
+  for (const ConverterPlan& converter : plan.converters) {
+    limits["max_adc_bits"] = plan.adc_elasticity;
+    shares[structure.layers[converter.layer].name + "/adc"] =
+        converter.error > 0 ? converter.error / plan.error() : 0;
+  }
   return {{"limits", limits},
+          {"rules", Rules(structure, plan)},
           {"next_steps", next_steps},
           {"tensors", Json::object_t(shares.begin(), shares.end())}};
 }
@@ -169,12 +236,35 @@ std::string PlanJson(const Profile& profile, const Plan& plan) {
     json["totals_at_8_bits"] = Totals(plan.totals_at_8_bits);
     json["accuracy"] = {{"predicted", Predicted(profile, plan)}, {"measured", Measured(plan)}};
     json["optimality_gap"] = plan.gap;
+    json["measurement"] = plan.cached ? "cached" : "fresh";
+    if (plan.timed) {
+      json["latency_ms"] = {{"float", 1e3 * plan.measured->float_seconds},
+                            {"quantized", 1e3 * plan.measured->seconds}};
+    }
+    json["violations"] = Json::array();
+    for (const auto& [layer, rule, value] : plan.violations) {
+      json["violations"].push_back({{"layer", layer}, {"rule", rule}, {"value", value}});
+    }
+    json["layers"] = Layers(profile.structure, plan);
+    json["float_operators"] = FloatOperators(profile.structure);
     json["tensors"] = AllTensors(profile.structure, plan);
+    if (!plan.converters.empty()) {
+      json["limits"]["max_adc_bits"] = plan.adc_limit;
+      json["totals"]["adc_bits"] = plan.MeanAdcBits();
+      json["converters"] = Converters(profile.structure, plan);
+    }
     json["sensitivities"] = Sensitivities(profile.structure, plan);
   }
   json["notes"] = plan.notes;
   json["warnings"] = plan.warnings;
   return JsonText(json);
+}
+
+std::string TensorsJson(const Profile& profile, const Plan& plan) {
+  Json json = Heading(profile, plan);
+  json["tensors"] = AllTensors(profile.structure, plan);
+  json["converters"] = Converters(profile.structure, plan);
+  return JsonText(json, -1);
 }
 
 std::string FrontierJson(const Profile& profile, const std::vector<Plan>& plans, Quantity size) {

@@ -2,6 +2,8 @@
 // After:   x -> Q -> DQ -> Conv(DQ(w), DQ(b)) -> Q -> DQ -> y
 //
 // A value narrower than its type, such as a 3-bit activation in a uint8, is clipped before its Q.
+#include <algorithm>
+
 #include "src/export/export.h"
 
 namespace quantplan {
@@ -38,13 +40,14 @@ class QdqWriter {
       }
     }
     model_.SetNodes(std::move(nodes_));
+    if (!plan_.converters.empty()) SplitIntoTiles(structure_, plan_, model_);
     return std::move(model_);
   }
 
  private:
   // The names of a grid's constants. The bounds are for a tensor that needs clipping.
   struct GridNames {
-    std::string scale, zero_point, low, high;
+    std::string scale, zero_point, low, high, half;
   };
 
   std::string Constant(const std::string& wanted_name, const Tensor& value) {
@@ -58,32 +61,54 @@ class QdqWriter {
     return output;
   }
 
-  void Dequantize(const std::string& name, const Tensor& codes, const std::vector<float>& scales,
-                  int axis, bool zero_points = false) {
-    const Shape shape = scales.size() == 1 ? Shape{} : Shape{std::ssize(scales)};
-    Names inputs = {Constant(name + "/integers", codes),
-                    Constant(name + "/scale", Tensor::Floats(shape, scales))};
-    if (zero_points) inputs.push_back(Constant(name + "/zero_point", Tensor(codes.type(), shape)));
-    model_.constants.erase(name);
-    Emit("DequantizeLinear", inputs, name, {{"axis", int64_t{axis}}});
-  }
-
   void AddWeight(const Weight& weight, const WeightPlan& planned, const Parameters& parameters) {
     if (planned.is_float()) return;
-    const Type type = planned.bits <= 4   ? Type::kInt4
-                      : planned.bits <= 8 ? Type::kInt8
-                                          : Type::kInt16;
-    Dequantize(weight.name,
-               Tensor::Integers(type, weight.shape, parameters.weights.at(weight.name)),
-               planned.scales, weight.axis,
-               structure_.layers[weight.layers[0]].NeedsZeroPoints(planned.bits));
+    const Type type = planned.stored_unsigned ? Type::kUint8 : StorageType(planned.bits, true, 4);
+    std::vector<int32_t> codes = parameters.weights.at(weight.name);
+    for (int32_t& code : codes) code += planned.zero_point();
+    const Tensor scales = ScaleTensor(weight, planned);
+    Names inputs = {
+        Constant(weight.name + "/integers", Tensor::Integers(type, weight.shape, codes)),
+        Constant(weight.name + "/scale", scales)};
+    const auto has_integer_input = [&](int l) {
+      return !plan_.grids[structure_.layers[l].input_grid].is_float();
+    };
+    std::map<std::string, Attribute> attributes = {{"axis", int64_t{weight.axis}}};
+    bool hidden = weight.layers.empty() && weight.kind != "table";
+    if (planned.block_size > 0) {
+      attributes = {{"axis", int64_t{weight.block_axis()}}, {"block_size", planned.block_size}};
+      hidden |= std::ranges::any_of(weight.layers, has_integer_input);
+    } else if (planned.stored_unsigned ||
+               (!weight.layers.empty() &&
+                structure_.layers[weight.layers[0]].NeedsZeroPoints(planned.bits))) {
+      inputs.push_back(
+          Constant(weight.name + "/zero_point",
+                   Tensor::Integers(type, scales.shape(),
+                                    std::vector(scales.size(), planned.zero_point()))));
+    }
+    model_.constants.erase(weight.name);
+    const std::string output = hidden ? fresh_(weight.name + "/dequantized") : weight.name;
+    Emit("DequantizeLinear", inputs, output, attributes);
+    if (hidden) Hide(output, weight.name);
   }
 
   void AddBias(const Layer& layer, const Parameters& parameters) {
-    if (plan_.weights[layer.weight].is_float()) after_float_weights_.insert(layer.output);
+    const WeightPlan& weight = plan_.weights[layer.weight];
+    if (weight.is_float() || weight.block_size > 0) unfusable_.insert(layer.output);
     if (layer.bias.empty()) return;
-    const Tensor& bias = model_.constants[layer.bias] = parameters.biases.at(layer.bias);
-    if (bias.type() == Type::kInt32) Dequantize(layer.bias, bias, BiasScales(layer, plan_), 0);
+    const Tensor& bias = parameters.biases.at(layer.bias);
+    const std::vector<float> scales = BiasScales(layer, plan_);
+    if (bias.type() == Type::kInt32 && plan_.biases.at(layer.bias).own_scale == 0) {
+      model_.constants.erase(layer.bias);
+      const Shape shape = scales.size() == 1 ? Shape{} : bias.shape();
+      Emit("DequantizeLinear",
+           {Constant(layer.bias + "/integers", bias),
+            Constant(layer.bias + "/scale", Tensor::Floats(shape, scales))},
+           layer.bias, {{"axis", int64_t{0}}});
+      return;
+    }
+    model_.constants[layer.bias] = Dequantized(bias, scales);
+    if (layer.bias_in_accumulator) unfusable_.insert(layer.output);
   }
 
   void AddGrid(const Grid& grid, const GridPlan& planned) {
@@ -91,29 +116,42 @@ class QdqWriter {
     const Quantizer& quantizer = planned.quantizer;
     const Format& format = quantizer.format;
     const std::string& first = grid.tensors[0];
-    const Type type = format.bits <= 8 ? (format.is_signed ? Type::kInt8 : Type::kUint8)
-                                       : (format.is_signed ? Type::kInt16 : Type::kUint16);
-    const GridNames names{
+    const Type type = StorageType(format.bits, format.is_signed);
+    GridNames names{
         Constant(first + "/scale", Tensor::Scalar(quantizer.scale)),
         Constant(first + "/zero_point", Tensor::Integers(type, {}, {&quantizer.zero_point, 1}))};
     for (const std::string& tensor : grid.tensors) grids_[tensor] = names;
-    if (format.bits == BitsOf(type)) return;
-    grids_[first].low =
-        Constant(first + "/low", Tensor::Scalar(quantizer.Dequantize(format.low())));
-    grids_[first].high =
-        Constant(first + "/high", Tensor::Scalar(quantizer.Dequantize(format.high())));
+    if (format.bits < BitsOf(type)) {
+      names.low = Constant(first + "/low", Tensor::Scalar(quantizer.Dequantize(format.low())));
+      names.high = Constant(first + "/high", Tensor::Scalar(quantizer.Dequantize(format.high())));
+    }
+    if (format.rounding == Rounding::kHalfUp)
+      names.half = Constant(first + "/half", Tensor::Scalar(0.5));
+    for (const std::string& tensor : grid.Rounded()) grids_[tensor] = names;
+  }
+
+  // ONNX Runtime fuses a layer that stands between a DQ and a Q into an integer kernel. Unasked, it
+  // then quantizes float weights and biases, and it fails on scales that the kernel lacks. A sum of
+  // one term hides the pattern.
+  std::string Hide(const std::string& from, const std::string& to) {
+    return Emit("Sum", {from}, to);
   }
 
   void Requantize(const std::string& tensor, std::string from, const std::string& to) {
     const GridNames& grid = grids_.at(tensor);
-    // ONNX Runtime quantizes the float weights of a layer that stands between a DQ and a Q,
-    // unasked. A sum of one term hides the pattern.
-    if (after_float_weights_.contains(tensor))
-      from = Emit("Sum", {from}, fresh_(tensor + "/kept_float"));
-    if (!grid.low.empty())
-      from = Emit("Clip", {from, grid.low, grid.high}, fresh_(tensor + "/clipped"));
-    from =
-        Emit("QuantizeLinear", {from, grid.scale, grid.zero_point}, fresh_(tensor + "/integers"));
+    const auto then = [&](const char* op, const char* suffix, Names operands = {}) {
+      operands.insert(operands.begin(), from);
+      from = Emit(op, std::move(operands), fresh_(tensor + suffix));
+    };
+    if (unfusable_.contains(tensor)) from = Hide(from, fresh_(tensor + "/kept_float"));
+    if (!grid.half.empty()) {  // QuantizeLinear would round ties to even.
+      then("Div", "/steps", {grid.scale});
+      then("Add", "/raised", {grid.half});
+      then("Floor", "/whole");
+      then("Mul", "/rounded", {grid.scale});
+    }
+    if (!grid.low.empty()) then("Clip", "/clipped", {grid.low, grid.high});
+    then("QuantizeLinear", "/integers", {grid.scale, grid.zero_point});
     Emit("DequantizeLinear", {from, grid.scale, grid.zero_point}, to);
   }
 
@@ -123,7 +161,7 @@ class QdqWriter {
   NameSource fresh_;
   std::vector<Node> nodes_;
   std::map<std::string, GridNames> grids_;
-  std::set<std::string> after_float_weights_;
+  std::set<std::string> unfusable_;
 };
 
 }  // namespace
@@ -131,6 +169,42 @@ class QdqWriter {
 Model ToQdq(const Model& model, const Structure& structure, const Plan& plan,
             const Parameters& parameters) {
   return QdqWriter(model, structure, plan).Write(parameters);
+}
+
+Model WithIntegerPorts(Model model) {
+  std::vector<Node> nodes = model.graph.nodes();
+  const auto retype = [&](Port& port, const Node& node) {
+    port.type = model.constants.at(node.inputs[2]).type();
+  };
+  for (Port& input : model.inputs) {
+    // Only the nodes that round it stand between an input and its Q.
+    const Node* node = model.SoleConsumer(input.name);
+    while (node && !node->Is("QuantizeLinear") && node->outputs[0].starts_with(input.name + "/")) {
+      node = model.SoleConsumer(node->outputs[0]);
+    }
+    if (!node || !node->Is("QuantizeLinear")) continue;
+    retype(input, *node);
+    nodes[model.graph.IndexOf(*model.SoleConsumer(node->outputs[0]))].inputs[0] = input.name;
+  }
+  NameSource fresh(model);
+  for (Port& output : model.outputs) {
+    const Node* node = model.graph.Producer(output.name);
+    if (!node || !node->Is("DequantizeLinear") || node->inputs.size() < 3 ||
+        !std::ranges::all_of(model.graph.Consumers(output.name),
+                             [](const Node* n) { return n->captures.empty(); })) {
+      continue;
+    }
+    retype(output, *node);
+    const std::string integers = node->inputs[0], values = fresh(output.name + "/dequantized");
+    for (Node& each : nodes) {
+      for (Names* names : {&each.inputs, &each.outputs}) {
+        std::ranges::replace(*names, output.name, values);
+        std::ranges::replace(*names, integers, output.name);
+      }
+    }
+  }
+  model.SetNodes(std::move(nodes));
+  return model;
 }
 
 }  // namespace quantplan

@@ -39,10 +39,10 @@ const Price* FindPrice(const Plan& plan, const std::string& name) {
 
 // A grid's error goes to the first layer that reads it, or else to a last row.
 TextTable LayerTable(const Structure& structure, const Plan& plan) {
-  TextTable table{
-      "Layers",
-      "llrrrrl",
-      {{"Layer", "Operator", "Weight bits", "Input bits", "Weight bytes", "Error share", ""}}};
+  TextTable table{"Layers",
+                  "lllrrrrl",
+                  {{"Layer", "Operator", "Runs in", "Weight bits", "Input bits", "Weight bytes",
+                    "Error share", ""}}};
   std::set<int> weights_seen, grids_seen;
   double rest = plan.error();
   const auto add = [&](Names row, double error) {
@@ -51,21 +51,89 @@ TextTable LayerTable(const Structure& structure, const Plan& plan) {
     row.emplace_back(static_cast<size_t>(std::lround(share * kLongestBar)), '#');
     table.rows.push_back(std::move(row));
   };
-  for (const Layer& layer : structure.layers) {
+  const auto width = [](const WeightPlan& weight) {
+    return Bits(weight.bits) + (weight.why == "pinned" ? " (pinned)" : "");
+  };
+  const auto bytes = [&](size_t w) {
+    return Grouped(static_cast<double>(
+        PackedBytes(structure.weights[w].stored_elements(), plan.weights[w].bits)));
+  };
+  for (int l = 0; const Layer& layer : structure.layers) {
     const WeightPlan& weight = plan.weights[layer.weight];
     const GridPlan& input = plan.grids[layer.input_grid];
     const bool first = weights_seen.insert(layer.weight).second;
-    const double error =
+    double error =
         (first ? weight.error : 0) + (grids_seen.insert(layer.input_grid).second ? input.error : 0);
-    const auto bytes =
-        static_cast<double>(PackedBytes(structure.weights[layer.weight].elements(), weight.bits));
-    add({layer.name, layer.op, Bits(weight.bits) + (weight.why == "pinned" ? " (pinned)" : ""),
-         Bits(input.bits), first ? Grouped(bytes) : "shared"},
+    std::string runs_in = plan.kernels.empty()         ? ""
+                          : plan.kernels[l].is_integer ? "integers"
+                                                       : "float";
+    if (const auto converter = std::ranges::find(plan.converters, l++, &ConverterPlan::layer);
+        converter != plan.converters.end()) {
+      runs_in = std::format("{} tile{}, {}-bit ADC", converter->scales.size(),
+                            converter->scales.size() > 1 ? "s" : "", converter->bits);
+      error += converter->error;
+    }
+    add({layer.name, layer.op, runs_in, width(weight), Bits(input.bits),
+         first ? bytes(layer.weight) : "shared"},
         error);
     rest -= error;
   }
-  if (grids_seen.size() < plan.grids.size()) add({"(other activations)", "", "", "", ""}, rest);
+  for (size_t w = 0; w < structure.weights.size(); ++w) {
+    const Weight& weight = structure.weights[w];
+    if (!weight.layers.empty()) continue;
+    add({weight.name, weight.kind == "table" ? "(table)" : "(weights)",
+         plan.kernels.empty() ? "" : "float", width(plan.weights[w]), "", bytes(w)},
+        plan.weights[w].error);
+    rest -= plan.weights[w].error;
+  }
+  if (grids_seen.size() < plan.grids.size()) add({"(other activations)", "", "", "", "", ""}, rest);
+  if (plan.kernels.empty() && plan.converters.empty()) {
+    table.alignment.erase(2, 1);
+    for (Names& row : table.rows) row.erase(row.begin() + 2);
+  }
   return table;
+}
+
+TextTable FloatTable(const Structure& structure) {
+  std::map<std::string, std::map<std::string, int>> counts;
+  for (const Step& step : structure.steps) {
+    if (!step.why_float.empty()) ++counts[step.why_float][step.ops[0]];
+  }
+  TextTable table{"Float operators", "ll", {{"Stays float because", "Operators"}}};
+  for (const auto& [reason, ops] : counts) {
+    Names listed;
+    for (const auto& [op, count] : ops)
+      listed.push_back(count > 1 ? std::format("{} {}", count, op) : op);
+    table.rows.push_back({reason, Join(listed)});
+  }
+  return table;
+}
+
+void DescribeRules(const Structure& structure, const Plan& plan, Names& sentences) {
+  std::map<std::string, std::pair<Names, double>> by_rule;
+  for (const auto& [rule, layer, elasticity] : BindingRules(structure, plan)) {
+    by_rule[rule].first.push_back(layer);
+    by_rule[rule].second -= elasticity;
+  }
+  for (const auto& [rule, binding] : by_rule) {
+    const auto& [layers, gain] = binding;
+    sentences.push_back(
+        std::format("The target's rule '{}' makes scales coarser in {}{}: loosening it by 1% would "
+                    "lower the error by about {:.2g}%.",
+                    rule, Join(layers | std::views::take(kChangesNamed)),
+                    layers.size() > kChangesNamed ? " and more" : "", gain));
+  }
+  if (plan.pairing_cost > 0) {
+    sentences.push_back(
+        std::format("If the target could pair any widths, the {} would be {} lower.",
+                    NameOf(plan.objective), Slight(plan.pairing_cost)));
+  }
+  if (!plan.converters.empty()) {
+    sentences.push_back(
+        std::format("--max-adc-bits: the mean is {:.2f} of {:g}, and each 1% more lowers the error "
+                    "by about {:.2g}%.",
+                    plan.MeanAdcBits(), plan.adc_limit, -plan.adc_elasticity));
+  }
 }
 
 TextTable TotalsTable(const Plan& plan) {
@@ -74,9 +142,10 @@ TextTable TotalsTable(const Plan& plan) {
                                   "Bit operations"};
   for (size_t i = 0; const Quantity size : kSizes) {
     const Price* price = FindPrice(plan, "max_" + NameOf(size));
-    table.rows.push_back({kLabels[i++], Grouped(plan.totals.at(size)),
-                          Percent(plan.totals.at(size) / plan.totals_at_8_bits.at(size)),
-                          price ? Grouped(price->limit) : ""});
+    table.rows.push_back(
+        {kLabels[i++], Grouped(plan.totals.at(size)),
+         Percent(plan.totals.at(size) / std::max(plan.totals_at_8_bits.at(size), 1.0)),
+         price ? Grouped(price->limit) : ""});
   }
   return table;
 }
@@ -161,14 +230,25 @@ Summary Summarize(const Profile& profile, const Plan& plan) {
   if (plan.feasible()) {
     summary.tables = {LayerTable(profile.structure, plan), TotalsTable(plan),
                       AccuracyTable(profile, plan)};
+    if (const TextTable floats = FloatTable(profile.structure); floats.rows.size() > 1) {
+      summary.tables.insert(summary.tables.begin() + 1, floats);
+    }
     summary.sentences.push_back(plan.measured
                                     ? std::format("Measured in ONNX Runtime on {} samples ({}).",
                                                   plan.measured->samples, plan.measured_on)
                                     : "Planned from a profile: no model was written or measured.");
+    if (plan.timed) {
+      summary.sentences.push_back(std::format(
+          "One run takes {:.3g} ms on one thread, and took {:.3g} ms in float; {} of {} layers run "
+          "as integer kernels.",
+          1e3 * plan.measured->seconds, 1e3 * plan.measured->float_seconds,
+          std::ranges::count(plan.kernels, true, &Kernel::is_integer), plan.kernels.size()));
+    }
     if (plan.gap > 0)
       summary.sentences.push_back(std::format(
           "The search was cut short; the plan is within {} of the best.", Slight(plan.gap)));
     for (const Price& price : plan.prices) summary.sentences.push_back(DescribePrice(plan, price));
+    DescribeRules(profile.structure, plan, summary.sentences);
   }
   AddMessages(plan, summary);
   return summary;

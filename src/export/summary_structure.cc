@@ -37,7 +37,8 @@ Summary SummarizeStructure(const Structure& structure, const std::vector<Pin>& p
     double macs = 0;
     for (const int l : weight.layers) macs += static_cast<double>(structure.layers[l].macs);
     weights.rows.push_back({weight.name, ShapeText(weight.shape), std::to_string(weight.axis),
-                            Grouped(macs), structure.layers[weight.layers[0]].bias,
+                            Grouped(macs),
+                            weight.layers.empty() ? "" : structure.layers[weight.layers[0]].bias,
                             pin_text(pinned.weights[w])});
   }
   TextTable activations{

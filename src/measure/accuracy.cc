@@ -1,6 +1,7 @@
 #include "src/measure/accuracy.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 
 namespace quantplan {
@@ -15,7 +16,23 @@ struct Score {
   double kl = 0, steady_kl = 0, disagreement = 0, right = 0, float_right = 0;
   // In the first row: the float model's lead of its best class over the second, and its change.
   double margin = 0, margin_change = 0;
+  double seconds = 0, float_seconds = 0;
 };
+
+Tensors TimedRun(const Session& session, const Tensors& feed, double& seconds) {
+  const auto start = std::chrono::steady_clock::now();
+  Tensors outputs = session.Run(feed);
+  seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return outputs;
+}
+
+double Median(const std::vector<Score>& scores, double Score::* member) {
+  std::vector<double> values;
+  values.reserve(scores.size());
+  for (const Score& score : scores) values.push_back(score.*member);
+  std::ranges::sort(values);
+  return values[(values.size() - 1) / 2];
+}
 
 void ScoreClasses(const Classes& classes, const Tensors& reference, const Tensors& actual,
                   std::span<const int64_t> labels, Score& score) {
@@ -93,8 +110,8 @@ Accuracy MeasureAccuracy(const Session& reference, const Session& quantized, con
   std::vector<Score> scores(samples.size());
   workers.For("Verifying", samples.size(), [&](int run) {
     const Tensors feed = samples[run];
-    const Tensors want = reference.Run(feed);
-    const Tensors got = quantized.Run(feed);
+    const Tensors want = TimedRun(reference, feed, scores[run].float_seconds);
+    const Tensors got = TimedRun(quantized, feed, scores[run].seconds);
     for (const OutputPart& part : outputs.parts) {
       scores[run].noise.push_back(part.Noise(want, got));
       scores[run].signal.push_back(part.Signal(want));
@@ -106,7 +123,9 @@ Accuracy MeasureAccuracy(const Session& reference, const Session& quantized, con
     if (held_out) scores[run].steady_kl = scorer.SteadyKl(want, got);
   });
 
-  Accuracy accuracy{.samples = samples.size() * samples.batch()};
+  Accuracy accuracy{.samples = samples.size() * samples.batch(),
+                    .seconds = Median(scores, &Score::seconds),
+                    .float_seconds = Median(scores, &Score::float_seconds)};
   const Estimator estimator(scores, accuracy.samples);
   for (size_t i = 0; i < outputs.parts.size(); ++i) {
     accuracy.noise.emplace_back(outputs.parts[i].name,

@@ -30,6 +30,9 @@ struct Accuracy {
   std::optional<Estimate> drop;
   double top1 = 0;
   double float_top1 = 0;
+  // Medians for one run on one thread.
+  double seconds = 0;
+  double float_seconds = 0;
 };
 
 // `labels` has one for each sample in the file, or none. `held_out` is for samples that were taken

@@ -10,6 +10,7 @@
 namespace quantplan {
 namespace {
 
+constexpr size_t kBackwardsHeld = 2;
 constexpr int64_t kPatchElementsHeld = 1 << 16;  // Few enough to stay in cache.
 
 // The bias takes up the mean of a change, so the gradient is that for centred inputs. Every run is
@@ -29,26 +30,63 @@ void Standardize(WeightGradient& gradient, const std::vector<float>& mean_patch)
 
 Gradients::Gradients(const Subject& subject, const Scorer& scorer, const Workers& workers)
     : subject_(subject), scorer_(scorer) {
-  Names wanted;
-  for (const Grid& grid : subject.structure.grids) wanted.push_back(grid.tensors[0]);
-  Names exposed = wanted;
+  for (const Grid& grid : subject.structure.grids)
+    std::ranges::copy(grid.Rounded(), std::back_inserter(wanted_));
+  exposed_ = wanted_;
   for (const Layer& layer : subject.structure.layers) {
-    wanted.push_back(layer.sum);
-    exposed.push_back(layer.input);
+    wanted_.push_back(layer.sum);
+    exposed_.push_back(layer.input);
   }
-  adjoint_ = BuildAdjoint(subject.model, subject.trace, scorer.Seeds(), wanted);
-  std::ranges::copy(NamesOf(adjoint_.model.inputs), std::back_inserter(exposed));
-  std::ranges::copy(scorer.Seeds(), std::back_inserter(exposed));
-  workers.For(adjoint_.gradients.empty() ? 0 : 2, [&](int which) {
-    which == 0 ? backward_ = Session(adjoint_.model) : forward_ = Expose(subject.model, exposed);
+  const std::shared_ptr<Backward> backward = Build(subject.trace);
+  blocked_ = backward->adjoint.blocked;
+  for (const Port& input : backward->adjoint.model.inputs) {
+    if (subject.trace.contains(input.name)) exposed_.push_back(input.name);
+  }
+  std::ranges::copy(scorer.Seeds(), std::back_inserter(exposed_));
+  std::ranges::copy(NamesOf(subject.model.inputs), std::back_inserter(exposed_));
+  std::erase_if(exposed_, [&](const std::string& name) { return subject.model.Constant(name); });
+  for (const std::string& name : exposed_) backward->shapes.push_back(subject.trace.at(name).shape);
+  recent_.push_back(backward);
+  workers.For(backward->adjoint.gradients.empty() ? 0 : 2, [&](int which) {
+    which == 0 ? backward->session = Session(backward->adjoint.model)
+               : forward_ = Expose(subject.model, exposed_);
   });
 }
 
+std::shared_ptr<Gradients::Backward> Gradients::Build(const Trace& trace) const {
+  auto backward = std::make_shared<Backward>();
+  backward->adjoint = BuildAdjoint(subject_.model, trace, scorer_.Seeds(), wanted_);
+  return backward;
+}
+
+std::shared_ptr<const Gradients::Backward> Gradients::BackwardFor(const Tensors& feed,
+                                                                  const Tensors& values) const {
+  std::vector<Shape> shapes;
+  for (const std::string& name : exposed_) shapes.push_back(values.at(name).shape());
+  std::unique_lock lock(mutex_);
+  const auto known = std::ranges::find(recent_, shapes, &Backward::shapes);
+  if (known != recent_.end()) return *known;
+  if (!tracer_) tracer_.emplace(subject_.model);
+  lock.unlock();
+  const std::shared_ptr<Backward> backward = Build((*tracer_)(feed));
+  backward->shapes = std::move(shapes);
+  // A rule may fail for these shapes, or read a tensor that it did not need before.
+  const bool usable = !backward->adjoint.gradients.empty() &&
+                      std::ranges::all_of(backward->adjoint.model.inputs, [&](const Port& input) {
+                        return values.contains(input.name) || !subject_.trace.contains(input.name);
+                      });
+  if (usable) backward->session = Session(backward->adjoint.model);
+  lock.lock();
+  if (recent_.size() >= kBackwardsHeld) recent_.pop_front();
+  return recent_.emplace_back(backward);
+}
+
 std::string Gradients::Obstacle(const std::string& tensor) const {
-  return adjoint_.blocked.contains(tensor) ? adjoint_.blocked.at(tensor) : "";
+  return blocked_.contains(tensor) ? blocked_.at(tensor) : "";
 }
 
 std::string Gradients::Obstacle(const Weight& weight) const {
+  if (weight.layers.empty()) return "weights that are not a layer's";
   for (const int l : weight.layers) {
     const Layer& layer = subject_.structure.layers[l];
     std::string obstacle =
@@ -60,16 +98,29 @@ std::string Gradients::Obstacle(const Weight& weight) const {
 
 Gradients::Run Gradients::Take(const Tensors& feed, int probes, unsigned seed) const {
   Run run{{}, std::vector<Tensors>(probes)};
-  if (!backward_) return run;
+  if (!forward_) return run;
   run.values = RunExposed(*forward_, feed);
+  const std::shared_ptr<const Backward> backward = BackwardFor(feed, run.values);
+  if (!backward->session) return run;
+  const Adjoint& adjoint = backward->adjoint;
   std::mt19937 random(seed);
   for (Tensors& probe : run.probes) {
     for (const auto& [tensor, v] : scorer_.Cotangents(run.values, random))
-      run.values[adjoint_.cotangents.at(tensor)] = v;
-    const Tensors results = backward_->Run(run.values);
-    for (const auto& [tensor, output] : adjoint_.gradients) probe[tensor] = results.at(output);
+      run.values[adjoint.cotangents.at(tensor)] = v;
+    const Tensors results = backward->session->Run(run.values);
+    for (const auto& [tensor, output] : adjoint.gradients) probe[tensor] = results.at(output);
   }
   return run;
+}
+
+Samples GroupedByShape(const Samples& samples) {
+  std::vector<std::pair<std::vector<Shape>, int>> order;
+  for (int i = 0; i < samples.size(); ++i) {
+    order.emplace_back(std::vector<Shape>{}, i);
+    for (const auto& [name, tensor] : samples[i]) order.back().first.push_back(tensor.shape());
+  }
+  std::ranges::sort(order);
+  return {samples.size(), [=](int i) { return samples[order[i].second]; }};
 }
 
 std::vector<WeightGradient> Gradients::At(const Weight& weight, const Run& run) const {
@@ -139,6 +190,7 @@ std::vector<Fisher> EstimateFishers(const Subject& subject, const Gradients& gra
         WeightGradient gradient = std::move(gradients.At(weights[w], run)[0]);
         if (!(gradient.output_square > 1e-30 && gradient.output_square < 1e30)) continue;
         Standardize(gradient, mean);
+        if (!std::isfinite(SumOfMagnitudes(gradient.weights.values))) continue;
         fishers[w].Add(gradient.weights.View(), std::ssize(moments[w].gram));
       }
     });

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -40,9 +42,27 @@ class Gradients {
 
   const Subject& subject_;
   const Scorer& scorer_;
-  Adjoint adjoint_;
-  std::optional<Session> forward_, backward_;
+  // The backward graph has its shapes built in, so samples of other shapes each need their own.
+  struct Backward {
+    std::vector<Shape> shapes;
+    Adjoint adjoint;
+    std::optional<Session> session;
+  };
+  [[nodiscard]] std::shared_ptr<const Backward> BackwardFor(const Tensors& feed,
+                                                            const Tensors& values) const;
+  [[nodiscard]] std::shared_ptr<Backward> Build(const Trace& trace) const;
+
+  Names wanted_;
+  Names exposed_;
+  std::map<std::string, std::string> blocked_;
+  std::optional<Session> forward_;
+  mutable std::mutex mutex_;
+  mutable std::optional<Tracer> tracer_;
+  mutable std::deque<std::shared_ptr<const Backward>> recent_;
 };
+
+// The same samples with equal shapes side by side, which saves building backward graphs.
+Samples GroupedByShape(const Samples& samples);
 
 // One for each weight; empty where it has no moments or has an obstacle.
 std::vector<Fisher> EstimateFishers(const Subject& subject, const Gradients& gradients,

@@ -1,9 +1,11 @@
 #include "src/measure/measure.h"
 
+#include <cmath>
 #include <format>
 #include <utility>
 
 #include "src/base/text.h"
+#include "src/measure/fit_errors.h"
 #include "src/measure/survey.h"
 #include "src/measure/trials.h"
 #include "src/passes/weight_layout.h"
@@ -18,9 +20,53 @@ std::string ProbeName(const std::string& obstacle) {
   return obstacle.empty() ? "adjoint" : "forward";
 }
 
-void NoteObstacles(const Experiment& experiment, Names& notes) {
+// No sample took the branch that such a weight is in. Its error is taken to be the same multiple
+// of its own relative noise as that of a typical weight.
+void PriceUnreached(const Subject& subject, Measurement& measurement) {
+  Profile& profile = measurement.profile;
+  const auto noise = [&](size_t w, int bits) {
+    const Weight& weight = subject.structure.weights[w];
+    Tensor lost = measurement.rounded[w].at(bits).Dequantized(weight);
+    const std::span<const float> exact = subject.model.constants.at(weight.name).floats();
+    AddTo(lost.floats(), exact, -1);
+    return Dot(lost.floats(), lost.floats()) / (Dot(exact, exact) + 1e-30);
+  };
+  std::vector<size_t> reached, unreached;
+  for (size_t w = 0; w < profile.weights.size(); ++w) {
+    const WeightWidth& narrowest = profile.weights[w].widths[0];
+    if (narrowest.error > 0) reached.push_back(w);
+    if (narrowest.error == 0 && subject.structure.weights[w].layers.empty() &&
+        noise(w, narrowest.bits) > 1e-12)
+      unreached.push_back(w);
+  }
+  if (unreached.empty()) return;
+  double log_rate = 0;
+  for (const size_t w : reached) {
+    const WeightWidth& narrowest = profile.weights[w].widths[0];
+    log_rate += std::log(narrowest.error / (noise(w, narrowest.bits) + 1e-30)) /
+                static_cast<double>(reached.size());
+  }
+  Names names;
+  for (const size_t w : unreached) {
+    WeightProfile& weight = profile.weights[w];
+    for (WeightWidth& width : weight.widths)
+      width.error = std::exp(log_rate) * noise(w, width.bits);
+    FitPowerLaw(weight.widths, weight);
+    weight.probe = "none";
+    names.push_back(subject.structure.weights[w].name);
+  }
+  profile.warnings.push_back(
+      std::format("no sample reaches {} of the weights, such as {}, so what quantizing them does "
+                  "is not measured. Add samples that take their branch.",
+                  names.size(), names[0]));
+}
+
+void NoteObstacles(const Subject& subject, const Experiment& experiment, Names& notes) {
   std::multiset<std::string> obstacles;
-  for (const auto& trials : experiment.weights) obstacles.insert(trials.obstacle);
+  for (size_t w = 0; w < experiment.weights.size(); ++w) {
+    if (!subject.structure.weights[w].layers.empty())
+      obstacles.insert(experiment.weights[w].obstacle);
+  }
   for (const auto& trials : experiment.grids) obstacles.insert(trials.obstacle);
   obstacles.erase("");
   if (obstacles.empty()) return;
@@ -32,19 +78,18 @@ void NoteObstacles(const Experiment& experiment, Names& notes) {
 
 }  // namespace
 
-Measurement Measure(const Subject& subject, const Outputs& outputs, Metric metric,
-                    const WantedWidths& widths, const Calibration& calibration,
-                    const Setting& setting) {
+Measurement Measure(const Subject& subject, const Outputs& outputs, const WantedWidths& widths,
+                    const Calibration& calibration, const Setting& setting, Profile heading) {
   const Structure& structure = subject.structure;
   const int weights = static_cast<int>(structure.weights.size());
   const int grids = static_cast<int>(structure.grids.size());
   Survey survey = TakeSurvey(subject, outputs, calibration, setting);
-  const Scorer scorer(outputs, metric, survey.outputs);
+  const Scorer scorer(outputs, heading.metric, survey.outputs);
 
   const Gradients gradients(subject, scorer, setting.workers);
-  std::vector<Fisher> fishers =
-      EstimateFishers(subject, gradients, survey.moments,
-                      calibration.fit.First(setting.effort.most_fisher_runs), setting);
+  std::vector<Fisher> fishers = EstimateFishers(
+      subject, gradients, survey.moments,
+      GroupedByShape(calibration.fit.First(setting.effort.FisherRuns(subject))), setting);
 
   std::vector<Stakes> stakes(weights);
   Experiment experiment{std::vector<Trials<WeightTrial>>(weights),
@@ -64,42 +109,44 @@ Measurement Measure(const Subject& subject, const Outputs& outputs, Metric metri
     experiment.grids[g].all =
         ProposeGridTrials(survey.ranges[g], structure.grids[g], widths.grids[g], setting);
   });
-  ProbeAdjoint(subject, gradients, calibration.check, setting, experiment);
+  ProbeAdjoint(subject, gradients, GroupedByShape(calibration.check), setting, experiment);
   ProbeForward(subject, scorer, calibration.check.First(kMostForwardRuns), setting.workers,
                experiment);
 
-  Measurement measurement{.profile = {.target = setting.target.name,
-                                      .metric = metric,
-                                      .effort = setting.effort.name,
-                                      .seed = setting.seed,
-                                      .samples = survey.outputs.runs * calibration.fit.batch(),
-                                      .temperature = scorer.temperature(),
-                                      .conversion = scorer.conversion(),
-                                      .structure = structure},
+  Measurement measurement{.profile = std::move(heading),
+                          .outputs = survey.outputs,
                           .scorer = scorer,
                           .stakes = std::move(stakes)};
   Profile& profile = measurement.profile;
+  profile.temperature = scorer.temperature();
+  profile.conversion = scorer.conversion();
+  profile.structure = structure;
   profile.weights.resize(weights);
   profile.grids.resize(grids);
   measurement.rounded.resize(weights);
   setting.workers.For(weights, [&](int w) {
     const Weight& weight = structure.weights[w];
     profile.weights[w] = ConcludeWeight(
-        ChannelRows(subject.model.constants.at(weight.name), weight.axis),
-        std::move(experiment.weights[w].all), setting.target.per_channel, measurement.rounded[w]);
+        weight, ChannelRows(subject.model.constants.at(weight.name), weight.axis),
+        std::move(experiment.weights[w].all), setting.target, measurement.rounded[w]);
     profile.weights[w].probe = ProbeName(experiment.weights[w].obstacle);
   });
   setting.workers.For(grids, [&](int g) {
-    profile.grids[g] = ConcludeGrid(survey.ranges[g], structure.grids[g], experiment.grids[g].all);
+    profile.grids[g] =
+        ConcludeGrid(survey.ranges[g], structure.grids[g], experiment.grids[g].all, setting.target);
     profile.grids[g].probe = ProbeName(experiment.grids[g].obstacle);
   });
   for (const Layer& layer : structure.layers) {
     profile.largest_biases.push_back(
-        layer.bias_in_accumulator
-            ? LargestMagnitude(subject.model.constants.at(layer.bias).floats())
-            : 0);
+        !layer.bias.empty() ? LargestMagnitude(subject.model.constants.at(layer.bias).floats())
+                            : 0);
   }
-  NoteObstacles(experiment, profile.notes);
+  if (setting.target.tiles.rows > 0) {
+    profile.converters =
+        MeasureConverters(subject, gradients, GroupedByShape(calibration.check), setting);
+  }
+  PriceUnreached(subject, measurement);
+  NoteObstacles(subject, experiment, profile.notes);
   return measurement;
 }
 

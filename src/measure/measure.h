@@ -10,6 +10,8 @@
 
 namespace quantplan {
 
+class Gradients;
+
 // The widths to measure, for each weight and each grid.
 struct WantedWidths {
   std::vector<std::set<int>> weights;
@@ -18,20 +20,36 @@ struct WantedWidths {
 
 struct Measurement {
   Profile profile;
+  OutputStatistics outputs;
   Scorer scorer;
   // For each weight and width, the rounding whose error the profile holds.
   std::vector<std::map<int, RoundedWeights>> rounded;
   std::vector<Stakes> stakes;  // For each weight; empty without patches.
+  bool cached = false;
 };
 
-// Measures what each width of each tensor costs. The hashes are left to the caller.
-Measurement Measure(const Subject& subject, const Outputs& outputs, Metric metric,
-                    const WantedWidths& widths, const Calibration& calibration,
-                    const Setting& setting);
+// Measures what each width of each tensor costs. `heading` is a profile with the metric, and
+// whatever else the caller wants in it.
+Measurement Measure(const Subject& subject, const Outputs& outputs, const WantedWidths& widths,
+                    const Calibration& calibration, const Setting& setting, Profile heading);
 
-// Equalises the channels between each pair of layers where that lowers the error on the check
-// samples, at the given widths. Returns the number of pairs that it changed.
-int TryEqualizing(Subject& subject, const Outputs& outputs, Metric metric, int weight_bits,
-                  int activation_bits, const Calibration& calibration, const Setting& setting);
+// The partial sums of each tile on an analog core, and what each width of its converter costs.
+std::vector<ConverterProfile> MeasureConverters(const Subject& subject, const Gradients& gradients,
+                                                const Samples& samples, const Setting& setting);
+
+// Rewrites that leave the float model's outputs as they are. Each is made wherever it lowers the
+// error on the check samples at the given widths, and returns in how many places that was.
+struct RewriteTrial {
+  const Outputs& outputs;
+  Metric metric;
+  int weight_bits;
+  int activation_bits;
+  const Calibration& calibration;
+  const Setting& setting;
+};
+// Equalises the channels between pairs of convolutions.
+int TryEqualizing(Subject& subject, const RewriteTrial& trial);
+// Moves the outliers of dense layers' inputs into their weights.
+int TrySmoothing(Subject& subject, const RewriteTrial& trial);
 
 }  // namespace quantplan

@@ -9,10 +9,12 @@
 namespace quantplan {
 namespace {
 
-// The node that computes a tensor's values, looking back through changes of shape.
+// The node that computes a tensor's values, looking back through changes of shape and type.
 const Node* Source(const Model& model, const std::string& tensor) {
   const Node* node = model.graph.Producer(tensor);
-  return node && RoleOf(*node, model) == Role::kView ? Source(model, node->inputs[0]) : node;
+  return node && (node->Is("Cast") || RoleOf(*node, model) == Role::kView)
+             ? Source(model, node->inputs[0])
+             : node;
 }
 
 size_t AxisOf(const Node& node, const Shape& shape) {
@@ -24,13 +26,16 @@ std::vector<OutputPart> PartsOf(const std::string& output, const Model& model, c
   const Node* concat = Source(model, output);
   if (!concat || !concat->Is("Concat")) return {{output, output}};
   const auto run_length = [&](const std::string& tensor) {
-    const Shape& shape = trace.at(tensor).shape;
-    return ElementCount(std::span(shape).subspan(AxisOf(*concat, shape)));
+    const Shape& sizes = trace.at(tensor).shape;
+    return ElementCount(std::span(sizes).subspan(AxisOf(*concat, sizes)));
   };
+  const Shape& shape = trace.at(concat->outputs[0]).shape;
   std::vector<OutputPart> parts;
   for (int64_t begin = 0; const std::string& branch : concat->inputs) {
     const int64_t end = begin + run_length(branch);
-    parts.push_back({output + ":" + branch, output, run_length(concat->outputs[0]), begin, end});
+    parts.push_back(
+        {output + ":" + branch, output, run_length(concat->outputs[0]), begin, end,
+         shape == trace.at(output).shape ? static_cast<int>(AxisOf(*concat, shape)) : -1});
     begin = end;
   }
   return parts;
@@ -55,10 +60,18 @@ std::optional<Classes> ClassesOf(const std::string& output, const Model& model,
 
 }  // namespace
 
+OutputPart OutputPart::In(const Tensor& tensor) const {
+  if (period == 0 || axis < 0 || axis >= tensor.rank()) return *this;
+  const int64_t now = ElementCount(std::span(tensor.shape()).subspan(axis));
+  return {name, output, now, begin * now / period, end * now / period, axis};
+}
+
 double OutputPart::Signal(const Tensors& reference) const {
+  const OutputPart part = In(reference.at(output));
   const std::span<float> values = reference.at(output).floats();
   double sum = 0;
-  for (int64_t i = 0; i < std::ssize(values); ++i) sum += Holds(i) ? std::pow(values[i], 2) : 0;
+  for (int64_t i = 0; i < std::ssize(values); ++i)
+    sum += part.Holds(i) ? std::pow(values[i], 2) : 0;
   return sum;
 }
 
@@ -66,14 +79,16 @@ double OutputPart::Noise(const Tensors& reference, const Tensors& actual) const 
   const std::span<float> want = reference.at(output).floats();
   const std::span<float> got = actual.at(output).floats();
   if (want.size() != got.size()) return Signal(reference);  // As after a selection of boxes.
+  const OutputPart part = In(reference.at(output));
   double sum = 0;
   for (int64_t i = 0; i < std::ssize(want); ++i)
-    sum += Holds(i) ? std::pow(want[i] - got[i], 2) : 0;
+    sum += part.Holds(i) ? std::pow(want[i] - got[i], 2) : 0;
   return std::isfinite(sum) ? sum : 1e6 * Signal(reference);
 }
 
 std::vector<std::vector<double>> Classes::Rows(const Tensors& outputs) const {
   const std::span<float> values = outputs.at(output).floats();
+  if (values.size() % (count * stride) != 0) return {};  // Its sizes vary, so it holds no classes.
   std::vector<std::vector<double>> rows(values.size() / count, std::vector<double>(count));
   for (int64_t row = 0; row < std::ssize(rows); ++row) {
     for (int64_t c = 0; c < count; ++c) {

@@ -17,6 +17,10 @@ struct OutputPart {
   std::string output;
   // Of every `period` elements, those from `begin` to `end`. A period of 0 means all of them.
   int64_t period = 0, begin = 0, end = 0;
+  int axis = -1;  // Of the Concat, if the output has its shape.
+
+  // The same shares of an output of another shape.
+  [[nodiscard]] OutputPart In(const Tensor& tensor) const;
 
   [[nodiscard]] bool Holds(int64_t element) const {
     return period == 0 || (element % period >= begin && element % period < end);

@@ -14,15 +14,14 @@ constexpr int kMostProbes = 8;
 // gradient . (rounded - exact)
 double Effect(const WeightGradient& gradient, const RoundedWeights& rounded, const Matrix& exact) {
   double effect = Dot(rounded.bias_change, gradient.bias);
+  std::vector<float> change(exact.columns);
   for (int64_t c = 0; c < exact.rows; ++c) {
+    rounded.DequantizeRow(c, change);
     const float* g = gradient.weights.Row(c).data();
     const float* w = exact.Row(c).data();
-    const int16_t* codes = &rounded.codes[c * exact.columns];
-    const float scale = rounded.scales[c];
     float sum = 0;
-#pragma omp simd reduction(+ : sum) simdlen(16)
-    for (int64_t k = 0; k < exact.columns; ++k)
-      sum += g[k] * (scale * static_cast<float>(codes[k]) - w[k]);
+#pragma omp simd reduction(+ : sum)
+    for (int64_t k = 0; k < exact.columns; ++k) sum += g[k] * (change[k] - w[k]);
     effect += sum;
   }
   return effect;
@@ -44,14 +43,16 @@ std::vector<double> PriceRun(const Structure& structure, const std::vector<Matri
     }
   }
   for (size_t g = 0; g < structure.grids.size(); ++g) {
-    const std::string& tensor = structure.grids[g].tensors[0];
+    const Names tensors = structure.grids[g].Rounded();
     for (const GridTrial& trial : experiment.grids[g].all) {
       double& square = squares.emplace_back();
       for (const Tensors& probe : run.probes) {
-        if (!probe.contains(tensor)) continue;
-        square += std::pow(trial.quantizer.WeightedError(run.values.at(tensor).floats(),
-                                                         probe.at(tensor).floats().data()),
-                           2);
+        for (const std::string& tensor : tensors) {
+          if (!probe.contains(tensor)) continue;
+          square += std::pow(trial.quantizer.WeightedError(run.values.at(tensor).floats(),
+                                                           probe.at(tensor).floats().data()),
+                             2);
+        }
       }
     }
   }
@@ -65,11 +66,16 @@ void ProbeAdjoint(const Subject& subject, const Gradients& gradients, const Samp
   const Structure& structure = subject.structure;
   std::vector<Matrix> exact;
   for (const Weight& weight : structure.weights) {
-    experiment.weights[exact.size()].obstacle = gradients.Obstacle(weight);
-    exact.push_back(ChannelRows(subject.model.constants.at(weight.name), weight.axis));
+    const std::string& obstacle = experiment.weights[exact.size()].obstacle =
+        gradients.Obstacle(weight);
+    exact.push_back(obstacle.empty()
+                        ? ChannelRows(subject.model.constants.at(weight.name), weight.axis)
+                        : Matrix());
   }
   for (size_t g = 0; g < structure.grids.size(); ++g) {
-    experiment.grids[g].obstacle = gradients.Obstacle(structure.grids[g].tensors[0]);
+    std::string& obstacle = experiment.grids[g].obstacle = "";
+    for (const std::string& tensor : structure.grids[g].Rounded())
+      obstacle = std::max(obstacle, gradients.Obstacle(tensor));
   }
 
   const int probes = std::clamp(kLeastDraws / samples.size(), setting.effort.probes, kMostProbes);

@@ -11,7 +11,8 @@ namespace {
 // Overwrites some of a run's tensors with those of one trial.
 using Perturb = std::function<void(size_t trial, Tensors& values)>;
 
-// Runs the float model once a sample, then only the nodes after `changed` once a trial.
+// Runs the float model once a sample, then only the nodes after `changed` once a trial, and
+// adds to each trial's error.
 template <typename Trial>
 void Price(const Subject& subject, const Scorer& scorer, const Samples& samples,
            const Names& changed, const Perturb& perturb, std::vector<Trial>& trials) {
@@ -27,7 +28,6 @@ void Price(const Subject& subject, const Scorer& scorer, const Samples& samples,
   const Session rest(Extract(model, unaffected, NamesOf(model.outputs)));
   const Session whole = Expose(model, rest.inputs());
 
-  for (Trial& trial : trials) trial.error = 0;
   for (int run = 0; run < samples.size(); ++run) {
     const Tensors reference = RunExposed(whole, samples[run]);
     for (size_t t = 0; t < trials.size(); ++t) {
@@ -40,13 +40,13 @@ void Price(const Subject& subject, const Scorer& scorer, const Samples& samples,
 
 void PriceWeight(const Subject& subject, const Scorer& scorer, const Samples& samples,
                  const Weight& weight, std::vector<WeightTrial>& trials) {
-  const std::string& bias = subject.structure.layers[weight.layers[0]].bias;
+  const std::string bias =
+      weight.layers.empty() ? "" : subject.structure.layers[weight.layers[0]].bias;
   std::vector<Tensors> replacements;
-  for (const WeightTrial& trial : trials) {
+  for (WeightTrial& trial : trials) {
+    trial.error = 0;
     Tensors& constants = replacements.emplace_back();
-    constants[weight.name] = Tensor::Floats(
-        weight.shape,
-        FromChannelRows(trial.rounded.Dequantized().values, weight.shape, weight.axis));
+    constants[weight.name] = trial.rounded.Dequantized(weight);
     if (bias.empty()) continue;
     constants[bias] = subject.model.constants.at(bias).Clone();
     AddTo(constants[bias].floats().first(trial.rounded.bias_change.size()),
@@ -60,12 +60,15 @@ void PriceWeight(const Subject& subject, const Scorer& scorer, const Samples& sa
 }
 
 void PriceGrid(const Subject& subject, const Scorer& scorer, const Samples& samples,
-               const std::string& tensor, std::vector<GridTrial>& trials) {
-  const auto snap = [&](size_t t, Tensors& values) {
-    values[tensor] = values.at(tensor).Clone();
-    trials[t].quantizer.Snap(values[tensor].floats());
-  };
-  Price(subject, scorer, samples, {tensor}, snap, trials);
+               const Grid& grid, std::vector<GridTrial>& trials) {
+  for (GridTrial& trial : trials) trial.error = 0;
+  for (const std::string& tensor : grid.Rounded()) {
+    const auto snap = [&](size_t t, Tensors& values) {
+      values[tensor] = values.at(tensor).Clone();
+      trials[t].quantizer.Snap(values[tensor].floats());
+    };
+    Price(subject, scorer, samples, {tensor}, snap, trials);
+  }
 }
 
 }  // namespace
@@ -83,7 +86,7 @@ void ProbeForward(const Subject& subject, const Scorer& scorer, const Samples& s
   for (size_t g = 0; g < experiment.grids.size(); ++g) {
     if (experiment.grids[g].obstacle.empty()) continue;
     tasks.emplace_back([&, g] {
-      PriceGrid(subject, scorer, samples, structure.grids[g].tensors[0], experiment.grids[g].all);
+      PriceGrid(subject, scorer, samples, structure.grids[g], experiment.grids[g].all);
     });
   }
   if (tasks.empty()) return;

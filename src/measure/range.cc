@@ -23,7 +23,7 @@ void Range::Add(std::span<const float> values) {
   float low = 0, high = 0;
 #pragma omp simd reduction(min : low) reduction(max : high)
   for (size_t i = 0; i < values.size(); ++i) {
- const float value = values[i];
+    const float value = values[i];
     const float finite = std::abs(value) <= std::numeric_limits<float>::max() ? value : 0;
     low = finite < low ? finite : low;
     high = finite > high ? finite : high;
@@ -78,6 +78,17 @@ double Range::ClippingError(double limit) const {
                       : mean > 0  ? 2 * mean * mean * std::exp(-beyond / mean)
                                   : 0;
   return error / runs_ + tail / (runs_ + 1);
+}
+
+double Range::ClippingError(const Quantizer& grid) const {
+  const double below = -grid.Dequantize(grid.format.low());
+  const double above = grid.Dequantize(grid.format.high());
+  // The histogram is of magnitudes, so it is the longer side's limit that it is held against.
+  return ClippingError((-low_ > high_ ? below : above) + grid.scale / 2);
+}
+
+double Range::SquaredError(const Quantizer& grid) const {
+  return NonzeroCount() * std::pow(grid.scale, 2) / 12 + ClippingError(grid);
 }
 
 }  // namespace quantplan

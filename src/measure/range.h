@@ -25,6 +25,9 @@ class Range {
   // at `limit`. The latter includes the tail that the runs were too few to show.
   [[nodiscard]] double NonzeroCount() const;
   [[nodiscard]] double ClippingError(double limit) const;
+  [[nodiscard]] double ClippingError(const Quantizer& grid) const;
+  // Of rounding and clipping together.
+  [[nodiscard]] double SquaredError(const Quantizer& grid) const;
 
  private:
   // A bin is a float's exponent and the first two bits of its mantissa.

@@ -113,6 +113,7 @@ double Scorer::Error(const Tensors& reference, const Tensors& actual) const {
 double Scorer::SteadyKl(const Tensors& reference, const Tensors& actual) const {
   double error = 0;
   const Rows want = outputs_.classes->Rows(reference);
+  if (want.empty()) return 0;
   const Rows got = outputs_.classes->Rows(actual);
   const double weight = RowWeight(want);
   for (size_t row = 0; row < std::min(want.size(), got.size()); ++row) {
@@ -139,7 +140,7 @@ Tensors Scorer::Cotangents(const Tensors& reference, std::mt19937& random) const
   for (const std::string& seed : Seeds())
     cotangents[seed] = Tensor(Type::kFloat, reference.at(seed).shape());
   for (size_t i = 0; i < outputs_.parts.size(); ++i) {
-    const OutputPart& part = outputs_.parts[i];
+    const OutputPart part = outputs_.parts[i].In(reference.at(outputs_.parts[i].output));
     if (ByDivergence(part)) continue;
     const std::span<float> v = cotangents.at(part.output).floats();
     for (int64_t k = 0; k < std::ssize(v); ++k) {

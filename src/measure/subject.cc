@@ -1,15 +1,66 @@
 #include "src/measure/subject.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "src/base/errors.h"
 #include "src/quantize/patches.h"
 
 namespace quantplan {
 
+namespace {
+
+double Work(const Weight& weight) {
+  return std::pow(weight.elements(), 2) / static_cast<double>(weight.channels());
+}
+
+}  // namespace
+
 const Layer* Subject::LinearLayer(const Weight& weight) const {
+  if (weight.layers.size() != 1 || uncompensated.contains(weight.name)) return nullptr;
   const Layer& layer = structure.layers[weight.layers[0]];
-  return weight.layers.size() == 1 && HasPatches(NodeOf(layer)) ? &layer : nullptr;
+  return HasPatches(NodeOf(layer)) ? &layer : nullptr;
+}
+
+void Subject::BudgetCompensation() {
+  constexpr double kMostWork = 2e11;
+  constexpr double kMostCovariances = 1.6e8;  // Elements.
+  std::vector<Weight> weights = structure.weights;
+  std::ranges::stable_sort(weights, {}, Work);
+  double work = 0, covariances = 0;
+  for (const Weight& weight : weights) {
+    if (!LinearLayer(weight)) continue;
+    const double elements = Work(weight) / static_cast<double>(weight.channels());
+    if (work + Work(weight) > kMostWork || covariances + elements > kMostCovariances) {
+      uncompensated.insert(weight.name);
+      continue;
+    }
+    work += Work(weight);
+    covariances += elements;
+  }
+}
+
+double Subject::CompensationWork() const {
+  double work = 1;
+  for (const Weight& weight : structure.weights) work += LinearLayer(weight) ? Work(weight) : 0;
+  return work;
+}
+
+int Effort::FisherRuns(const Subject& subject) const {
+  constexpr double kMostWork = 1e12;
+  constexpr int kLeastUseful = 24;
+  double work = 1;  // Of both factors, for one run.
+  for (const Weight& weight : subject.structure.weights) {
+    if (subject.LinearLayer(weight))
+      work += Work(weight) + static_cast<double>(weight.elements() * weight.channels());
+  }
+  return kMostWork / work < kLeastUseful
+             ? 0
+             : static_cast<int>(std::min<double>(most_fisher_runs, kMostWork / work));
+}
+
+int Effort::RoundsToImprove(const Subject& subject) const {
+  return refit ? static_cast<int>(std::clamp(3e10 / subject.CompensationWork(), 2.0, 5.0)) : 5;
 }
 
 int Subject::RunsHeld() const {
@@ -17,7 +68,8 @@ int Subject::RunsHeld() const {
   int64_t elements = 1;
   for (const Activation& activation : structure.activations)
     elements += ElementCount(activation.shape);
-  return static_cast<int>(std::clamp<int64_t>(kElementsHeld / elements / 4 * 4, 4, 32));
+  return static_cast<int>(std::clamp<int64_t>(kElementsHeld / elements / 4 * 4,
+                                              elements > 8 * kElementsHeld ? 2 : 4, 32));
 }
 
 int Effort::Rivals(const Structure& structure) const {

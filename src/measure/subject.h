@@ -13,6 +13,10 @@ struct Subject {
   Model model;
   Trace trace;
   Structure structure;
+  // Finds the structure of a model. Rewrites that add nodes are left out if it is not set.
+  std::function<Structure(Model&, const Trace&)> analyze;
+  // Weights that are rounded to nearest, since their covariances would cost too much.
+  std::set<std::string> uncompensated;
 
   [[nodiscard]] const Node& NodeOf(const Layer& layer) const {
     return *model.graph.Producer(layer.product);
@@ -22,6 +26,10 @@ struct Subject {
   // How many runs' activations are held at once. It does not depend on the threads, so neither do
   // the sums over them.
   [[nodiscard]] int RunsHeld() const;
+  // Fills `uncompensated` with the costliest weights, until the rest fit a budget.
+  void BudgetCompensation();
+  // The multiplications of one product of each compensated weight with its covariance.
+  [[nodiscard]] double CompensationWork() const;
 };
 
 // The calibration samples, in two parts that do not overlap.
@@ -45,6 +53,10 @@ struct Effort {
 
   // How many plans may be built only to be compared. Each costs a refit, so large models get none.
   [[nodiscard]] int Rivals(const Structure& structure) const;
+  // Fewer for large models too: the runs for the Fisher factors, and the plans that are built to
+  // come closer to an accuracy limit that one already meets.
+  [[nodiscard]] int FisherRuns(const Subject& subject) const;
+  [[nodiscard]] int RoundsToImprove(const Subject& subject) const;
 
   [[nodiscard]] int64_t PatchesPerRun(int64_t patch_length, int runs) const {
     return std::max<int64_t>(least_patches, patches_per_input * patch_length) / runs + 1;

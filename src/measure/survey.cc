@@ -13,17 +13,21 @@ void AddPatches(const Subject& subject, const Weight& weight, std::span<const Te
                 int total_runs, const Effort& effort, unsigned seed, Moments& moments) {
   const Layer* layer = subject.LinearLayer(weight);
   if (!layer) return;
-  const Patches patches(subject.NodeOf(*layer), weight.shape, subject.trace.at(layer->input).shape);
-  const int64_t count = std::min(
-      patches.positions(), effort.PatchesPerRun(patches.length() / patches.groups(), total_runs));
-  Matrix columns(patches.length(), count * std::ssize(runs));
+  PatchSample sample(subject.NodeOf(*layer), weight.shape);
+  const int64_t count = effort.PatchesPerRun(weight.elements() / weight.channels(), total_runs);
   std::mt19937 random(seed);
-  for (int64_t first = 0; const Tensors& run : runs) {
-    patches.Gather(run.at(layer->input), patches.Choose(count, random),
-                   columns.View().Columns(first, count));
-    first += count;
-  }
-  moments.Add(columns.View(), patches.groups());
+  for (const Tensors& run : runs) sample.AddRun(run.at(layer->input).shape(), count, random);
+  const Matrix columns =
+      sample.Gather([&](int run) -> const Tensor& { return runs[run].at(layer->input); });
+  moments.Add(columns.View(), sample.groups());
+}
+
+void AddValues(const Grid& grid, const Tensors& run, Range& range) {
+  if (grid.also_rounded.empty()) return range.Add(run.at(grid.tensors[0]).floats());
+  std::vector<float> values;
+  for (const std::string& tensor : grid.Rounded())
+    std::ranges::copy(run.at(tensor).floats(), std::back_inserter(values));
+  range.Add(values);
 }
 
 }  // namespace
@@ -46,7 +50,8 @@ Survey TakeSurvey(const Subject& subject, const Outputs& outputs, const Calibrat
                   const Setting& setting) {
   const Structure& structure = subject.structure;
   Names tensors;
-  for (const Grid& grid : structure.grids) tensors.push_back(grid.tensors[0]);
+  for (const Grid& grid : structure.grids)
+    std::ranges::copy(grid.Rounded(), std::back_inserter(tensors));
   for (const Layer& layer : structure.layers) tensors.push_back(layer.input);
   const Session session = Expose(subject.model, tensors);
 
@@ -63,8 +68,7 @@ Survey TakeSurvey(const Subject& subject, const Outputs& outputs, const Calibrat
                           [&](int i) { runs[i] = RunExposed(session, (*samples)[first + i]); });
       setting.workers.For(weights + grids, [&](int task) {
         if (const int g = task - weights; g >= 0) {
-          for (const Tensors& run : runs)
-            survey.ranges[g].Add(run.at(structure.grids[g].tensors[0]).floats());
+          for (const Tensors& run : runs) AddValues(structure.grids[g], run, survey.ranges[g]);
         } else if (samples == &calibration.fit) {
           AddPatches(subject, structure.weights[task], runs, samples->size(), setting.effort,
                      setting.seed + first * weights + task, survey.moments[task]);

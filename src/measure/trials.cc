@@ -55,15 +55,12 @@ std::vector<double> RangesToTry(const Range& range, const GridProfile& observed,
 
 // A few samples rarely hold the values that a range clips. The histogram covers them all, and its
 // squared error is priced at the rate that the trial with the least clipping paid.
-void AddUnseenClipping(const Range& range, const GridProfile& observed, GridWidth& width) {
-  if (width.ranges.size() == 1) return;
-  const auto squared_error = [&](double c) {
-    return RoundingError(range, c, width.bits) + range.ClippingError(Limit(observed, c));
-  };
-  const double rate = width.errors.back() / squared_error(width.ranges.back());
-  for (size_t i = 0; i < width.ranges.size(); ++i) {
-    const double clipping = range.ClippingError(Limit(observed, width.ranges[i]));
-    width.errors[i] = std::max(width.errors[i], rate * clipping);
+void AddUnseenClipping(const Range& range, std::span<GridTrial> trials) {
+  if (trials.size() == 1) return;
+  const double rate =
+      trials.back().error / std::max(range.SquaredError(trials.back().quantizer), 1e-300);
+  for (GridTrial& trial : trials) {
+    trial.error = std::max(trial.error, rate * range.ClippingError(trial.quantizer));
   }
 }
 
@@ -77,11 +74,11 @@ std::vector<WeightTrial> ProposeWeightTrials(const Subject& subject, const Weigh
   const bool has_bias = linear && !subject.LinearLayer(weight)->bias.empty();
   std::vector<WeightTrial> trials;
   for (const int bits : widths) {
-    const RoundingOptions options{.format = WeightFormat(setting.target, bits),
-                                  .per_channel = setting.target.per_channel,
-                                  .scale_trials = setting.effort.scale_trials};
+    const RoundingOptions options =
+        RoundingFor(setting.target, weight, bits, setting.effort.scale_trials);
     const std::vector<float> scales = SearchScales(exact, options);
-    trials.push_back({bits, "nearest", RoundNearest(exact, scales, options.format)});
+    trials.push_back(
+        {bits, "nearest", RoundNearest(exact, scales, options.format, options.blocks)});
     if (!linear || bits >= kFineBits) continue;
     trials.push_back({bits, "compensated", RoundCompensated(exact, stakes, scales, options)});
   }
@@ -96,16 +93,21 @@ std::vector<GridTrial> ProposeGridTrials(const Range& range, const Grid& grid,
   const GridProfile observed = Observed(range, grid);
   std::vector<GridTrial> trials;
   for (const int bits : widths) {
-    const Format format{bits, grid.signed_storage, false, setting.target.rounding};
-    for (const double width : RangesToTry(range, observed, bits, setting.effort.range_trials)) {
-      const auto [low, high] = observed.Interval(width);
-      trials.push_back({width, Quantizer::Affine(format, low, high)});
+    const Target& target = setting.target;
+    const std::vector<double> ranges =
+        RangesToTry(range, observed, bits, setting.effort.range_trials);
+    for (const double width : ranges) {
+      const Quantizer quantizer = observed.GridFor(target, grid, bits, width);
+      const bool repeats = !trials.empty() && trials.back().quantizer.format.bits == bits &&
+                           trials.back().quantizer.scale == quantizer.scale;
+      if (!repeats) trials.push_back({width, quantizer});
     }
   }
   return trials;
 }
 
-WeightProfile ConcludeWeight(const Matrix& exact, std::vector<WeightTrial> trials, bool per_channel,
+WeightProfile ConcludeWeight(const Weight& weight, const Matrix& exact,
+                             std::vector<WeightTrial> trials, const Target& target,
                              std::map<int, RoundedWeights>& kept) {
   WeightProfile profile{.largest = LargestMagnitude(exact.values)};
   for (int64_t c = 0; c < exact.rows; ++c) {
@@ -116,7 +118,7 @@ WeightProfile ConcludeWeight(const Matrix& exact, std::vector<WeightTrial> trial
   for (WeightTrial& trial : trials) {
     if (kept.contains(trial.bits)) continue;
     std::vector<float> scales = trial.rounded.scales;
-    if (!per_channel) scales.resize(1);
+    scales.resize(RoundingFor(target, weight, trial.bits).ScaleCount(weight));
     profile.widths.push_back({trial.bits, trial.error, trial.method, std::move(scales)});
     kept[trial.bits] = std::move(trial.rounded);
   }
@@ -127,24 +129,29 @@ WeightProfile ConcludeWeight(const Matrix& exact, std::vector<WeightTrial> trial
   return profile;
 }
 
-GridProfile ConcludeGrid(const Range& range, const Grid& grid,
-                         const std::vector<GridTrial>& trials) {
+GridProfile ConcludeGrid(const Range& range, const Grid& grid, std::vector<GridTrial> trials,
+                         const Target& target) {
   GridProfile profile = Observed(range, grid);
-  for (const GridTrial& trial : trials) {
-    const int bits = trial.quantizer.format.bits;
-    if (profile.widths.empty() || profile.widths.back().bits != bits)
-      profile.widths.push_back({bits});
-    profile.widths.back().ranges.push_back(trial.range);
-    profile.widths.back().errors.push_back(trial.error);
-  }
   std::vector<ErrorPoint> across;
-  for (GridWidth& width : profile.widths) {
-    AddUnseenClipping(range, profile, width);
+  for (auto first = trials.begin(); first != trials.end();) {
+    const int bits = first->quantizer.format.bits;
+    const std::span own(first, std::find_if(first, trials.end(), [&](const GridTrial& trial) {
+                          return trial.quantizer.format.bits != bits;
+                        }));
+    first += std::ssize(own);
+    AddUnseenClipping(range, own);
+    GridWidth& width = profile.widths.emplace_back(bits);
     std::vector<ErrorPoint> points;
-    for (size_t i = 0; i < width.ranges.size(); ++i)
-      points.push_back({width.bits, width.ranges[i], width.errors[i]});
+    for (const GridTrial& trial : own) {
+      width.ranges.push_back(trial.range);
+      width.errors.push_back(trial.error);
+      points.push_back({bits, trial.range, trial.error});
+    }
+    // Between powers of two there is nothing to choose from.
+    if (target.power_of_two_activations)
+      points = {std::ranges::min(points, {}, &ErrorPoint::error)};
     width.model = FitErrorModel(points);
-    width.error = width.model.At(width.model.BestRange(width.bits), width.bits);
+    width.error = width.model.At(width.model.BestRange(bits), bits);
     if (across.empty()) profile.model = width.model;
     if (across.empty() || points.size() > 1) std::ranges::copy(points, std::back_inserter(across));
   }

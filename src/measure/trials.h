@@ -18,10 +18,11 @@ std::vector<GridTrial> ProposeGridTrials(const Range& range, const Grid& grid,
                                          const std::set<int>& widths, const Setting& setting);
 
 // Keeps the better rounding of each width, and moves it into `kept`.
-WeightProfile ConcludeWeight(const Matrix& exact, std::vector<WeightTrial> trials, bool per_channel,
+WeightProfile ConcludeWeight(const Weight& weight, const Matrix& exact,
+                             std::vector<WeightTrial> trials, const Target& target,
                              std::map<int, RoundedWeights>& kept);
 
-GridProfile ConcludeGrid(const Range& range, const Grid& grid,
-                         const std::vector<GridTrial>& trials);
+GridProfile ConcludeGrid(const Range& range, const Grid& grid, std::vector<GridTrial> trials,
+                         const Target& target);
 
 }  // namespace quantplan

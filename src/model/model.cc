@@ -26,6 +26,12 @@ bool Model::IsOutput(const std::string& tensor) const {
   return std::ranges::count(outputs, tensor, &Port::name) > 0;
 }
 
+int64_t Model::ConstantBytes() const {
+  int64_t bytes = 0;
+  for (const auto& [name, tensor] : constants) bytes += tensor.byte_size();
+  return bytes;
+}
+
 const Node* Model::SoleConsumer(const std::string& tensor) const {
   const auto& consumers = graph.Consumers(tensor);
   return consumers.size() == 1 && !IsOutput(tensor) ? consumers[0] : nullptr;

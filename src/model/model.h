@@ -6,12 +6,20 @@
 #include <string>
 #include <vector>
 
+#include <filesystem>
 #include "src/model/graph.h"
 
 namespace quantplan {
 
 // The opset that every model is raised to: the first with 4- and 16-bit integers.
 inline constexpr int64_t kLeastOpset = 21;
+
+// What is past these is refused.
+inline constexpr int64_t kMostNodes = 200'000;
+inline constexpr int64_t kMostTensorElements = (int64_t{1} << 31) - 1;
+inline constexpr int64_t kMostInputElements = int64_t{1} << 28;
+inline constexpr int64_t kMostConstantBytes = int64_t{16} << 30;
+inline constexpr int kDeepestSubgraph = 16;
 
 // An input or an output.
 struct Port {
@@ -30,10 +38,12 @@ struct Model {
   std::map<std::string, std::string> metadata;
   // Names that subgraphs define, which the graph itself must not reuse.
   std::set<std::string> inner_names;
+  std::set<std::filesystem::path> external_files;  // That constants were read from.
 
   // Null if the tensor is not a constant.
   [[nodiscard]] const Tensor* Constant(const std::string& tensor) const;
   [[nodiscard]] bool IsOutput(const std::string& tensor) const;
+  [[nodiscard]] int64_t ConstantBytes() const;
   // The one node that reads a tensor, or null if there are others or it is an output.
   [[nodiscard]] const Node* SoleConsumer(const std::string& tensor) const;
 

@@ -29,6 +29,8 @@ struct Node {
   std::string domain;
   // Tensors of the enclosing graph that the node's subgraphs read.
   Names captures;
+  // The nodes of those subgraphs, at any depth, that read a captured tensor.
+  std::vector<Node> inner;
 
   template <typename T>
   [[nodiscard]] T Get(const std::string& attribute, const T& fallback) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -7,10 +9,22 @@
 
 namespace quantplan {
 
-// Reads a serialized model and raises it to kLeastOpset. Constant nodes become constants, and each
-// node gets a name of its own. Throws InputError.
-Model ReadOnnx(std::string_view bytes);
+// Reads a serialized model and raises it to kLeastOpset. Constant nodes become constants, also
+// those of subgraphs, and each node gets a name of its own. A model in float16 computes
+// in float32 between casts at its inputs and outputs. External data is read from within `folder`,
+// and refused if there is none. Throws InputError.
+Model ReadOnnx(std::string_view bytes, const std::optional<std::filesystem::path>& folder = {});
 
-std::string WriteOnnx(const Model& model);
+// The nodes of a serialized model's main graph, without their attributes.
+std::vector<Node> ListOnnxNodes(std::string_view bytes);
+
+inline constexpr const char* kExternalFile = "model.onnx.data";
+
+// With `external`, the large constants are put there instead, and the model looks for them in
+// kExternalFile, end to end in that order.
+std::string WriteOnnx(const Model& model, Tensors* external = nullptr);
+
+// The files of a model by their names: `name`, and kExternalFile too if one file cannot hold it.
+std::map<std::string, std::string> OnnxFiles(const Model& model, const std::string& name);
 
 }  // namespace quantplan

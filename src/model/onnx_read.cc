@@ -1,10 +1,10 @@
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "src/base/errors.h"
 #include "src/model/onnx_file.h"
+#include "src/model/onnx_proto.h"
 
 // Declared here because their headers take longer to compile than all of this file.
 namespace onnx::inliner {
@@ -18,58 +18,6 @@ namespace quantplan {
 namespace {
 
 constexpr int64_t kNewestOpset = 25;  // That ONNX Runtime takes.
-
-template <typename Field>
-Tensor FromField(Type stored_as, const Field& field) {
-  Tensor flat(stored_as, {field.size()});
-  std::memcpy(flat.As<char>().data(), field.data(), flat.byte_size());
-  return flat;
-}
-
-// The elements of a tensor that has no raw_data, flat and in its own type.
-Tensor FromTypedFields(const onnx::TensorProto& proto, Type type) {
-  switch (type) {
-    case Type::kFloat:
-      return FromField(type, proto.float_data());
-    case Type::kDouble:
-      return FromField(type, proto.double_data());
-    case Type::kInt64:
-      return FromField(type, proto.int64_data());
-    case Type::kUint32:
-    case Type::kUint64:
-      return FromField(Type::kUint64, proto.uint64_data()).Cast(type);
-    case Type::kFloat16:
-      return FromField(Type::kInt32, proto.int32_data()).Cast(Type::kUint16);
-    case Type::kInt4:
-    case Type::kUint4:
-      return FromField(Type::kInt32, proto.int32_data()).Cast(Type::kUint8);
-    default:
-      return FromField(Type::kInt32, proto.int32_data()).Cast(type);
-  }
-}
-
-Tensor ReadTensor(const onnx::TensorProto& proto) {
-  const auto type = static_cast<Type>(proto.data_type());
-  if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
-    throw InputError("the tensor '{}' is in an external file: save the model as one file",
-                     proto.name());
-  }
-  if (BitsOf(type) == 0) {
-    throw InputError("the tensor '{}' has an unsupported type, {}", proto.name(), NameOf(type));
-  }
-  const Tensor typed = proto.has_raw_data() ? Tensor() : FromTypedFields(proto, type);
-  const std::string_view bytes = proto.has_raw_data() ? proto.raw_data() : typed.bytes();
-  const Shape shape(proto.dims().begin(), proto.dims().end());
-  double bits = BitsOf(type);  // In floating point, since the sizes may be made to overflow.
-  for (const int64_t size : shape) bits *= size < 0 ? NAN : static_cast<double>(size);
-  if (std::ceil(bits / 8) != static_cast<double>(bytes.size())) {
-    throw InputError("the model is damaged: the tensor '{}' has shape {} but {} bytes",
-                     proto.name(), ShapeText(shape), bytes.size());
-  }
-  Tensor tensor(type, shape);
-  std::ranges::copy(bytes, tensor.As<char>().begin());
-  return tensor;
-}
 
 // Adds the names that a subgraph defines to `defined`, and those it takes from outside to
 // `captures`.
@@ -109,6 +57,21 @@ Attribute ReadAttribute(const onnx::AttributeProto& proto) {
   }
 }
 
+void ListReaders(const onnx::GraphProto& graph, Node& outer) {
+  for (const auto& proto : graph.node()) {
+    Node node{.op = proto.op_type(),
+              .inputs = {proto.input().begin(), proto.input().end()},
+              .domain = proto.domain()};
+    for (const auto& attribute : proto.attribute()) {
+      if (attribute.has_g()) ListReaders(attribute.g(), outer);
+      if (attribute.has_i()) node.attributes[attribute.name()] = attribute.i();
+    }
+    if (std::ranges::find_first_of(node.inputs, outer.captures) != node.inputs.end()) {
+      outer.inner.push_back(std::move(node));
+    }
+  }
+}
+
 Node ReadNode(const onnx::NodeProto& proto, std::set<std::string>& inner_names) {
   Node node{.op = proto.op_type(),
             .inputs = {proto.input().begin(), proto.input().end()},
@@ -118,7 +81,9 @@ Node ReadNode(const onnx::NodeProto& proto, std::set<std::string>& inner_names) 
   if (node.outputs.empty()) throw InputError("the model is malformed: a {} has no output", node.op);
   for (const auto& attribute : proto.attribute()) {
     node.attributes[attribute.name()] = ReadAttribute(attribute);
-    if (attribute.has_g()) ScanSubgraph(attribute.g(), inner_names, node.captures);
+    if (!attribute.has_g()) continue;
+    ScanSubgraph(attribute.g(), inner_names, node.captures);
+    ListReaders(attribute.g(), node);
   }
   return node;
 }
@@ -141,15 +106,17 @@ Port ReadPort(const onnx::ValueInfoProto& proto) {
 }
 
 onnx::ModelProto Parse(std::string_view bytes) {
-  if (bytes.size() >= 8 && bytes.substr(4, 4) == "TFL3") {
-    throw InputError("the model is a TFLite file, and only ONNX models are read");
-  }
   if (bytes.starts_with("\x93NUMPY") || bytes.starts_with("PK\3\4")) {
     throw InputError("the model is a NumPy array or a zip archive, not an ONNX file");
   }
   onnx::ModelProto proto;
   if (!proto.ParseFromString(bytes) || proto.graph().output().empty()) {
-    throw InputError("the model is truncated, or is not an ONNX file ({} bytes)", bytes.size());
+    if (bytes.starts_with("version https://git-lfs")) {
+      throw InputError("the model is a Git LFS pointer, not the file itself: run `git lfs pull`");
+    }
+    throw InputError(
+        "the model is truncated, or is not an ONNX file, or is nested too deeply ({} bytes)",
+        bytes.size());
   }
   return proto;
 }
@@ -193,13 +160,17 @@ void NameNodes(Model& model) {
 
 }  // namespace
 
-Model ReadOnnx(std::string_view bytes) {
+Model ReadOnnx(std::string_view bytes, const std::optional<std::filesystem::path>& folder) {
   onnx::ModelProto proto = Parse(bytes);
   Model model;
   for (const auto& entry : proto.metadata_props()) model.metadata[entry.key()] = entry.value();
   // Before the conversion, which would write the sizes that it infers into them.
   for (const auto& output : proto.graph().output()) model.outputs.push_back(ReadPort(output));
+  CheckGraphLimits(proto);
   InlineFunctions(proto);
+  HoistConstants(*proto.mutable_graph());
+  DetachConstants(*proto.mutable_graph(), folder, model);
+  ComputeInFloat32(*proto.mutable_graph(), model.constants);
   RaiseOpset(proto);
   for (const auto& import : proto.opset_import()) {
     model.opsets[import.domain() == "ai.onnx" ? "" : import.domain()] = import.version();
@@ -224,6 +195,17 @@ Model ReadOnnx(std::string_view bytes) {
   model.graph = Graph(std::move(nodes));
   NameNodes(model);
   return model;
+}
+
+std::vector<Node> ListOnnxNodes(std::string_view bytes) {
+  const onnx::ModelProto proto = Parse(bytes);
+  std::vector<Node> nodes;
+  for (const auto& node : proto.graph().node()) {
+    nodes.push_back({.op = node.op_type(),
+                     .inputs = {node.input().begin(), node.input().end()},
+                     .name = node.name()});
+  }
+  return nodes;
 }
 
 }  // namespace quantplan

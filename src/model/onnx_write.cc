@@ -7,14 +7,33 @@
 namespace quantplan {
 namespace {
 
+constexpr int64_t kMostInlineBytes = 2'000'000'000;  // A file of Protocol Buffers ends at 2 GiB.
+constexpr int64_t kLeastExternalBytes = 1 << 16;
+
 void Restore(const std::string& serialized, google::protobuf::MessageLite& proto) {
   if (!proto.ParseFromString(serialized)) throw std::logic_error("a kept proto does not parse");
 }
 
-void WriteTensor(const Tensor& tensor, onnx::TensorProto& proto) {
+void Declare(const Tensor& tensor, onnx::TensorProto& proto) {
   proto.set_data_type(static_cast<int>(tensor.type()));
   for (const int64_t size : tensor.shape()) proto.add_dims(size);
+}
+
+void WriteTensor(const Tensor& tensor, onnx::TensorProto& proto) {
+  Declare(tensor, proto);
   proto.set_raw_data(tensor.bytes());
+}
+
+void Refer(const Tensor& tensor, int64_t offset, onnx::TensorProto& proto) {
+  Declare(tensor, proto);
+  proto.set_data_location(onnx::TensorProto::EXTERNAL);
+  for (const auto& [key, value] : {std::pair<std::string, std::string>("location", kExternalFile),
+                                   {"offset", std::to_string(offset)},
+                                   {"length", std::to_string(tensor.byte_size())}}) {
+    auto& entry = *proto.add_external_data();
+    entry.set_key(key);
+    entry.set_value(value);
+  }
 }
 
 struct AttributeWriter {
@@ -75,7 +94,7 @@ int64_t IrVersion(int64_t opset) { return opset <= 22 ? 10 : opset - 12; }
 
 }  // namespace
 
-std::string WriteOnnx(const Model& model) {
+std::string WriteOnnx(const Model& model, Tensors* external) {
   onnx::ModelProto proto;
   proto.set_ir_version(IrVersion(model.opsets.at("")));
   proto.set_producer_name("quantplan");
@@ -94,12 +113,25 @@ std::string WriteOnnx(const Model& model) {
   for (const Port& input : model.inputs) WritePort(input, *graph.add_input());
   for (const Port& output : model.outputs) WritePort(output, *graph.add_output());
   for (const Node& node : model.graph.nodes()) WriteNode(node, *graph.add_node());
-  for (const auto& [name, tensor] : model.constants) {
+  for (int64_t offset = 0; const auto& [name, tensor] : model.constants) {
     onnx::TensorProto& constant = *graph.add_initializer();
     constant.set_name(name);
-    WriteTensor(tensor, constant);
+    if (external && tensor.byte_size() >= kLeastExternalBytes) {
+      (*external)[name] = tensor;
+      Refer(tensor, std::exchange(offset, offset + tensor.byte_size()), constant);
+    } else {
+      WriteTensor(tensor, constant);
+    }
   }
   return proto.SerializeAsString();
+}
+
+std::map<std::string, std::string> OnnxFiles(const Model& model, const std::string& name) {
+  Tensors external;
+  std::map<std::string, std::string> files;
+  files[name] = WriteOnnx(model, model.ConstantBytes() > kMostInlineBytes ? &external : nullptr);
+  for (const auto& [constant, tensor] : external) files[kExternalFile] += tensor.bytes();
+  return files;
 }
 
 }  // namespace quantplan

@@ -11,10 +11,11 @@ std::map<std::string, int> IndexActivations(const Structure& structure) {
   return index;
 }
 
-Structure Analyze(Model& model, const Trace& trace, int batch, const std::vector<Pin>& pins) {
+Structure Analyze(Model& model, const Trace& trace, int batch, const std::vector<Pin>& pins,
+                  const GridPolicy& policy) {
   Structure structure;
   JoinSteps(model, trace, structure);
-  AssignGrids(model, trace, structure);
+  AssignGrids(model, trace, structure, policy);
   PropagateSigns(model, pins, structure);
   for (Activation& activation : structure.activations) {
     activation.elements = (activation.elements + batch - 1) / batch;
@@ -32,10 +33,8 @@ Structure Analyze(Model& model, const Trace& trace, int batch, const std::vector
   model.graph = Graph(std::move(nodes));
 
   Tensors others = model.constants;
-  for (const Layer& layer : structure.layers) {
-    others.erase(structure.weights[layer.weight].name);
-    others.erase(layer.bias);
-  }
+  for (const Weight& weight : structure.weights) others.erase(weight.name);
+  for (const Layer& layer : structure.layers) others.erase(layer.bias);
   for (const auto& [name, tensor] : others) structure.other_constant_bytes += tensor.byte_size();
   return structure;
 }

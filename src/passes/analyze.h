@@ -4,14 +4,23 @@
 #include "src/passes/pins.h"
 #include "src/passes/structure.h"
 #include "src/runtime/session.h"
+#include "src/targets/target.h"
 
 namespace quantplan {
+
+// What a target or the user adds to the operators' own rules for grids.
+struct GridPolicy {
+  bool products_write_integers = false;
+  bool integer_io = false;
+  Names shares_grid;
+};
 
 // Fills steps, layers and weights, joining each operator with its bias and activation.
 void JoinSteps(const Model& model, const Trace& trace, Structure& structure);
 
 // Fills activations and grids: decides what is quantized, and what shares a grid.
-void AssignGrids(const Model& model, const Trace& trace, Structure& structure);
+void AssignGrids(const Model& model, const Trace& trace, Structure& structure,
+                 const GridPolicy& policy = {});
 
 // An explicit sign wins; else the operator's rule derives it from the parents'.
 void PropagateSigns(const Model& model, const std::vector<Pin>& pins, Structure& structure);
@@ -24,7 +33,13 @@ void ComputeLiveness(const Model& model, Structure& structure);
 
 // Also puts the model's nodes in the order of execution. `batch` is the number of samples in the
 // run that gave the trace.
-Structure Analyze(Model& model, const Trace& trace, int batch, const std::vector<Pin>& pins);
+Structure Analyze(Model& model, const Trace& trace, int batch, const std::vector<Pin>& pins,
+                  const GridPolicy& policy = {});
+
+// Completes a structure for a target: the kind, blocks and padding of each weight, which tensors
+// of a grid are rounded, and why each float step is so. Throws InputError if a tensor is too large.
+void FitToTarget(const Model& model, const Target& target, int64_t block_size,
+                 Structure& structure);
 
 // The index of each activation, by name.
 std::map<std::string, int> IndexActivations(const Structure& structure);

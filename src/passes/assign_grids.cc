@@ -6,6 +6,8 @@
 // grid: rounding again would add noise, and a needless variable. Everything else stays float, so
 // that masks, norms and decoded boxes never set a range.
 #include <algorithm>
+#include <boost/graph/adjacency_list.hpp>
+#include <boost/graph/connected_components.hpp>
 #include <format>
 #include <ranges>
 
@@ -17,8 +19,9 @@ namespace {
 
 class GridAssigner {
  public:
-  GridAssigner(const Model& model, const Trace& trace, Structure& structure)
-      : model_(model), trace_(trace), structure_(structure) {}
+  GridAssigner(const Model& model, const Trace& trace, Structure& structure,
+               const GridPolicy& policy)
+      : model_(model), trace_(trace), structure_(structure), policy_(policy) {}
 
   void Run() {
     FindAvailable();
@@ -27,6 +30,7 @@ class GridAssigner {
     for (const Step& step : structure_.steps) {
       for (const std::string& output : step.outputs) Add(output, &step);
     }
+    if (!policy_.shares_grid.empty()) MergeGrids();
     for (Layer& layer : structure_.layers) {
       layer.input_grid = structure_.activations[index_.at(layer.input)].grid;
     }
@@ -74,11 +78,17 @@ class GridAssigner {
 
   // Backwards: what an integer kernel reads or writes, and why.
   void FindWanted() {
+    if (policy_.integer_io) {
+      for (const Port& port : model_.inputs) wanted_[port.name] = "an integer input";
+      for (const Port& port : model_.outputs) wanted_[port.name] = "an integer output";
+    }
     for (const Step& step : structure_.steps | std::views::reverse) {
       if (step.layer != kNone) {
         const Layer& layer = structure_.layers[step.layer];
         wanted_[layer.input] = std::format("input of the layer {}", layer.name);
         if (layer.op == "Conv") wanted_.emplace(layer.output, "an integer convolution writes it");
+        if (policy_.products_write_integers)
+          wanted_.emplace(layer.output, "an integer product writes it");
       } else if (CanRunOnIntegers(step) && std::ranges::any_of(step.outputs, [&](const auto& t) {
                    return wanted_.contains(t);
                  })) {
@@ -124,9 +134,38 @@ class GridAssigner {
     structure_.activations.push_back(std::move(activation));
   }
 
+  // The grids that the target's operators tie together are the components of a graph.
+  void MergeGrids() {
+    const auto grid_of = [&](const std::string& t) {
+      return structure_.activations[index_.at(t)].grid;
+    };
+    boost::adjacency_list<boost::vecS, boost::vecS, boost::undirectedS> ties(
+        structure_.grids.size());
+    for (const Step& step : structure_.steps) {
+      if (std::ranges::count(policy_.shares_grid, step.ops[0]) == 0 || !CanRunOnIntegers(step) ||
+          grid_of(step.outputs[0]) == kNone) {
+        continue;
+      }
+      for (const std::string& operand : Operands(step)) {
+        if (grid_of(operand) != kNone)
+          boost::add_edge(grid_of(operand), grid_of(step.outputs[0]), ties);
+      }
+      structure_.activations[index_.at(step.outputs[0])].why =
+          std::format("the target's {} keeps the grid of its input", step.ops[0]);
+    }
+    std::vector<int> merged(structure_.grids.size());
+    structure_.grids.assign(boost::connected_components(ties, merged.data()), {});
+    for (Activation& activation : structure_.activations) {
+      if (activation.grid == kNone) continue;
+      activation.grid = merged[activation.grid];
+      structure_.grids[activation.grid].tensors.push_back(activation.name);
+    }
+  }
+
   const Model& model_;
   const Trace& trace_;
   Structure& structure_;
+  const GridPolicy& policy_;
   std::set<std::string> available_;
   std::map<std::string, std::string> wanted_;
   std::map<std::string, int> index_;
@@ -134,8 +173,9 @@ class GridAssigner {
 
 }  // namespace
 
-void AssignGrids(const Model& model, const Trace& trace, Structure& structure) {
-  GridAssigner(model, trace, structure).Run();
+void AssignGrids(const Model& model, const Trace& trace, Structure& structure,
+                 const GridPolicy& policy) {
+  GridAssigner(model, trace, structure, policy).Run();
 }
 
 }  // namespace quantplan

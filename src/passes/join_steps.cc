@@ -4,6 +4,7 @@
 // A kernel applies the bias and the clamp to its accumulator, so p and s are never rounded or
 // stored.
 #include <algorithm>
+#include <cmath>
 
 #include "src/passes/analyze.h"
 #include "src/passes/op_rules.h"
@@ -93,11 +94,42 @@ class StepJoiner {
   std::map<std::string, int> weight_index_;
 };
 
+// Constants that are weights, but not of a layer. Only their storage can be quantized.
+void AddOtherWeights(const Model& model, Structure& structure) {
+  constexpr int64_t kLeastElements = 256;
+  constexpr int64_t kLeastPerChannel = 8;  // With fewer, the scales would undo the saving.
+  std::set<std::string> taken;
+  for (const Weight& weight : structure.weights) taken.insert(weight.name);
+  const auto visit = [&](const Node& node) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const std::string& name = node.inputs[i];
+      const Tensor* values = model.Constant(name);
+      if (!values || values->type() != Type::kFloat || values->rank() < 2 ||
+          values->size() < kLeastElements || model.IsOutput(name)) {
+        continue;
+      }
+      const std::optional<int> axis = AxisAsInput(node, i, values->rank());
+      if (!axis || values->size() / values->shape()[*axis] < kLeastPerChannel ||
+          !std::isfinite(SumOfMagnitudes(values->floats())) || !taken.insert(name).second) {
+        continue;
+      }
+      Weight& weight = structure.weights.emplace_back(name, values->shape(), *axis);
+      for (const Node* reader : model.graph.Consumers(name)) weight.readers.push_back(reader->name);
+      if (node.Is("Gather")) weight.kind = "table";
+    }
+  };
+  for (const Node& node : model.graph.nodes()) {
+    visit(node);
+    std::ranges::for_each(node.inner, visit);
+  }
+}
+
 }  // namespace
 
 void JoinSteps(const Model& model, const Trace& trace, Structure& structure) {
   StepJoiner joiner(model, trace, structure);
   for (const Node& node : model.graph.nodes()) joiner.Visit(node);
+  AddOtherWeights(model, structure);
 }
 
 }  // namespace quantplan

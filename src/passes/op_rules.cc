@@ -47,6 +47,7 @@ constexpr auto kRules = std::to_array<OpRule>({
     {"Split",             kMove,    kFirstParent},
     {"Sqrt",              kFloat,   kUnsigned},
     {"Squeeze",           kView,    kFirstParent},
+    {"Sum",               kFloat,   kAllParents},
     {"Transpose",         kMove,    kFirstParent},
     {"Unsqueeze",         kView,    kFirstParent},
 });

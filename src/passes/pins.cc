@@ -22,13 +22,17 @@ bool Matches(const Pin& pin, const Names& names) {
 Names NamesOfWeight(const Weight& weight, const Structure& structure) {
   Names names = {weight.name};
   for (const int layer : weight.layers) names.push_back(structure.layers[layer].name);
+  names.insert(names.end(), weight.readers.begin(), weight.readers.end());
   return names;
 }
 
 void RequireMatch(const Pin& pin, const Structure& structure) {
   Names names;
   for (const Layer& layer : structure.layers) names.push_back(layer.name);
-  for (const Weight& weight : structure.weights) names.push_back(weight.name);
+  for (const Weight& weight : structure.weights) {
+    names.push_back(weight.name);
+    names.insert(names.end(), weight.readers.begin(), weight.readers.end());
+  }
   for (const Grid& grid : structure.grids) {
     names.insert(names.end(), grid.tensors.begin(), grid.tensors.end());
   }

@@ -62,7 +62,10 @@ void PropagateSigns(const Model& model, const std::vector<Pin>& pins, Structure&
     activation.never_negative = signs.at(activation.name).never_negative;
     activation.why_sign = signs.at(activation.name).why;
   }
-  for (Grid& grid : structure.grids) grid.never_negative = signs.at(grid.tensors[0]).never_negative;
+  for (Grid& grid : structure.grids) {
+    grid.never_negative = std::ranges::all_of(
+        grid.tensors, [&](const auto& t) { return signs.at(t).never_negative; });
+  }
 }
 
 }  // namespace quantplan

@@ -16,9 +16,16 @@ struct Weight {
   Shape shape;
   int axis = 0;
   std::vector<int> layers;  // Several, if they share it.
+  // Without layers, the nodes that read it, such as an LSTM or a Gather. They compute in float.
+  Names readers;
+  std::string kind = "other";  // Or conv, depthwise, transposed, dense or table.
+  int64_t block_size = 0;      // If each run of this many inputs may have a scale of its own.
+  int64_t padding = 0;         // Elements that the target stores besides.
 
   [[nodiscard]] int64_t elements() const { return ElementCount(shape); }
   [[nodiscard]] int64_t channels() const { return shape[axis]; }
+  [[nodiscard]] int64_t stored_elements() const { return elements() + padding; }
+  [[nodiscard]] int block_axis() const { return axis == 0 ? 1 : 0; }
 };
 
 struct Layer {
@@ -35,6 +42,7 @@ struct Layer {
   std::string sum;      // After the bias.
   std::string output;   // After the activation that is joined to it, if any.
   int64_t macs = 0;
+  int output_grid = kNone;
 
   // ONNX Runtime's integer matrix products fail unless the weights' zero points are spelt out.
   [[nodiscard]] bool NeedsZeroPoints(int weight_bits) const {
@@ -42,12 +50,20 @@ struct Layer {
   }
 };
 
-// Activations that share one scale and zero point. The first is rounded; the rest are its values,
-// moved.
+// Activations that share one scale and zero point. The first is rounded to them; most others are
+// its values, moved.
 struct Grid {
   Names tensors;
   bool never_negative = false;
   bool signed_storage = false;
+  std::string fixed;   // The operator whose kernel dictates the scale and zero point, if any.
+  Names also_rounded;  // Where a target makes several sources share the grid.
+
+  [[nodiscard]] Names Rounded() const {
+    Names names = also_rounded;
+    names.insert(names.begin(), tensors[0]);
+    return names;
+  }
 };
 
 // A tensor that occupies memory at run time.
@@ -71,6 +87,7 @@ struct Step {
   Names inputs;  // Constants are left out.
   Names outputs;
   int layer = kNone;
+  std::string why_float;  // Empty unless it computes on float32 whatever the plan.
 };
 
 struct Structure {
@@ -81,7 +98,7 @@ struct Structure {
   std::vector<Activation> activations;
   // The activations that are in memory during each step.
   std::vector<std::vector<int>> live;
-  int64_t other_constant_bytes = 0;  // Of all constants but the layers' weights and biases.
+  int64_t other_constant_bytes = 0;  // Of all constants but the weights and the layers' biases.
 };
 
 }  // namespace quantplan

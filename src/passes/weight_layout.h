@@ -13,6 +13,9 @@ namespace quantplan {
 // is a float constant and whose first is not constant.
 std::optional<int> WeightAxis(const Node& node, const Model& model);
 
+// The same for an input of any node that takes weights there, whether or not it is a layer.
+std::optional<int> AxisAsInput(const Node& node, size_t index, int rank);
+
 // One row for each index of `axis`, holding the other axes in their order.
 Matrix ChannelRows(const Tensor& weights, int axis);
 

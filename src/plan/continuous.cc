@@ -90,7 +90,7 @@ class LocalProgram {
   void Cap(Quantity quantity, double cap) {
     if (quantity == Quantity::kError) {
       const double least = std::reduce(base_.least_errors.begin(), base_.least_errors.end());
-      return AddRow(quantity, TotalError(base_), std::max(cap, 1.0001 * least));
+      return AddRow(quantity, TotalError(base_), std::max(cap - base_.fixed_error, 1.0001 * least));
     }
     if (quantity == Quantity::kBops) return AddRow(quantity, Bops(), cap * (1 + 1e-7));
     for (const Row& row : table_.rows.at(quantity)) {
@@ -160,7 +160,8 @@ class LocalProgram {
 std::optional<Continuous> SolveContinuous(const Profile& profile, const Target& target,
                                           const Table& table, Quantity objective,
                                           const Quantities& caps) {
-  const ErrorProgram base(profile, target, table.bits);
+  ErrorProgram base(profile, target, table.bits);
+  base.fixed_error = table.converter_error;
   const auto solve = [&](Quantity goal, const Quantities& limits, std::vector<double> about) {
     const bool local = goal == Quantity::kBops || limits.contains(Quantity::kBops);
     std::optional<Continuous> result;
@@ -188,7 +189,7 @@ std::optional<Continuous> SolveContinuous(const Profile& profile, const Target& 
 }
 
 std::vector<double> SolveScales(const Profile& profile, const Target& target,
-                                const std::vector<int>& bits) {
+                                const std::vector<int>& bits, std::vector<RulePrice>* prices) {
   std::vector<std::vector<int>> widths;
   widths.reserve(bits.size());
   for (const int width : bits) widths.push_back({width});
@@ -209,6 +210,13 @@ std::vector<double> SolveScales(const Profile& profile, const Target& target,
     summary = gp::Solve(scales.program);
     if (summary.status != gp::Status::kOptimal)
       throw std::runtime_error("the program for the scales has no optimum");
+  }
+  double error = 1e-300;
+  for (const gp::Term& term : TotalError(scales)) error += std::exp(LogValue(term, summary.log_x));
+  for (const auto& [name, layer, row] : prices ? scales.rules : std::vector<ErrorProgram::Rule>{}) {
+    const double elasticity = -summary.duals[row] * std::exp(summary.log_cost) * coupled / error;
+    if (elasticity < -kLeastElasticity)
+      prices->push_back({name, profile.structure.layers[layer].name, elasticity});
   }
   std::vector<double> extents;
   extents.reserve(bits.size());

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "src/plan/plan.h"
 #include "src/plan/table.h"
 
 namespace quantplan {
@@ -15,13 +16,19 @@ struct Continuous {
   Quantities elasticities;
 };
 
+// Below this, a dual is the residue of the interior-point method, and its row does not bind.
+inline constexpr double kLeastElasticity = 1e-5;
+
 // Lets each width vary between its narrowest and widest. A cap on the error that the fitted model
 // cannot reach is raised to what it can. Gives nothing if the solver finds no optimum.
-std::optional<Continuous> SolveContinuous(const Profile& profile, const Target& target, const Table& table,
-                                          Quantity objective, const Quantities& caps);
+std::optional<Continuous> SolveContinuous(const Profile& profile, const Target& target,
+                                          const Table& table, Quantity objective,
+                                          const Quantities& caps);
 
 // With the widths fixed: the stretch of each weight and the range of each grid that give the least
-// error under the target's rules for biases and accumulators.
-std::vector<double> SolveScales(const Profile& profile, const Target& target, const std::vector<int>& bits);
+// error under the target's rules. Those that bind are added to `prices`.
+std::vector<double> SolveScales(const Profile& profile, const Target& target,
+                                const std::vector<int>& bits,
+                                std::vector<RulePrice>* prices = nullptr);
 
 }  // namespace quantplan

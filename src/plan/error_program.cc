@@ -2,18 +2,35 @@
 
 #include <algorithm>
 #include <cmath>
+#include "src/quantize/round_weights.h"
 
 namespace quantplan {
 namespace {
 
 // Rounding moves each weight by up to half a step, so the rules keep a little in hand.
 constexpr double kRuleMargin = 0.98;
+// Scales can still grow after the program: by symmetry, and by the search in compensated rounding.
+constexpr double kMultiplierMargin = 0.25;
+
+// Whether an output's range may have to be wider than any that was measured.
+bool MultiplierCanBind(const Profile& profile, const Target& target) {
+  return target.most_multiplier > 0 &&
+         std::ranges::any_of(profile.structure.layers, [&](const Layer& layer) {
+           if (layer.output_grid == kNone) return false;
+           const GridWidth& input = profile.grids[layer.input_grid].widths.front();
+           const GridWidth& output = profile.grids[layer.output_grid].widths.back();
+           return std::ranges::max(profile.weights[layer.weight].widths[0].scales) *
+                      input.model.most / output.model.least * std::exp2(output.bits - input.bits) >
+                  kMultiplierMargin * target.most_multiplier;
+         });
+}
 
 }  // namespace
 
 gp::Term Times(gp::Term a, const gp::Term& b, double power) {
   a.log_coefficient += power * b.log_coefficient;
-  for (const auto& [variable, exponent] : b.powers) a.powers.push_back({variable, power * exponent});
+  for (const auto& [variable, exponent] : b.powers)
+    a.powers.push_back({variable, power * exponent});
   return a;
 }
 
@@ -44,22 +61,36 @@ double ErrorProgram::LogLargest(const gp::Term& term) const {
 
 ErrorProgram::ErrorProgram(const Profile& profile, const Target& target,
                            const std::vector<std::vector<int>>& widths)
-    : extent(widths.size()), errors(widths.size()), least_errors(widths.size()), ruled(widths.size()) {
-  for (const auto& bits : widths) x.push_back(Bounded(std::exp2(bits.front()), std::exp2(bits.back())));
+    : extent(widths.size()),
+      errors(widths.size()),
+      least_errors(widths.size()),
+      ruled(widths.size()) {
+  for (const auto& bits : widths)
+    x.push_back(Bounded(std::exp2(bits.front()), std::exp2(bits.back())));
   const size_t weights = profile.weights.size();
+  const bool may_widen = MultiplierCanBind(profile, target);
   for (size_t t = widths.size(); t-- > 0;) {  // Grids first: the weights' rules refer to them.
     if (widths[t][0] == kFloatBits) continue;
-    t < weights ? AddWeight(profile, target, widths, t) : AddGrid(profile.grids[t - weights], widths[t], t);
+    t < weights ? AddWeight(profile, target, widths, t)
+                : AddGrid(profile.grids[t - weights], widths[t], t,
+                          may_widen && profile.structure.grids[t - weights].fixed.empty());
   }
 }
 
-void ErrorProgram::AddGrid(const GridProfile& grid, const std::vector<int>& bits, size_t tensor) {
+void ErrorProgram::AddGrid(const GridProfile& grid, const std::vector<int>& bits, size_t tensor,
+                           bool may_widen) {
   const ErrorModel& model = bits.size() == 1 ? FindWidth(grid, bits[0])->model : grid.model;
   const bool matters = model.rounding > 0;
-  const gp::Term& c = extent[tensor] = Bounded(matters ? model.least : model.most, model.most);
-  if (matters) errors[tensor].push_back(Times(Number(model.rounding), Times(c, x[tensor], -1), 2));
+  const gp::Term& c = extent[tensor] =
+      Bounded(matters ? model.least : model.most, may_widen ? INFINITY : model.most);
+  if (matters || may_widen) {
+    const double rounding = matters ? model.rounding : 1e-12 * std::pow(model.most, -2);
+    errors[tensor].push_back(Times(Number(rounding), ScaleOf(tensor), 2));
+  }
+  ruled[tensor] = may_widen;
   if (model.clipping > 0) {
-    errors[tensor].push_back(Times(Number(model.clipping), Times(c, Number(model.reference), -1), -model.power));
+    errors[tensor].push_back(
+        Times(Number(model.clipping), Times(c, Number(model.reference), -1), -model.power));
   }
   least_errors[tensor] = model.At(model.BestRange(bits.back()), bits.back());
 }
@@ -74,39 +105,70 @@ void ErrorProgram::AddWeight(const Profile& profile, const Target& target,
   const gp::Term levels = Times(x[tensor], Number(std::exp2(bits.back())), -1);
   const gp::Term scale = Times(Number(std::ranges::max(widest.scales)), levels, -1);
 
-  std::vector<std::vector<gp::Term>> rules;
-  for (const int l : profile.structure.weights[tensor].layers) {
-    const size_t input = profile.weights.size() + profile.structure.layers[l].input_grid;
+  struct Pending {
+    const char* name;
+    int layer;
+    std::vector<gp::Term> terms;
+    double power = -1;  // Of the stretch.
+  };
+  std::vector<Pending> pending;
+  const Structure& structure = profile.structure;
+  const bool blocked = RoundingFor(target, structure.weights[tensor], bits.back()).blocks.size > 0;
+  for (const int l : blocked ? std::vector<int>{} : structure.weights[tensor].layers) {
+    const Layer& layer = structure.layers[l];
+    const size_t input = profile.weights.size() + layer.input_grid;
     if (widths[input][0] == kFloatBits) continue;
-    std::vector<gp::Term> accumulator;
-    const auto limit = [](int width) { return kRuleMargin * std::exp2(width - 1); };
-    if (const double bias = profile.largest_biases[l]; bias > 0) {
-      const gp::Term per_unit = Times(Times(x[input], extent[input], -1), scale, -1);
-      rules.push_back({Times(Number(bias / limit(target.bias_bits)), per_unit)});
-      accumulator.push_back(Times(Number(bias / limit(target.accumulator_bits)), per_unit));
-    }
-    if (weight.largest_sum > 0 && std::max(bits.back(), widths[input].back()) <= target.integer_kernels_up_to_bits) {
-      accumulator.push_back(Times(Times(Number(weight.largest_sum / limit(target.accumulator_bits)), x[input]), scale, -1));
-      rules.push_back(std::move(accumulator));
-    }
-    std::erase_if(rules, [&](const std::vector<gp::Term>& rule) {
+    const int input_bits = widths[input].back();
+    const auto add = [&](const char* name, const std::vector<gp::Term>& terms, double limit,
+                         size_t grid, double power = -1) {
+      Pending rule{name, l, {}, power};
       double most = 0;
-      for (const gp::Term& term : rule) most += std::exp(LogLargest(term));
-      return most <= 1;
-    });
-    if (!rules.empty()) ruled[tensor] = ruled[input] = true;
+      for (const gp::Term& term : terms)
+        most += std::exp(LogLargest(rule.terms.emplace_back(Times(term, Number(limit), -1))));
+      if (most <= 1) return;
+      pending.push_back(std::move(rule));
+      ruled[tensor] = ruled[input] = ruled[grid] = true;
+    };
+    const auto limit = [](int width) { return kRuleMargin * std::exp2(width - 1); };
+    const gp::Term unit = Times(ScaleOf(input), scale);
+    std::vector<gp::Term> accumulator;
+    if (const double bias = profile.largest_biases[l];
+        bias > 0 && layer.bias_in_accumulator && target.bias == Target::Bias::kAccumulator) {
+      accumulator = {Times(Number(bias), unit, -1)};
+      add("bias", accumulator, limit(target.BiasBits(input_bits)), input);
+    }
+    if (weight.largest_sum > 0) {
+      const gp::Term sum = Times(Number(weight.largest_sum), scale, -1);
+      accumulator.push_back(Times(sum, x[input]));
+      if (const int width = target.AccumulatorBits(bits.back(), input_bits); width > 0) {
+        add("accumulator", accumulator, limit(width), input);
+      }
+      if (target.most_weight_sum > 0)
+        add("weight_sum", {sum}, kRuleMargin * static_cast<double>(target.most_weight_sum), input);
+    }
+    const size_t output = profile.weights.size() + layer.output_grid;
+    if (layer.output_grid == kNone || widths[output][0] == kFloatBits) continue;
+    const gp::Term multiplier = Times(unit, ScaleOf(output), -1);
+    if (target.least_multiplier > 0)
+      add("multiplier", {Times({}, multiplier, -1)}, 1 / target.least_multiplier, output);
+    if (output != input && !extent[output].powers.empty() &&
+        std::isinf(log_bounds_[extent[output].powers[0].variable].second)) {
+      add("multiplier", {multiplier}, kMultiplierMargin * target.most_multiplier, output, 1);
+    }
   }
-
   const double factor = bits.size() == 1 ? widest.error : weight.factor;
   const double power = bits.size() == 1 ? 0 : weight.power;
   if (ruled[tensor]) extent[tensor] = Bounded(1, INFINITY);
-  for (std::vector<gp::Term>& rule : rules) {
-    for (gp::Term& term : rule) term = Times(term, extent[tensor], -1);
-    program.inequalities.push_back(std::move(rule));
+  for (Pending& rule : pending) {
+    for (gp::Term& term : rule.terms) term = Times(term, extent[tensor], rule.power);
+    rules.push_back({rule.name, rule.layer, program.inequalities.size()});
+    program.inequalities.push_back(std::move(rule.terms));
   }
   // Even where no error was seen, a stretch needs a price, or nothing would hold it down.
   if (factor > 0 || ruled[tensor]) {
-    errors[tensor] = {Times(Times(Number(std::max(factor, 1e-12 * ruled[tensor])), x[tensor], -power), extent[tensor], 2)};
+    errors[tensor] = {
+        Times(Times(Number(std::max(factor, 1e-12 * ruled[tensor])), x[tensor], -power),
+              extent[tensor], 2)};
   }
   least_errors[tensor] = factor * std::exp2(-power * bits.back());
 }

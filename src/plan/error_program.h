@@ -15,24 +15,39 @@ double LogValue(const gp::Term& term, const std::vector<double>& log_x);
 
 struct ErrorProgram {
   // `widths` has each tensor's widths, ascending. One alone is fixed.
-  ErrorProgram(const Profile& profile, const Target& target, const std::vector<std::vector<int>>& widths);
+  ErrorProgram(const Profile& profile, const Target& target,
+               const std::vector<std::vector<int>>& widths);
 
   // A new variable between two bounds, or a number if they meet.
   gp::Term Bounded(double least, double most);
   // The most that a term can be within the bounds.
   [[nodiscard]] double LogLargest(const gp::Term& term) const;
 
-  gp::Program program;  // With the bounds and the rules, and no objective.
+  gp::Program program;     // With the bounds and the rules, and no objective.
+  double fixed_error = 0;  // That no variable changes.
   // For each tensor:
   std::vector<gp::Term> x;
   std::vector<gp::Term> extent;  // A weight's stretch, or a grid's range.
   std::vector<std::vector<gp::Term>> errors;
   std::vector<double> least_errors;
   std::vector<bool> ruled;  // Whether a rule can bind on it.
+  struct Rule {
+    std::string name;
+    int layer;
+    size_t row;  // Among the program's inequalities.
+  };
+  std::vector<Rule> rules;
 
  private:
-  void AddGrid(const GridProfile& grid, const std::vector<int>& bits, size_t tensor);
-  void AddWeight(const Profile& profile, const Target& target, const std::vector<std::vector<int>>& widths, size_t tensor);
+  void AddGrid(const GridProfile& grid, const std::vector<int>& bits, size_t tensor,
+               bool may_widen);
+  void AddWeight(const Profile& profile, const Target& target,
+                 const std::vector<std::vector<int>>& widths, size_t tensor);
+
+  // The scale of a grid, within the factor that GridProfile::GridFor allows itself.
+  [[nodiscard]] gp::Term ScaleOf(size_t tensor) const {
+    return Times(extent[tensor], x[tensor], -1);
+  }
 
   std::vector<std::pair<double, double>> log_bounds_;
 };

@@ -42,9 +42,11 @@ struct Goal {
   std::map<Criterion, double> accuracy;  // In the user's units.
   std::optional<Quantity> minimize;
   // Empty for the target's defaults, which alone may be exceeded to meet an accuracy limit.
+  // Those of activations may include kFloatBits.
   std::vector<int> weight_bits;
   std::vector<int> activation_bits;
   std::vector<Pin> pins;
+  std::optional<double> max_adc_bits;  // A mean over the conversions.
 
   [[nodiscard]] Quantity objective() const {
     return minimize.value_or(accuracy.empty() ? Quantity::kError : Quantity::kFlash);

@@ -18,14 +18,57 @@ struct TensorPlan {
   [[nodiscard]] bool is_float() const { return bits == kFloatBits; }
 };
 
+// A rule that raised the scales of some of a weight's channels.
+struct RuleLoad {
+  std::string rule;
+  int64_t channels = 0;
+  double share = 0;  // Of the weight's rounding noise, that those channels now make.
+};
+
 struct WeightPlan : TensorPlan {
-  std::vector<float> scales;  // One a channel, or one in all.
+  std::vector<float> scales;  // One a channel, one a block of each channel, or one in all.
   double stretch = 1;         // Above 1 if a rule made the scales coarser than the best.
   std::string method;
+  int64_t block_size = 0;
+  bool stored_unsigned = false;  // With a zero point in the middle of the range.
+  std::vector<RuleLoad> raised;
+  bool edited = false;  // The user gave these scales, so no fit may change them.
+
+  [[nodiscard]] int32_t zero_point() const { return stored_unsigned ? 128 : 0; }
 };
 
 struct GridPlan : TensorPlan {
   Quantizer quantizer;
+};
+
+struct BiasPlan {
+  int bits = kFloatBits;
+  bool is_integer = false;
+  float own_scale = 0;  // 0 if its scales are the input's times the weights'.
+};
+
+// The converters of one layer on an analog core.
+struct ConverterPlan {
+  int layer = kNone;
+  int bits = 0;
+  int64_t conversions = 0;
+  double error = 0;
+  int row_tiles = 1;
+  int tile_rows = 0, tile_columns = 0;
+  std::vector<float> scales;  // One a tile, row after row.
+};
+
+// One of the target's rules that binds. The elasticity is d log(error) / d log(the rule's limit).
+struct RulePrice {
+  std::string rule;
+  std::string layer;
+  double elasticity = 0;
+};
+
+// How ONNX Runtime computes a layer of the written model.
+struct Kernel {
+  std::string op;
+  bool is_integer = false;
 };
 
 // The least loosening of a limit that gives a better plan.
@@ -51,6 +94,12 @@ struct Price {
   std::optional<NextStep> next;
 };
 
+struct Violation {
+  std::string layer;  // Or the tensor, for a rule on one that no layer reads.
+  std::string rule;
+  std::string value;
+};
+
 struct Conflict {
   std::string limit;
   double asked = 0;
@@ -65,17 +114,29 @@ struct Plan {
 
   std::vector<WeightPlan> weights;
   std::vector<GridPlan> grids;
+  std::map<std::string, BiasPlan> biases;  // By name.
+  std::vector<ConverterPlan> converters;
   Quantities totals;
   Quantities totals_at_8_bits;
   double gap = 0;
   Quantities elasticities;  // Of the continuous program that the search started from.
   std::vector<Price> prices;
+  std::vector<RulePrice> rules;
+  // The share by which the objective would fall if any widths could be paired.
+  double pairing_cost = 0;
+  double adc_limit = 0, adc_elasticity = 0;
+  // Whether the written model is what the user will run, so that its kernels and its time matter.
+  bool timed = false;
+  std::vector<Kernel> kernels;  // One a layer.
+  std::vector<Violation> violations;
+  bool cached = false;  // Whether the measurement was found in the cache.
 
   std::optional<Accuracy> measured;
   std::string measured_on;
   Names notes;
   Names warnings;
 
+  [[nodiscard]] double MeanAdcBits() const;
   [[nodiscard]] bool feasible() const { return conflicts.empty(); }
   [[nodiscard]] double error() const { return totals.at(Quantity::kError); }
   // Weights, then grids.
@@ -87,6 +148,13 @@ struct Plan {
     return bits;
   }
 };
+
+// The rules that bind in the program for the scales, and those that raised single channels after
+// it.
+std::vector<RulePrice> BindingRules(const Structure& structure, const Plan& plan);
+
+// How the target stores a layer's bias, whose largest magnitude is given, at the plan's widths.
+BiasPlan PlanBias(const Layer& layer, const Plan& plan, const Target& target, float largest);
 
 // The scale of each of a layer's integer biases. Empty if it has none, or they stay float.
 std::vector<float> BiasScales(const Layer& layer, const Plan& plan);

@@ -2,13 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "src/base/errors.h"
 #include "src/base/text.h"
 #include "src/plan/continuous.h"
+#include "src/quantize/round_weights.h"
 
 namespace quantplan {
 namespace {
+
+constexpr size_t kRaisedNamed = 8;
 
 // Down to meet limits on size, up to meet one on error.
 Choice RoundWidths(const Table& table, const std::vector<double>& bits, bool up) {
@@ -35,8 +39,21 @@ Quantities Caps(const Goal& goal, const Quantities& at_8_bits) {
 
 std::string Why(const Menu& menu, int bits) {
   if (!menu.pin.empty()) return "pinned";
+  if (!menu.rule.empty() && bits == menu.bits[0]) return menu.rule;
   if (bits > menu.bits.back()) return "raised to meet the accuracy limit";
   return menu.bits.size() == 1 ? "the only width allowed" : "chosen";
+}
+
+// No measurement vouches for a weight that no sample reached. Unless a size needs it to, it does
+// not go below the widest of its widths.
+std::vector<Menu> CautiousMenus(const Profile& profile, const Target& target, const Goal& goal) {
+  std::vector<Menu> menus = MakeMenus(profile.structure, target, goal);
+  for (size_t w = 0; goal.sizes.empty() && w < profile.weights.size(); ++w) {
+    if (profile.weights[w].probe != "none" || menus[w].bits.size() == 1) continue;
+    menus[w].bits = {menus[w].bits.back()};
+    menus[w].rule = "no sample reaches it";
+  }
+  return menus;
 }
 
 }  // namespace
@@ -50,8 +67,9 @@ Planner::Planner(const Profile& profile, const Target& target, Goal goal)
     : profile_(profile),
       target_(target),
       goal_(std::move(goal)),
-      menus_(MakeMenus(profile.structure, target, goal_)),
-      table_(MakeTable(profile, target, DefaultsOnly(menus_))),
+      menus_(CautiousMenus(profile, target, goal_)),
+      converters_(PlanConverters(profile, goal_.max_adc_bits.value_or(kDefaultAdcBits))),
+      table_(MakeTable(profile, target, DefaultsOnly(menus_), converters_.error)),
       at_8_bits_(SizesOf(profile.structure, target, std::vector<int>(menus_.size(), 8))),
       caps_(Caps(goal_, at_8_bits_)) {
   if (goal_.NeedsClasses() && !profile.conversion.has_classes) {
@@ -70,10 +88,19 @@ std::vector<Conflict> SizeConflicts(const Structure& structure, const Target& ta
        Caps(goal, SizesOf(structure, target, std::vector<int>(narrowest.size(), 8)))) {
     if (least.at(size) > cap) conflicts.push_back({"max_" + NameOf(size), cap, least.at(size)});
   }
+  if (target.tiles.rows == 0 && goal.max_adc_bits) {
+    throw InputError("--max-adc-bits needs a target with converters, such as analog");
+  }
+  if (const double mean = goal.max_adc_bits.value_or(kDefaultAdcBits);
+      target.tiles.rows > 0 && mean < target.tiles.adc_bits[0]) {
+    conflicts.push_back({"max_adc_bits", mean, static_cast<double>(target.tiles.adc_bits[0])});
+  }
   return conflicts;
 }
 
-Table Planner::TableWithReserve() const { return MakeTable(profile_, target_, menus_); }
+Table Planner::TableWithReserve() const {
+  return MakeTable(profile_, target_, menus_, converters_.error);
+}
 
 double Planner::LeastError(bool promoting) const {
   const Table table = promoting ? TableWithReserve() : table_;
@@ -126,13 +153,24 @@ std::optional<Plan> Planner::Within(double budget) const {
 
 Plan Planner::Finish(const Table& table, const Found& found) const {
   const std::vector<int> bits = table.BitsOf(found.choice);
-  const std::vector<double> extents = SolveScales(profile_, target_, bits);
+
   Plan plan{.target = target_.name,
             .objective = goal_.objective(),
             .totals = SizesOf(profile_.structure, target_, bits),
             .totals_at_8_bits = at_8_bits_,
             .gap = found.gap};
+  const std::vector<double> extents = SolveScales(profile_, target_, bits, &plan.rules);
   plan.totals[Quantity::kError] = table.Value(Quantity::kError, found.choice);
+  plan.converters = converters_.layers;
+  for (ConverterPlan& converter : plan.converters) {
+    converter.tile_rows = target_.tiles.rows;
+    converter.tile_columns = target_.tiles.columns;
+  }
+  if (!plan.converters.empty()) {
+    plan.adc_limit = goal_.max_adc_bits.value_or(kDefaultAdcBits);
+    plan.adc_elasticity =
+        converters_.elasticity * converters_.error / std::max(plan.error(), 1e-300);
+  }
   Names raised;
   for (size_t t = 0; t < bits.size(); ++t) {
     const TensorPlan tensor{bits[t], 0, Why(menus_[t], bits[t])};
@@ -148,23 +186,34 @@ Plan Planner::Finish(const Table& table, const Found& found) const {
       weight.error = width->error;
       weight.method = width->method;
       weight.stretch = extents[t] > 1.0001 ? extents[t] : 1;
+      const RoundingOptions rounding = RoundingFor(target_, profile_.structure.weights[t], bits[t]);
+      weight.block_size = rounding.blocks.size;
+      weight.stored_unsigned = target_.unsigned_weights && bits[t] == 8 && weight.block_size == 0;
       for (const float scale : width->scales)
-        weight.scales.push_back(static_cast<float>(scale * weight.stretch));
+        weight.scales.push_back(rounding.Legal(static_cast<float>(scale * weight.stretch)));
     } else {
       const size_t g = plan.grids.size();
       GridPlan& grid = plan.grids.emplace_back(GridPlan{tensor});
       if (grid.is_float()) continue;
       grid.error = FindWidth(profile_.grids[g], bits[t])->error;
-      const auto [low, high] = profile_.grids[g].Interval(extents[t]);
-      const Format format{bits[t], profile_.structure.grids[g].signed_storage, false,
-                          target_.rounding};
-      grid.quantizer = Quantizer::Affine(format, low, high);
+      // A range that the program could not move must not be off in its last place.
+      const ErrorModel& model = FindWidth(profile_.grids[g], bits[t])->model;
+      const double range = std::abs(extents[t] / model.most - 1) < 1e-4 ? model.most : extents[t];
+      grid.quantizer =
+          profile_.grids[g].GridFor(target_, profile_.structure.grids[g], bits[t], range);
     }
   }
+  for (size_t l = 0; const Layer& layer : profile_.structure.layers) {
+    if (!layer.bias.empty())
+      plan.biases[layer.bias] = PlanBias(layer, plan, target_, profile_.largest_biases[l]);
+    ++l;
+  }
   if (!raised.empty()) {
-    plan.notes.push_back(
-        std::format("The default widths cannot meet the accuracy limit, so these were raised: {}.",
-                    Join(raised)));
+    plan.notes.push_back(std::format(
+        "The default widths cannot meet the accuracy limit, so {} tensor{} raised: {}{}.",
+        raised.size(), raised.size() > 1 ? "s were" : " was",
+        Join(raised | std::views::take(kRaisedNamed)),
+        raised.size() > kRaisedNamed ? ", and more" : ""));
   }
   return plan;
 }

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "src/plan/converters.h"
 #include "src/plan/plan.h"
 #include "src/plan/search.h"
 
@@ -42,6 +43,7 @@ class Planner {
   const Target& target_;
   Goal goal_;
   std::vector<Menu> menus_;
+  Converters converters_;
   Table table_;
   Quantities at_8_bits_;
   Quantities caps_;

@@ -9,9 +9,6 @@
 namespace quantplan {
 namespace {
 
-// Below this, a dual is the residue of the interior-point method, and the limit does not bind.
-constexpr double kLeastElasticity = 1e-5;
-
 double ErrorOf(const Profile& profile, size_t tensor, int bits) {
   if (bits == kFloatBits) return 0;
   const size_t weights = profile.weights.size();
@@ -52,7 +49,7 @@ void Planner::AddPrices(Plan& plan, Criterion binding) const {
     menus[t].bits = {bits[t]};
     raised = true;
   }
-  const Table table = raised ? MakeTable(profile_, target_, menus) : table_;
+  const Table table = raised ? MakeTable(profile_, target_, menus, table_.converter_error) : table_;
   if (const auto relaxed =
           raised ? SolveContinuous(profile_, target_, table, objective, caps) : std::nullopt) {
     plan.elasticities = relaxed->elasticities;
@@ -74,6 +71,14 @@ void Planner::AddPrices(Plan& plan, Criterion binding) const {
     }
     return plan.prices.emplace_back(std::move(price));
   };
+  if (!table.pairings.empty()) {
+    Table unpaired = table;
+    unpaired.pairings.clear();
+    if (const auto found = Best(unpaired, objective, caps, {}, Patience::kQuick)) {
+      plan.pairing_cost =
+          std::max(0.0, 1 - table.Value(objective, found->choice) / plan.totals.at(objective));
+    }
+  }
   for (const auto& [size, cap] : caps_)
     add({.name = "max_" + NameOf(size), .size = size, .limit = cap}, size);
   for (const auto& [criterion, limit] : goal_.accuracy) {

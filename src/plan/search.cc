@@ -131,6 +131,7 @@ std::optional<Found> Search(const Table& table, Quantity objective, const Quanti
       if (most > cap) limits.push_back({Simplify(table, row), cap, quantity == Quantity::kRam});
     }
   }
+  for (const Row& row : table.pairings) limits.push_back({row, 1, true});
   return SearchRow(table, Simplify(table, table.rows.at(objective)[0]), std::move(limits), start,
                    patience);
 }

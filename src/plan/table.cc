@@ -5,6 +5,7 @@
 
 #include "src/base/errors.h"
 #include "src/base/text.h"
+#include "src/quantize/round_weights.h"
 
 namespace quantplan {
 namespace {
@@ -35,22 +36,34 @@ void AddConstantRows(const Structure& structure, const Target& target, Table& ta
       static_cast<double>(structure.other_constant_bytes));
   for (int w = 0; w < weights; ++w) {
     const Weight& weight = structure.weights[w];
-    int64_t scale_lists = 1;
+    int64_t biases = 0, integer_biases = 0;
     for (const int l : weight.layers) {
       const Layer& layer = structure.layers[l];
-      if (!layer.bias.empty()) flash.fixed += static_cast<double>(kBiasBytes * weight.channels());
       const bool integer_input = table.bits[weights + layer.input_grid][0] != kFloatBits;
-      if (layer.bias_in_accumulator && integer_input && target.stores_implied_constants)
-        ++scale_lists;
+      biases += !layer.bias.empty();
+      integer_biases += layer.bias_in_accumulator && integer_input;
     }
-    const int64_t scales = target.per_channel ? weight.channels() : 1;
+    const int64_t bias_bytes =
+        target.bias == Target::Bias::kOwnScale ? PackedBytes(1, target.bias_bits) : kBiasBytes;
     const auto stored = [&](int bits) {
-      const bool zero_points = target.stores_implied_constants &&
-                               structure.layers[weight.layers[0]].NeedsZeroPoints(bits);
-      const int64_t per_scale = bits == kFloatBits ? 0 : scale_lists * kScaleBytes + zero_points;
-      return PackedBytes(weight.elements(), bits) + scales * per_scale;
+      const int64_t bytes = PackedBytes(weight.stored_elements(), bits);
+      const int64_t multiple = target.padding.output_channels;
+      const int64_t channels = (weight.channels() + multiple - 1) / multiple * multiple;
+      if (bits == kFloatBits) return bytes + biases * kBiasBytes * channels;
+      const RoundingOptions rounding = RoundingFor(target, weight, bits);
+      if (target.channel_bytes > 0) return bytes + target.channel_bytes * channels;
+      int64_t per_scale = kScaleBytes;
+      if (target.stores_implied_constants) {
+        const bool blocked = rounding.blocks.size > 0;
+        const bool product =
+            !weight.layers.empty() && structure.layers[weight.layers[0]].NeedsZeroPoints(bits);
+        per_scale += blocked ? 0
+                             : integer_biases * kScaleBytes +
+                                   (product || (target.unsigned_weights && bits == 8));
+      }
+      return bytes + biases * bias_bytes * channels + rounding.ScaleCount(weight) * per_scale;
     };
-    Charge(table, w, [&](int bits) { return PackedBytes(weight.elements(), bits); }, packed);
+    Charge(table, w, [&](int bits) { return PackedBytes(weight.stored_elements(), bits); }, packed);
     Charge(table, w, stored, flash);
   }
   for (int t = weights; t < std::ssize(table.bits); ++t) {  // A scale and a zero point.
@@ -153,15 +166,16 @@ std::vector<int> Table::BitsOf(const Choice& choice) const {
   return chosen;
 }
 
-Table MakeTable(const Profile& profile, const Target& target, const std::vector<Menu>& menus) {
-  Table table;
+Table MakeTable(const Profile& profile, const Target& target, const std::vector<Menu>& menus,
+                double converter_error) {
+  Table table{.converter_error = converter_error};
   for (const Menu& menu : menus) {
     std::vector<int>& bits = table.bits.emplace_back(menu.bits);
     bits.insert(bits.end(), menu.reserve.begin(), menu.reserve.end());
   }
   AddSizeRows(profile.structure, target, table);
 
-  Row& error = table.rows[Quantity::kError].emplace_back();
+  Row& error = table.rows[Quantity::kError].emplace_back(converter_error);
   Row& promotions = table.rows[Quantity::kPromotions].emplace_back();
   const int weights = static_cast<int>(profile.weights.size());
   for (int t = 0; t < std::ssize(menus); ++t) {
@@ -176,6 +190,13 @@ Table MakeTable(const Profile& profile, const Target& target, const std::vector<
     };
     Charge(table, t, measured, error);
     Charge(table, t, promotion, promotions);
+  }
+  for (const auto& [weight, grid, least] : Pairings(profile.structure, target)) {
+    const auto is_wide = [](int bits) { return bits > 8 && bits < kFloatBits; };
+    if (table.bits[weight][0] >= least || std::ranges::none_of(table.bits[grid], is_wide)) continue;
+    Row& row = table.pairings.emplace_back();
+    Charge(table, weight, [&](int bits) { return bits < least; }, row);
+    Charge(table, grid, is_wide, row);
   }
   return table;
 }

@@ -31,6 +31,9 @@ struct Row {
 struct Table {
   std::vector<std::vector<int>> bits;  // For each tensor, ascending.
   std::map<Quantity, std::vector<Row>> rows;
+  // Each counts two widths that may not go together, and must come to at most 1.
+  std::vector<Row> pairings;
+  double converter_error = 0;  // A part of every choice's error.
 
   [[nodiscard]] double Value(const Row& row, const Choice& choice) const;
   [[nodiscard]] double Value(Quantity quantity, const Choice& choice) const;
@@ -40,7 +43,8 @@ struct Table {
 };
 
 // With each menu's reserve among the widths. Throws InputError on a width that was not measured.
-Table MakeTable(const Profile& profile, const Target& target, const std::vector<Menu>& menus);
+Table MakeTable(const Profile& profile, const Target& target, const std::vector<Menu>& menus,
+                double converter_error = 0);
 
 // Every size, for one width a tensor.
 Quantities SizesOf(const Structure& structure, const Target& target, const std::vector<int>& bits);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "src/passes/structure.h"
+#include "src/quantize/grid.h"
 
 namespace quantplan {
 
@@ -48,7 +49,22 @@ struct GridProfile {
 
   // The interval of width `range`: the observed one, with its longer side cut first.
   [[nodiscard]] std::pair<float, float> Interval(double range) const;
+  // The grid that the target allows for that range. Its scale is about range / 2^bits, or up to
+  // twice that for each of symmetry and powers of two.
+  [[nodiscard]] Quantizer GridFor(const Target& target, const Grid& grid, int bits,
+                                  double range) const;
 };
+
+// The converters of one layer on an analog core. Each tile has a range of its own.
+struct ConverterProfile {
+  int layer = kNone;
+  int64_t conversions = 0;  // For one sample.
+  int row_tiles = 1;
+  std::vector<GridProfile> tiles;  // The columns of the first row of tiles, then of the next.
+};
+
+// The rules of a converter's grid: it is symmetric.
+inline Target ConverterTarget() { return {.symmetric_from_bits = 0}; }
 
 struct WeightWidth {
   int bits = 0;
@@ -64,7 +80,8 @@ struct WeightProfile {
   // Across the widths, error is about factor * (2^bits)^-power.
   double factor = 0;
   double power = 2;
-  std::string probe;
+  std::string
+      probe;  // "none" if no sample reached it, and its errors are those of a typical weight.
 };
 
 // How the measures that users limit follow from the error, for small noise.
@@ -87,16 +104,26 @@ struct Profile {
   std::vector<int> weight_bits;
   std::vector<int> activation_bits;
   Names sign_pins;
-  double temperature = 1;  // Above 1 if the probabilities were softened.
+  int64_t block_size = 0;
+  bool integer_io = false;
+  std::string shapes;        // As --shape gave them.
+  std::string data_options;  // The flags for images.
+  bool held_out_a_quarter = false;
+  std::string target_file;  // The target's rules, unless it is built in.
+  double temperature = 1;   // Above 1 if the probabilities were softened.
   Conversion conversion;
 
   Structure structure;
   std::vector<WeightProfile> weights;
   std::vector<GridProfile> grids;
   std::vector<float> largest_biases;  // One a layer.
+  std::vector<ConverterProfile> converters;
   Names notes;
   Names warnings;
 };
+
+// The target that it was measured for.
+Target TargetOf(const Profile& profile);
 
 bool LooksLikeProfile(std::string_view bytes);
 std::string WriteProfile(const Profile& profile);

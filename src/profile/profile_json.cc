@@ -10,27 +10,31 @@
 namespace quantplan {
 
 NLOHMANN_JSON_SERIALIZE_ENUM(Metric, {{Metric::kSqnr, "sqnr"}, {Metric::kKl, "kl"}})
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Weight, name, shape, axis, layers)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Weight, name, shape, axis, layers, readers, kind, block_size,
+                                   padding)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layer, name, op, weight, input, input_grid, bias,
-                                   bias_in_accumulator, product, sum, output, macs)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Grid, tensors, never_negative, signed_storage)
+                                   bias_in_accumulator, product, sum, output, macs, output_grid)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Grid, tensors, never_negative, signed_storage, fixed,
+                                   also_rounded)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Activation, name, shape, elements, grid, type_bits, is_float,
                                    view_of, why, never_negative, why_sign)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, nodes, ops, inputs, outputs, layer)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, nodes, ops, inputs, outputs, layer, why_float)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Structure, steps, layers, weights, grids, activations, live,
                                    other_constant_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ErrorModel, rounding, clipping, power, reference, least, most)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GridWidth, bits, error, model, ranges, errors)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GridProfile, low, high, histogram, widths, model, probe)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ConverterProfile, layer, conversions, row_tiles, tiles)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WeightWidth, bits, error, method, scales)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WeightProfile, largest, largest_sum, widths, factor, power,
                                    probe)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Conversion, has_classes, kl_per_error, noise_per_error,
                                    disagreement_per_root_error)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Profile, model_hash, data_hash, target, metric, effort, seed,
-                                   samples, weight_bits, activation_bits, sign_pins, temperature,
-                                   conversion, structure, weights, grids, largest_biases, notes,
-                                   warnings)
+                                   samples, weight_bits, activation_bits, sign_pins, block_size,
+                                   integer_io, shapes, data_options, held_out_a_quarter,
+                                   target_file, temperature, conversion, structure, weights, grids,
+                                   largest_biases, converters, notes, warnings)
 
 namespace {
 
@@ -64,15 +68,16 @@ void Validate(const Structure& s) {
     double elements = 1;
     for (const int64_t size : weight.shape) elements *= size > 0 ? static_cast<double>(size) : NAN;
     Require(Indexes(weight.axis, weight.shape) && elements < kMostElements &&
-                !weight.layers.empty() &&
+                weight.shape.size() > 1 && weight.block_size >= 0 && weight.padding >= 0 &&
+                weight.padding < kMostElements &&
                 std::ranges::all_of(
                     weight.layers, [&](int l) { return Indexes(l, s.layers); }),
             "weight", weight.name);
   }
   for (const Layer& layer : s.layers) {
-    Require(
-        Indexes(layer.weight, s.weights) && Indexes(layer.input_grid, s.grids) && layer.macs >= 0,
-        "layer", layer.name);
+    Require(Indexes(layer.weight, s.weights) && Indexes(layer.input_grid, s.grids) &&
+                Indexes(layer.output_grid, s.grids, kNone) && layer.macs >= 0,
+            "layer", layer.name);
   }
   for (const Grid& grid : s.grids) Require(!grid.tensors.empty(), "grid");
   for (const Activation& a : s.activations) {
@@ -87,7 +92,7 @@ void Validate(const Structure& s) {
   }
   for (const Step& step : s.steps)
     Require(!step.nodes.empty() && Indexes(step.layer, s.layers, kNone), "step");
-  Require(!s.layers.empty() && !s.live.empty() && s.live.size() == s.steps.size() &&
+  Require(!s.weights.empty() && !s.live.empty() && s.live.size() == s.steps.size() &&
               s.other_constant_bytes >= 0,
           "structure");
 }
@@ -111,11 +116,17 @@ void Validate(const Profile& profile) {
                                     }),
             "measurement of", s.weights[w].name);
   }
+  const auto is_whole = [](const GridProfile& grid) {
+    return Ascend(grid.widths) && IsValid(grid.model) && grid.low <= 0 && grid.high >= 0 &&
+           std::ranges::all_of(grid.widths, IsValid, &GridWidth::model);
+  };
   for (size_t g = 0; g < s.grids.size(); ++g) {
-    const GridProfile& grid = profile.grids[g];
-    Require(Ascend(grid.widths) && IsValid(grid.model) && grid.low <= 0 && grid.high >= 0 &&
-                std::ranges::all_of(grid.widths, IsValid, &GridWidth::model),
-            "measurement of", s.grids[g].tensors[0]);
+    Require(is_whole(profile.grids[g]), "measurement of", s.grids[g].tensors[0]);
+  }
+  for (const auto& [layer, conversions, row_tiles, tiles] : profile.converters) {
+    Require(Indexes(layer, s.layers) && conversions > 0 && row_tiles > 0 && !tiles.empty() &&
+                tiles.size() % row_tiles == 0 && std::ranges::all_of(tiles, is_whole),
+            "converters");
   }
 }
 

@@ -19,6 +19,11 @@ float Round(float value, Rounding rounding) {
   return WithRounding(rounding, [&](auto round) { return round(value); });
 }
 
+float PowerOfTwoAbove(float value) {
+  int exponent = 0;
+  return std::frexp(value, &exponent) == 0.5F ? value : std::ldexp(1.0F, exponent);
+}
+
 Format WeightFormat(const Target& target, int bits) {
   return {bits, true, bits >= target.narrow_range_from_bits, target.rounding};
 }

@@ -12,6 +12,9 @@ namespace quantplan {
 
 float Round(float value, Rounding rounding);
 
+// The least power of two that is no smaller.
+float PowerOfTwoAbove(float value);
+
 struct Format {
   int bits = 8;
   bool is_signed = true;

@@ -16,6 +16,7 @@ constexpr double kDampingPerScarcity = 0.1;
 
 // The Fisher factors come from few runs, so they are blended with what is known well.
 constexpr float kCovarianceShare = 0.7F;
+constexpr int64_t kMostCoupledChannels = 4096;
 constexpr float kChannelCoupling =
     0.4F;  // The share of each correlation between channels that is believed.
 
@@ -70,10 +71,10 @@ void Fisher::Add(MatrixView gradient, int64_t groups) {
   const int64_t rows = gradient.rows / groups;
   if (runs++ == 0) {
     inputs.assign(groups, Matrix(gradient.columns, gradient.columns));
-    if (groups == 1) channels = Matrix(rows, rows);
+    if (groups == 1 && rows <= kMostCoupledChannels) channels = Matrix(rows, rows);
   }
   for (int64_t g = 0; g < groups; ++g) AddGram(gradient.Rows(g * rows, rows).T(), inputs[g]);
-  if (groups == 1) AddGram(gradient, channels);
+  if (channels.rows > 0) AddGram(gradient, channels);
 }
 
 std::vector<Curvature> Factor(const Moments& moments, bool centred, const Fisher& fisher) {

@@ -31,7 +31,7 @@ struct Curvature {
 struct Fisher {
   int runs = 0;
   std::vector<Matrix> inputs;  // One a group. Lower triangles.
-  Matrix channels;             // Empty for a grouped convolution.
+  Matrix channels;             // Empty for a grouped convolution, or thousands of channels.
 
   void Add(MatrixView gradient, int64_t groups);
 };

@@ -1,6 +1,7 @@
 #include "src/quantize/patches.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "src/passes/window.h"
@@ -29,7 +30,7 @@ bool HasPatches(const Node& layer) {
 }
 
 Patches::Patches(const Node& layer, const Shape& weight_shape, const Shape& input_shape)
-    : padded_shape_(input_shape) {
+    : input_shape_(input_shape), padded_shape_(input_shape) {
   if (!layer.Is("Conv")) {
     starts_ = Refine({0}, ElementCount(input_shape) / input_shape.back(), input_shape.back());
     taps_ = Refine({0}, input_shape.back(), 1);
@@ -105,6 +106,30 @@ void Patches::GatherOutput(const Tensor& output, const std::vector<int32_t>& pos
     float* to = columns.data + channel * columns.stride;
     for (size_t i = 0; i < starts.size(); ++i) to[i] = values[starts[i] + channel * plane_];
   }
+}
+
+void PatchSample::AddRun(const Shape& input_shape, int64_t count, std::mt19937& random) {
+  const bool as_before = !runs_.empty() && runs_.back().first->input_shape() == input_shape;
+  const auto patches = as_before
+                           ? runs_.back().first
+                           : std::make_shared<const Patches>(layer_, weight_shape_, input_shape);
+  columns_ += std::ssize(runs_.emplace_back(patches, patches->Choose(count, random)).second);
+}
+
+Matrix PatchSample::Gather(const std::function<const Tensor&(int)>& tensor, int64_t rows) const {
+  Matrix columns(rows > 0 ? rows : runs_[0].first->length(), columns_);
+  int64_t first = 0;
+  for (int run = 0; const auto& [patches, positions] : runs_) {
+    const MatrixView own = columns.View().Columns(first, std::ssize(positions));
+    rows > 0 ? patches->GatherOutput(tensor(run), positions, own)
+             : patches->Gather(tensor(run), positions, own);
+    first += own.columns;
+    ++run;
+  }
+  if (!std::isfinite(SumOfMagnitudes(columns.values))) {
+    std::ranges::replace_if(columns.values, [](float value) { return !std::isfinite(value); }, 0);
+  }
+  return columns;
 }
 
 }  // namespace quantplan

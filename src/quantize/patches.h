@@ -2,6 +2,8 @@
 // input. With patches as columns, one set of matrix routines serves them all.
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <random>
 #include <vector>
 
@@ -34,7 +36,10 @@ class Patches {
   void GatherOutput(const Tensor& output, const std::vector<int32_t>& positions,
                     MatrixView columns) const;
 
+  [[nodiscard]] const Shape& input_shape() const { return input_shape_; }
+
  private:
+  Shape input_shape_;
   // Element k of the patch at position p is padded[starts_[p] + taps_[k]].
   std::vector<int32_t> starts_;
   std::vector<int32_t> taps_;
@@ -42,6 +47,27 @@ class Patches {
   Ints leading_pads_;
   int64_t groups_ = 1;
   int64_t plane_ = 1;  // Output positions in one channel of one image.
+};
+
+// Some positions of a layer's input in each of several runs, whose shapes may differ. They make the
+// columns of a matrix, run after run.
+class PatchSample {
+ public:
+  PatchSample(const Node& layer, const Shape& weight_shape)
+      : layer_(layer), weight_shape_(weight_shape) {}
+
+  void AddRun(const Shape& input_shape, int64_t count, std::mt19937& random);
+  [[nodiscard]] int64_t groups() const { return layer_.Int("group", 1); }
+  // `tensor` gives the input of each run or, with `rows`, something shaped like its output. What is
+  // not finite counts as zero.
+  [[nodiscard]] Matrix Gather(const std::function<const Tensor&(int run)>& tensor,
+                              int64_t rows = 0) const;
+
+ private:
+  const Node& layer_;
+  const Shape& weight_shape_;
+  std::vector<std::pair<std::shared_ptr<const Patches>, std::vector<int32_t>>> runs_;
+  int64_t columns_ = 0;
 };
 
 }  // namespace quantplan

@@ -78,9 +78,13 @@ void PolishGroup(const Matrix& weights, int64_t first, int64_t count, const Matr
       Matrix products(2 * rows, length);
       Multiply(stacked.View(), h.View(), products.View());
       for (int64_t i = 0; i < rows; ++i) {
-        Descend(h, options.format, products.Row(i),
-                products.Row(rows + i).first(options.per_channel ? length : 0), codes(begin + i),
-                rounded.scales[first + begin + i]);
+        Descend(
+            h, options.format, products.Row(i),
+            products.Row(rows + i).first(
+                options.free_scales() && rounded.scales[first + begin + i] > 2 * options.least_scale
+                    ? length
+                    : 0),
+            codes(begin + i), rounded.scales[first + begin + i]);
         update(begin + i);
       }
     }
@@ -91,6 +95,7 @@ void PolishGroup(const Matrix& weights, int64_t first, int64_t count, const Matr
 
 void Polish(const Matrix& weights, const Stakes& stakes, const RoundingOptions& options,
             const Workers& workers, RoundedWeights& rounded) {
+  if (options.blocks.size > 0) return;
   Matrix c = Expand(stakes.channels);
   for (int64_t i = 0; i < c.rows; ++i) {
     const float diagonal = c(i, i);

@@ -13,40 +13,12 @@ constexpr int64_t kInputsPerBlock = 32;
 constexpr int64_t kChannelsPerTask = 16;
 constexpr int64_t kChannelBlocks = 16;
 
-float SquaredError(std::span<const float> weights, float scale, const Format& format) {
-  const float inverse = 1 / scale;
-  const auto low = static_cast<float>(format.low());
-  const auto high = static_cast<float>(format.high());
-  float sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (size_t i = 0; i < weights.size(); ++i) {
-    const float weight = weights[i];
-    // Ties cost the same whichever way they go.
-    const float error = Clamp(std::nearbyint(weight * inverse), low, high) * scale - weight;
-    sum += error * error;
-  }
-  return sum;
-}
-
-float SearchScale(std::span<const float> weights, const Format& format) {
-  const auto [low, high] = std::ranges::minmax(weights);
-  const float covering = Quantizer::Symmetric(format, low, high).scale;
-  // Clipping pays only on coarse grids.
-  const int trials = format.bits <= 4 ? 24 : format.bits <= 6 ? 12 : 1;
-  const float shrink = format.bits <= 3 ? 0.93F : 0.965F;
-  std::pair best(INFINITY, covering);
-  float scale = covering;
-  for (int i = 0; i < trials; ++i, scale *= shrink) {
-    best = std::min(best, std::pair(SquaredError(weights, scale, format), scale));
-  }
-  return best.second;
-}
-
-// Each column of `targets` is one channel's weights in steps of one scale, in the curvature's
-// order. With H = L L', the error e' H e is the sum over k of (sum over j >= k of L_jk e_j)^2.
-// Going from the last input to the first, term k has one unknown left, and rounding makes it least.
-// Replaces the targets by the codes, and returns each column's error in squared steps.
-std::vector<float> RoundColumns(const Matrix& lower, const Format& format, Matrix& targets) {
+// Each column of `targets` is one channel's weights in the curvature's order, and `steps` holds the
+// scale of each. With H = L L', the error e' H e is the sum over k of (sum over j >= k of L_jk
+// e_j)^2. Going from the last input to the first, term k has one unknown left, and rounding makes
+// it least. Replaces the targets by the codes, and returns each column's error.
+std::vector<float> RoundColumns(const Matrix& lower, const Format& format,
+                                const std::vector<const float*>& steps, Matrix& targets) {
   const int64_t width = targets.columns;
   const auto low = static_cast<float>(format.low());
   const auto high = static_cast<float>(format.high());
@@ -60,14 +32,17 @@ std::vector<float> RoundColumns(const Matrix& lower, const Format& format, Matri
     for (int64_t k = end - 1; k >= begin; --k) {
       float* target = &targets(k, 0);
       float* error = &errors(k, 0);
+      const float* step = steps[k];
       const float pivot = lower(k, k);
+      const float inverse = 1 / pivot;
       WithRounding(format.rounding, [&](auto round) {
 #pragma omp simd
         for (int64_t c = 0; c < width; ++c) {
-          const float wanted = target[c] + error[c] / pivot;
-          const float code = Clamp(round(wanted), low, high);
-          cost[c] += pivot * (wanted - code) * pivot * (wanted - code);
-          error[c] = target[c] - code;
+          const float wanted = target[c] + error[c] * inverse;
+          const float code = Clamp(round(wanted / step[c]), low, high);
+          const float miss = pivot * (wanted - code * step[c]);
+          cost[c] += miss * miss;
+          error[c] = target[c] - code * step[c];
           target[c] = code;
         }
       });
@@ -91,23 +66,27 @@ float TrialFactor(int trial, int trials) {
 // Rounds the rows of `targets`, which are those of `channels`, each at the best of its trials.
 void RoundChannels(const Matrix& targets, std::span<const int> channels, const Curvature& curvature,
                    int trials, const Format& format, RoundedWeights& rounded) {
+  const Blocks& blocks = rounded.blocks;
   Matrix columns(targets.columns, targets.rows * trials);
-  std::vector<float> scales(columns.columns);
-  for (int64_t c = 0; c < columns.columns; ++c) {
-    scales[c] =
-        rounded.scales[channels[c / trials]] * TrialFactor(static_cast<int>(c % trials), trials);
-  }
-  for (int64_t k = 0; k < columns.rows; ++k) {
-    for (int64_t i = 0, c = 0; i < targets.rows; ++i) {
-      const float target = targets(i, curvature.order[k]);
-      for (int trial = 0; trial < trials; ++trial, ++c) columns(k, c) = target / scales[c];
+  Matrix scales(blocks.count, columns.columns);
+  for (int64_t b = 0; b < scales.rows; ++b) {
+    for (int64_t c = 0; c < scales.columns; ++c) {
+      scales(b, c) = rounded.scales[channels[c / trials] * blocks.count + b] *
+                     TrialFactor(static_cast<int>(c % trials), trials);
     }
   }
-  std::vector<float> cost = RoundColumns(curvature.lower, format, columns);
-  for (int64_t c = 0; c < columns.columns; ++c) cost[c] *= scales[c] * scales[c];
+  std::vector<const float*> steps(columns.rows);
+  for (int64_t k = 0; k < columns.rows; ++k) {
+    steps[k] = &scales(blocks.Of(curvature.order[k]), 0);
+    for (int64_t i = 0; i < targets.rows; ++i) {
+      std::fill_n(&columns(k, i * trials), trials, targets(i, curvature.order[k]));
+    }
+  }
+  const std::vector<float> cost = RoundColumns(curvature.lower, format, steps, columns);
   for (int64_t i = 0; i < targets.rows; ++i) {
     const auto best = std::min_element(&cost[i * trials], &cost[i * trials] + trials) - cost.data();
-    rounded.scales[channels[i]] = scales[best];
+    for (int64_t b = 0; b < scales.rows; ++b)
+      rounded.scales[channels[i] * blocks.count + b] = scales(b, best);
     int16_t* codes = &rounded.codes[channels[i] * targets.columns];
     for (int64_t k = 0; k < targets.columns; ++k)
       codes[curvature.order[k]] = static_cast<int16_t>(columns(k, best));
@@ -156,11 +135,8 @@ void RoundCoupled(const Matrix& weights, const Stakes& stakes, const Format& for
     AddTo(targets.values, RowsOf(weights, channels).values);
     RoundChannels(targets, channels, stakes.inputs[0], 1, format, rounded);
     for (int64_t i = begin; const int c : channels) {
-      for (int64_t k = 0; k < weights.columns; ++k) {
-        errors(i, k) =
-            weights(c, k) -
-            rounded.scales[c] * static_cast<float>(rounded.codes[c * weights.columns + k]);
-      }
+      rounded.DequantizeRow(c, errors.Row(i));
+      for (int64_t k = 0; k < weights.columns; ++k) errors(i, k) = weights(c, k) - errors(i, k);
       ++i;
     }
   }
@@ -168,58 +144,14 @@ void RoundCoupled(const Matrix& weights, const Stakes& stakes, const Format& for
 
 }  // namespace
 
-Matrix RoundedWeights::Dequantized() const {
-  Matrix weights(std::ssize(scales), std::ssize(codes) / std::ssize(scales));
-  for (int64_t row = 0; row < weights.rows; ++row) {
-    const auto row_codes = std::span(codes).subspan(row * weights.columns, weights.columns);
-    std::ranges::transform(row_codes, weights.Row(row).begin(),
-                           [scale = scales[row]](float code) { return scale * code; });
-  }
-  return weights;
-}
-
-std::vector<float> SearchScales(const Matrix& weights, const RoundingOptions& options,
-                                const Workers& workers) {
-  std::vector<float> scales(weights.rows);
-  if (!options.per_channel) {
-    std::ranges::fill(scales, SearchScale(weights.values, options.format));
-    return scales;
-  }
-  // An empty channel fits any scale. One like the others' keeps its bias precise.
-  const float usual =
-      Quantizer::Symmetric(options.format, 0, LargestMagnitude(weights.values)).scale;
-  workers.For(static_cast<int>(weights.rows), [&](int row) {
-    const bool empty = LargestMagnitude(weights.Row(row)) == 0;
-    scales[row] = empty ? usual : SearchScale(weights.Row(row), options.format);
-  });
-  return scales;
-}
-
-RoundedWeights RoundNearest(const Matrix& weights, std::vector<float> scales,
-                            const Format& format) {
-  RoundedWeights rounded{std::vector<int16_t>(weights.values.size()), std::move(scales)};
-  const auto low = static_cast<float>(format.low());
-  const auto high = static_cast<float>(format.high());
-  for (int64_t row = 0; row < weights.rows; ++row) {
-    const std::span<const float> values = weights.Row(row);
-    const float scale = rounded.scales[row];
-    int16_t* codes = &rounded.codes[row * weights.columns];
-    WithRounding(format.rounding, [&](auto round) {
-#pragma omp simd
-      for (size_t k = 0; k < values.size(); ++k) {
-        codes[k] = static_cast<int16_t>(Clamp(round(values[k] / scale), low, high));
-      }
-    });
-  }
-  return rounded;
-}
-
 RoundedWeights RoundCompensated(const Matrix& weights, const Stakes& stakes,
                                 const std::vector<float>& scales, const RoundingOptions& options,
                                 const Workers& workers) {
-  const int trials = options.per_channel && options.format.bits < 8 ? options.scale_trials : 1;
+  const bool may_vary = options.free_scales() && options.format.bits < 8 &&
+                        std::ranges::min(scales) * 0.9 > options.least_scale;
+  const int trials = may_vary ? options.scale_trials : 1;
   const bool coupled = !stakes.channels.order.empty();
-  RoundedWeights rounded{std::vector<int16_t>(weights.values.size()), scales};
+  RoundedWeights rounded{std::vector<int16_t>(weights.values.size()), scales, {}, options.blocks};
   if (trials > 1 || !coupled)
     RoundIndependently(weights, stakes.inputs, trials, options.format, workers, rounded);
   if (coupled) RoundCoupled(weights, stakes, options.format, rounded);

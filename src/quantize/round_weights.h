@@ -5,19 +5,36 @@
 
 #include "src/base/matrix.h"
 #include "src/base/workers.h"
+#include "src/passes/structure.h"
 #include "src/quantize/grid.h"
 #include "src/quantize/moments.h"
 
 namespace quantplan {
 
+// How a channel's weights, as [inputs, taps], are cut into blocks of inputs with a scale each.
+struct Blocks {
+  int64_t size = 0;  // 0 if the channel has one scale.
+  int64_t taps = 1;
+  int64_t count = 1;
+
+  [[nodiscard]] int64_t Of(int64_t k) const {
+    return size == 0 ? 0 : k / (size * taps) * taps + k % taps;
+  }
+};
+
 // A layer's weights on symmetric grids, one row a channel.
 struct RoundedWeights {
   std::vector<int16_t> codes;
-  std::vector<float> scales;  // One a channel; all equal for a per-tensor grid.
+  std::vector<float> scales;  // blocks.count for each channel; all equal for a per-tensor grid.
   // To be added to the layer's bias. Empty if it has none, or it is left as it is.
   std::vector<float> bias_change;
+  Blocks blocks;
 
+  [[nodiscard]] int64_t rows() const { return std::ssize(scales) / blocks.count; }
+  void DequantizeRow(int64_t row, std::span<float> values) const;
   [[nodiscard]] Matrix Dequantized() const;
+  // In the shape that the model has them in.
+  [[nodiscard]] Tensor Dequantized(const Weight& weight) const;
 };
 
 struct RoundingOptions {
@@ -25,14 +42,32 @@ struct RoundingOptions {
   bool per_channel = true;
   // How many scales compensated rounding tries.
   int scale_trials = 1;
+  Blocks blocks;
+  bool power_of_two = false;
+  float least_scale = 0;
+
+  // Whether each channel has one scale, which may be any number.
+  [[nodiscard]] bool free_scales() const {
+    return per_channel && !power_of_two && blocks.size == 0;
+  }
+  [[nodiscard]] int64_t ScaleCount(const Weight& weight) const {
+    return per_channel ? weight.channels() * blocks.count : 1;
+  }
+  // The least legal scale that is no finer.
+  [[nodiscard]] float Legal(float scale) const;
 };
+
+// What the target allows this weight at this width.
+RoundingOptions RoundingFor(const Target& target, const Weight& weight, int bits,
+                            int scale_trials = 1);
 
 // The scale of each channel that gives the least squared error of the weights themselves.
 std::vector<float> SearchScales(const Matrix& weights, const RoundingOptions& options,
                                 const Workers& workers = {});
 
 // Each weight goes to its nearest point.
-RoundedWeights RoundNearest(const Matrix& weights, std::vector<float> scales, const Format& format);
+RoundedWeights RoundNearest(const Matrix& weights, std::vector<float> scales, const Format& format,
+                            const Blocks& blocks = {});
 
 // Rounds one weight at a time, and moves those not yet rounded so as to cancel its error: along a
 // channel's inputs (GPTQ, Frantar et al. 2022), and across the channels. Tries scales around
@@ -41,7 +76,7 @@ RoundedWeights RoundCompensated(const Matrix& weights, const Stakes& stakes,
                                 const std::vector<float>& scales, const RoundingOptions& options,
                                 const Workers& workers = {});
 
-// Lowers the same error further, by changing one code or one scale at a time.
+// Lowers the same error further, by changing one code or one scale at a time. Not for blocks.
 void Polish(const Matrix& weights, const Stakes& stakes, const RoundingOptions& options,
             const Workers& workers, RoundedWeights& rounded);
 

@@ -11,29 +11,38 @@ namespace {
 // Aims a little inside each rule, since rounding again changes the sums.
 constexpr double kOvershoot = 1.01;
 
-// The largest share of a limit that one channel takes in any layer that reads it.
-double Load(const Subject& subject, const Target& target, const Plan& plan, int w,
-            const RoundedWeights& rounded, int64_t channel) {
+// The largest share of a limit that one channel takes in any layer that reads it, and that rule.
+std::pair<double, const char*> Load(const Subject& subject, const Target& target, const Plan& plan,
+                                    int w, const RoundedWeights& rounded, int64_t channel) {
   const Weight& weight = subject.structure.weights[w];
   const int64_t length = weight.elements() / weight.channels();
   double magnitudes = 0;
   for (const int16_t code : std::span(rounded.codes).subspan(channel * length, length))
     magnitudes += std::abs(code);
-  double load = 0;
+  std::pair load(0.0, "");
+  const auto note = [&](double share, const char* rule) {
+    if (share > load.first) load = {share, rule};
+  };
   for (const int l : weight.layers) {
     const Layer& layer = subject.structure.layers[l];
     const GridPlan& input = plan.grids[layer.input_grid];
     if (input.is_float()) continue;
+    const double unit = static_cast<double>(input.quantizer.scale) * rounded.scales[channel];
     double bias = 0;
-    if (layer.bias_in_accumulator) {
+    if (layer.bias_in_accumulator && target.bias == Target::Bias::kAccumulator) {
       const double change = rounded.bias_change.empty() ? 0 : rounded.bias_change[channel];
-      const double value = subject.model.constants.at(layer.bias).floats()[channel] + change;
-      bias = std::abs(value) / input.quantizer.scale / rounded.scales[channel] + 1;
+      bias = std::abs(subject.model.constants.at(layer.bias).floats()[channel] + change) / unit + 1;
     }
-    load = std::max(load, bias / std::exp2(target.bias_bits - 1));
-    if (std::max(input.bits, plan.weights[w].bits) > target.integer_kernels_up_to_bits) continue;
-    const double accumulator = bias + (std::exp2(input.bits) - 1) * magnitudes;
-    load = std::max(load, accumulator / std::exp2(target.accumulator_bits - 1));
+    note(bias / std::exp2(target.BiasBits(input.bits) - 1), "bias");
+    if (const int bits = target.AccumulatorBits(plan.weights[w].bits, input.bits); bits > 0) {
+      note((bias + (std::exp2(input.bits) - 1) * magnitudes) / std::exp2(bits - 1), "accumulator");
+    }
+    if (target.most_weight_sum > 0)
+      note(magnitudes / static_cast<double>(target.most_weight_sum), "weight_sum");
+    if (layer.output_grid != kNone && !plan.grids[layer.output_grid].is_float()) {
+      note(target.least_multiplier * plan.grids[layer.output_grid].quantizer.scale / unit,
+           "multiplier");
+    }
   }
   return load;
 }
@@ -49,30 +58,45 @@ std::vector<float> CorrectedBias(const Model& model, const Layer& layer,
   return bias;
 }
 
-void Legalize(const Subject& subject, const Target& target, const Plan& plan, int w,
-              RoundedWeights& rounded) {
+std::vector<RuleLoad> Legalize(const Subject& subject, const Target& target, const Plan& plan,
+                               int w, RoundedWeights& rounded) {
   const Weight& weight = subject.structure.weights[w];
   const WeightPlan& planned = plan.weights[w];
+  // Blocks are scaled before they are summed, so no integer accumulator holds a channel.
+  if (rounded.blocks.size > 0 || weight.layers.empty()) return {};
+  const RoundingOptions options = RoundingFor(target, weight, planned.bits);
   Matrix exact;
   const auto coarsen = [&](int64_t channel, float scale) {
     if (exact.values.empty())
       exact = ChannelRows(subject.model.constants.at(weight.name), weight.axis);
-    const Quantizer quantizer{WeightFormat(target, planned.bits), scale};
-    const int64_t first = target.per_channel ? channel : 0;
-    for (int64_t c = first; c < (target.per_channel ? channel + 1 : exact.rows); ++c) {
-      rounded.scales[c] = scale;
+    const Quantizer quantizer{options.format, options.Legal(scale)};
+    const int64_t first = options.per_channel ? channel : 0;
+    for (int64_t c = first; c < (options.per_channel ? channel + 1 : exact.rows); ++c) {
+      rounded.scales[c] = quantizer.scale;
       std::ranges::transform(exact.Row(c), &rounded.codes[c * exact.columns],
                              [&](float value) { return quantizer.Quantize(value); });
       if (!rounded.bias_change.empty()) rounded.bias_change[c] = 0;
     }
   };
+  std::map<std::string, std::set<int64_t>> raised;
   for (int64_t c = 0; c < weight.channels(); ++c) {
-    const float least = planned.scales[target.per_channel ? c : 0];
+    const float least = planned.scales[options.per_channel ? c : 0];
     if (planned.stretch > 1 && rounded.scales[c] < least) coarsen(c, least);
-    for (double load = 0; (load = Load(subject, target, plan, w, rounded, c)) >= 1 / kOvershoot;) {
+    while (true) {
+      const auto [load, rule] = Load(subject, target, plan, w, rounded, c);
+      if (load < 1 / kOvershoot) break;
       coarsen(c, static_cast<float>(rounded.scales[c] * load * kOvershoot * kOvershoot));
+      raised[rule].insert(c);
     }
   }
+  std::vector<RuleLoad> loads;
+  for (const auto& [rule, channels] : raised) {
+    double squares = 0;
+    for (const int64_t c : channels) squares += std::pow(rounded.scales[c], 2);
+    loads.push_back({rule, options.per_channel ? std::ssize(channels) : weight.channels(),
+                     options.per_channel ? squares / Dot(rounded.scales, rounded.scales) : 1});
+  }
+  return loads;
 }
 
 std::vector<RoundedWeights> Recover(const Subject& subject, const Measurement& measurement,
@@ -82,12 +106,28 @@ std::vector<RoundedWeights> Recover(const Subject& subject, const Measurement& m
   setting.workers.For(static_cast<int>(rounded.size()), [&](int w) {
     if (plan.weights[w].is_float()) return;
     rounded[w] = measurement.rounded[w].at(plan.weights[w].bits);
-    Legalize(subject, setting.target, plan, w, rounded[w]);
+    if (plan.weights[w].edited) {
+      const Weight& weight = subject.structure.weights[w];
+      std::vector<float> scales = plan.weights[w].scales;
+      scales.resize(rounded[w].scales.size(), scales[0]);
+      rounded[w] =
+          RoundNearest(ChannelRows(subject.model.constants.at(weight.name), weight.axis), scales,
+                       WeightFormat(setting.target, plan.weights[w].bits), rounded[w].blocks);
+      plan.weights[w].method = "nearest";
+      return;
+    }
+    plan.weights[w].raised = Legalize(subject, setting.target, plan, w, rounded[w]);
   });
   if (setting.effort.refit) Refit(subject, measurement.stakes, calibration, setting, plan, rounded);
   for (size_t w = 0; w < rounded.size(); ++w) {
     std::vector<float>& scales = plan.weights[w].scales;
     std::copy_n(rounded[w].scales.begin(), scales.size(), scales.begin());
+  }
+  for (const Layer& layer : subject.structure.layers) {
+    if (layer.bias.empty()) continue;
+    plan.biases[layer.bias] =
+        PlanBias(layer, plan, setting.target,
+                 LargestMagnitude(CorrectedBias(subject.model, layer, rounded[layer.weight])));
   }
   return rounded;
 }

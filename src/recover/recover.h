@@ -17,10 +17,10 @@ std::vector<RoundedWeights> Recover(const Subject& subject, const Measurement& m
 std::vector<float> CorrectedBias(const Model& model, const Layer& layer,
                                  const RoundedWeights& rounded);
 
-// Raises the scale of each channel that would break the target's rule for its bias or its
-// accumulator, or is finer than the plan's stretch allows, and rounds that channel again.
-void Legalize(const Subject& subject, const Target& target, const Plan& plan, int weight,
-              RoundedWeights& rounded);
+// Raises the scale of each channel that would break one of the target's rules, or is finer than the
+// plan's stretch allows, and rounds that channel again. Returns the rules that raised any.
+std::vector<RuleLoad> Legalize(const Subject& subject, const Target& target, const Plan& plan,
+                               int weight, RoundedWeights& rounded);
 
 // In the order of execution, fits each layer from its quantized inputs to its float outputs, and
 // rounds it again. Keeps the result where it does better on the check samples.

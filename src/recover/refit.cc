@@ -44,15 +44,17 @@ class LayerFit {
         streams_(streams),
         setting_(setting),
         exact_(ChannelRows(subject.model.constants.at(weight_.name), weight_.axis)),
-        patches_(subject.NodeOf(layer), weight_.shape, subject.trace.at(layer.input).shape),
-        per_run_(
-            std::min(patches_.positions(), setting.effort.PatchesPerRun(exact_.columns, fit_runs))),
+        node_(subject.NodeOf(layer)),
+        groups_(node_.Int("group", 1)),
+        per_run_(std::min(ElementCount(subject.trace.at(layer.product).shape) / exact_.rows,
+                          setting.effort.PatchesPerRun(exact_.columns, fit_runs))),
         fit_runs_(fit_runs) {
     const Node* sum = subject.model.SoleConsumer(layer.output);
     if (!sum || !sum->Is("Add") || layer.output != layer.sum) return;
     const std::string& other = sum->inputs[sum->inputs[0] == layer.output ? 1 : 0];
     const Tensors& live = streams.exact(0);
-    if (live.contains(other) && live.at(other).shape() == subject.trace.at(layer.output).shape)
+    if (live.contains(other) &&
+        subject.trace.at(other).shape == subject.trace.at(layer.output).shape)
       branch_ = other;
   }
 
@@ -64,8 +66,8 @@ class LayerFit {
     const float share = 1 / static_cast<float>(sums.x.count);
 
     Matrix fitted = exact_;
-    const int64_t per_group = exact_.rows / patches_.groups();
-    for (int64_t group = 0; group < patches_.groups(); ++group) {
+    const int64_t per_group = exact_.rows / groups_;
+    for (int64_t group = 0; group < groups_; ++group) {
       const std::vector<int>& order = curvature[group].order;
       Matrix change(per_group, exact_.columns);
       for (int64_t i = 0, c = group * per_group; i < per_group; ++i, ++c) {
@@ -80,8 +82,8 @@ class LayerFit {
           fitted(group * per_group + i, order[k]) += change(i, k);
       }
     }
-    const RoundingOptions options{WeightFormat(setting_.target, bits), setting_.target.per_channel,
-                                  setting_.effort.scale_trials};
+    const RoundingOptions options =
+        RoundingFor(setting_.target, weight_, bits, setting_.effort.scale_trials);
     RoundedWeights rounded = RoundCompensated(
         fitted, stakes, SearchScales(fitted, options, setting_.workers), options, setting_.workers);
     Polish(fitted, stakes, options, setting_.workers, rounded);
@@ -115,8 +117,8 @@ class LayerFit {
  private:
   // y += weights * x, group by group.
   void Apply(const Matrix& weights, const Matrix& x, Matrix& y) const {
-    const int64_t rows = weights.rows / patches_.groups();
-    for (int64_t g = 0; g < patches_.groups(); ++g) {
+    const int64_t rows = weights.rows / groups_;
+    for (int64_t g = 0; g < groups_; ++g) {
       Multiply(weights.View().Rows(g * rows, rows),
                x.View().Rows(g * weights.columns, weights.columns), y.View().Rows(g * rows, rows),
                1, 1);
@@ -124,24 +126,28 @@ class LayerFit {
   }
 
   [[nodiscard]] Observations Observe(int first, int end) const {
-    const int64_t columns = per_run_ * (end - first);
-    Observations seen{Matrix(patches_.length(), columns), Matrix(exact_.rows, columns)};
-    Matrix lack(patches_.length(), columns);
-    Matrix quantized_branch(exact_.rows, columns);
+    PatchSample sample(node_, weight_.shape);
     for (int run = first; run < end; ++run) {
       std::mt19937 random(setting_.seed + run * 4099 + layer_.weight);
-      const std::vector<int32_t> positions = patches_.Choose(per_run_, random);
-      const auto own = [&](Matrix& matrix) {
-        return matrix.View().Columns((run - first) * per_run_, per_run_);
-      };
-      patches_.Gather(streams_.quantized(run).at(layer_.input), positions, own(seen.x));
-      patches_.Gather(streams_.exact(run).at(layer_.input), positions, own(lack));
-      if (branch_.empty()) continue;
-      patches_.GatherOutput(streams_.exact(run).at(branch_), positions, own(seen.r));
-      patches_.GatherOutput(streams_.quantized(run).at(branch_), positions, own(quantized_branch));
+      const Shape& shape = streams_.exact(run).at(layer_.input).shape();
+      // A selection, such as that of boxes, can leave the two sides without common positions.
+      sample.AddRun(shape, shape == streams_.quantized(run).at(layer_.input).shape() ? per_run_ : 0,
+                    random);
     }
+    const auto gather = [&](bool exact, const std::string& tensor, int64_t rows) {
+      return sample.Gather(
+          [&](int run) -> const Tensor& {
+            return (exact ? streams_.exact(first + run) : streams_.quantized(first + run))
+                .at(tensor);
+          },
+          rows);
+    };
+    Observations seen{gather(false, layer_.input, 0)};
+    Matrix lack = gather(true, layer_.input, 0);
     AddTo(lack.values, seen.x.values, -1);
-    AddTo(seen.r.values, quantized_branch.values, -1);
+    seen.r =
+        branch_.empty() ? Matrix(exact_.rows, lack.columns) : gather(true, branch_, exact_.rows);
+    if (!branch_.empty()) AddTo(seen.r.values, gather(false, branch_, exact_.rows).values, -1);
     Apply(exact_, lack, seen.r);
     return seen;
   }
@@ -160,11 +166,11 @@ class LayerFit {
   [[nodiscard]] Sums Accumulate() const {
     std::vector<Sums> shards(
         kShards, {{}, Matrix(exact_.rows, exact_.columns), std::vector<float>(exact_.rows)});
-    const int64_t rows = exact_.rows / patches_.groups();
+    const int64_t rows = exact_.rows / groups_;
     ForEachBatch(0, fit_runs_, [&](int shard, const Observations& seen) {
       Sums& sums = shards[shard];
-      sums.x.Add(seen.x.View(), patches_.groups());
-      for (int64_t g = 0; g < patches_.groups(); ++g) {
+      sums.x.Add(seen.x.View(), groups_);
+      for (int64_t g = 0; g < groups_; ++g) {
         Multiply(seen.r.View().Rows(g * rows, rows),
                  seen.x.View().Rows(g * exact_.columns, exact_.columns).T(),
                  sums.rx.View().Rows(g * rows, rows), 1, 1);
@@ -184,7 +190,8 @@ class LayerFit {
   const Streams& streams_;
   const Setting& setting_;
   Matrix exact_;
-  Patches patches_;
+  const Node& node_;
+  int64_t groups_;
   int64_t per_run_;
   int fit_runs_;
   std::string branch_;
@@ -208,6 +215,9 @@ void Refit(const Subject& subject, const std::vector<Stakes>& stakes,
            const Calibration& calibration, const Setting& setting, Plan& plan,
            std::vector<RoundedWeights>& rounded) {
   const Structure& structure = subject.structure;
+  if (std::ranges::none_of(structure.weights,
+                           [&](const Weight& w) { return subject.LinearLayer(w); }))
+    return;
   const int runs = RunsThatFit(structure);
   const Samples check = calibration.check.First(runs / 4);
   const Samples fit = calibration.fit.First(runs - check.size());
@@ -219,29 +229,36 @@ void Refit(const Subject& subject, const std::vector<Stakes>& stakes,
     return;
   }
   Streams streams(subject, plan, {fit, check}, setting.workers);
-  Tensors constants;
+  Tensors others;  // The weights that are not a layer's.
+  for (size_t w = 0; w < rounded.size(); ++w) {
+    const Weight& weight = structure.weights[w];
+    if (weight.layers.empty() && !plan.weights[w].is_float())
+      others[weight.name] = rounded[w].Dequantized(weight);
+  }
+  Tensors constants = others;
   const int layers = static_cast<int>(structure.layers.size());
   for (int s = 0, done = 0; s < std::ssize(structure.steps); ++s) {
     if (structure.steps[s].layer == kNone) continue;
     setting.workers.Report("Refitting layers", done++, layers);
     streams.AdvanceTo(s, constants);
-    constants.clear();
+    constants = others;
     const Layer& layer = structure.layers[structure.steps[s].layer];
     const Weight& weight = structure.weights[layer.weight];
     RoundedWeights& current = rounded[layer.weight];
     WeightPlan& planned = plan.weights[layer.weight];
     if (planned.is_float()) continue;
-    if (subject.LinearLayer(weight)) {
+    if (subject.LinearLayer(weight) && !planned.edited) {
       const LayerFit layer_fit(subject, layer, streams, setting, fit.size());
       RoundedWeights refitted = layer_fit.Fit(planned.bits, stakes[layer.weight]);
-      Legalize(subject, setting.target, plan, layer.weight, refitted);
+      const std::vector<RuleLoad> loads =
+          Legalize(subject, setting.target, plan, layer.weight, refitted);
       if (layer_fit.Beats(refitted, current, fit.size() + check.size())) {
         current = std::move(refitted);
         planned.method = "refitted";
+        planned.raised = loads;
       }
     }
-    constants[weight.name] = Tensor::Floats(
-        weight.shape, FromChannelRows(current.Dequantized().values, weight.shape, weight.axis));
+    constants[weight.name] = current.Dequantized(weight);
     if (!layer.bias.empty())
       constants[layer.bias] =
           Tensor::Floats({weight.channels()}, CorrectedBias(subject.model, layer, current));

@@ -8,8 +8,9 @@ Streams::Streams(const Subject& subject, const Plan& plan, const std::vector<Sam
                  const Workers& workers)
     : subject_(subject), workers_(workers) {
   for (size_t g = 0; g < plan.grids.size(); ++g) {
-    if (!plan.grids[g].is_float())
-      quantizers_[subject.structure.grids[g].tensors[0]] = plan.grids[g].quantizer;
+    if (plan.grids[g].is_float()) continue;
+    for (const std::string& tensor : subject.structure.grids[g].Rounded())
+      quantizers_[tensor] = plan.grids[g].quantizer;
   }
   for (int s = 0; const Step& step : subject.structure.steps) {
     for (const std::string& input : step.inputs) last_reader_[input] = s;

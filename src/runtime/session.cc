@@ -18,9 +18,20 @@ Tensor Adopt(Ort::Value value) {
   if (!value || !value.IsTensor()) return {};
   const auto info = value.GetTensorTypeAndShapeInfo();
   const auto owner = std::make_shared<Ort::Value>(std::move(value));
-  return {static_cast<Type>(info.GetElementType()), info.GetShape(),
-          std::shared_ptr<void>(owner, owner->GetTensorMutableRawData())};
+  const Tensor tensor(static_cast<Type>(info.GetElementType()), info.GetShape(),
+                      std::shared_ptr<void>(owner, owner->GetTensorMutableRawData()));
+  return tensor.type() == Type::kFloat16 ? tensor.Cast(Type::kFloat) : tensor;
 }
+
+Ort::Value Borrow(const Tensor& tensor) {
+  static const auto kMemory = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
+  return Ort::Value::CreateTensor(kMemory, tensor.As<char>().data(), tensor.byte_size(),
+                                  tensor.shape().data(), tensor.rank(),
+                                  static_cast<ONNXTensorElementDataType>(tensor.type()));
+}
+
+// Above this, constants are lent to the runtime instead of being serialized.
+constexpr int64_t kMostCopiedBytes = 256 << 20;
 
 std::vector<const char*> Pointers(const Names& names) {
   std::vector<const char*> pointers;
@@ -31,23 +42,48 @@ std::vector<const char*> Pointers(const Names& names) {
 }  // namespace
 
 struct Session::State {
+  Tensors lent;
   Ort::Session session;
   Names inputs = session.GetInputNames();
   Names outputs = session.GetOutputNames();
-  Ort::MemoryInfo memory = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
 };
 
-Session::Session(const Model& model, Rewrites rewrites) : Session(WriteOnnx(model), rewrites) {}
+Session::Session(const Model& model, Rewrites rewrites, const std::filesystem::path& rewritten) {
+  Tensors lent;
+  const std::string bytes =
+      WriteOnnx(model, model.ConstantBytes() > kMostCopiedBytes ? &lent : nullptr);
+  Load(bytes, lent, rewrites, rewritten);
+}
 
-Session::Session(std::string_view onnx_bytes, Rewrites rewrites) try {
+Session::Session(std::string_view onnx_bytes, Rewrites rewrites) {
+  Load(onnx_bytes, {}, rewrites, {});
+}
+
+void Session::Load(std::string_view onnx_bytes, const Tensors& lent, Rewrites rewrites,
+                   const std::filesystem::path& rewritten) try {
   Ort::Env& environment = Environment();
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(1).SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
   // Outputs outlive their session, and an arena would stay allocated for as long as any of them.
   options.DisableCpuMemArena().DisableMemPattern();
   if (rewrites == Rewrites::kNone) options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
+  if (!lent.empty()) {
+    Names names;
+    std::vector<Ort::Value> values;
+    for (const auto& [name, tensor] : lent) {
+      names.push_back(name);
+      values.push_back(Borrow(tensor));
+    }
+    options.AddExternalInitializers(names, values);
+    // A packed copy of each weight, in each of several sessions, is what would exhaust memory.
+    options.AddConfigEntry("session.disable_prepacking", "1");
+  }
+  if (!rewritten.empty()) {
+    options.SetOptimizedModelFilePath(rewritten.c_str());
+    options.AddConfigEntry("session.optimized_model_external_initializers_file_name", "constants");
+  }
   state_ = std::make_shared<State>(
-      Ort::Session(environment, onnx_bytes.data(), onnx_bytes.size(), options));
+      lent, Ort::Session(environment, onnx_bytes.data(), onnx_bytes.size(), options));
 } catch (const Ort::Exception& error) {
   throw InputError("ONNX Runtime cannot load the model: {}", error.what());
 }
@@ -56,12 +92,7 @@ const Names& Session::inputs() const { return state_->inputs; }
 
 Tensors Session::Run(const Tensors& feed) const try {
   std::vector<Ort::Value> inputs;
-  for (const std::string& name : state_->inputs) {
-    const Tensor& tensor = feed.at(name);
-    inputs.push_back(Ort::Value::CreateTensor(
-        state_->memory, tensor.As<char>().data(), tensor.byte_size(), tensor.shape().data(),
-        tensor.rank(), static_cast<ONNXTensorElementDataType>(tensor.type())));
-  }
+  for (const std::string& name : state_->inputs) inputs.push_back(Borrow(feed.at(name)));
   std::vector<Ort::Value> values =
       state_->session.Run(Ort::RunOptions(nullptr), Pointers(state_->inputs).data(), inputs.data(),
                           inputs.size(), Pointers(state_->outputs).data(), state_->outputs.size());
@@ -80,16 +111,20 @@ Tensors Session::Run(const Tensors& feed) const try {
   throw InputError("ONNX Runtime cannot run the model on the samples: {}", error.what());
 }
 
-Trace TraceShapes(const Model& model, const Tensors& feed) {
-  Names everything;
-  for (const Node& node : model.graph.nodes()) {
-    everything.insert(everything.end(), node.outputs.begin(), node.outputs.end());
-  }
-  std::erase(everything, "");
-  const Tensors values =
-      Session(Extract(model, {}, everything), Session::Rewrites::kNone).Run(feed);
+Tracer::Tracer(const Model& model)
+    : constants_(model.constants), session_([&] {
+        Names everything;
+        for (const Node& node : model.graph.nodes()) {
+          everything.insert(everything.end(), node.outputs.begin(), node.outputs.end());
+        }
+        std::erase(everything, "");
+        return Session(Extract(model, {}, everything), Session::Rewrites::kNone);
+      }()) {}
+
+Trace Tracer::operator()(const Tensors& feed) const {
+  const Tensors values = session_.Run(feed);
   Trace trace;
-  for (const Tensors* tensors : {&values, &feed, &model.constants}) {
+  for (const Tensors* tensors : {&values, &feed, &constants_}) {
     for (const auto& [name, tensor] : *tensors) {
       const bool short_list = tensor.type() == Type::kInt64 && tensor.size() <= 16;
       trace[name] = {tensor.type(), tensor.shape(), short_list ? tensor.ToInt64s() : Ints{}};

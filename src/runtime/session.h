@@ -16,17 +16,21 @@ class Session {
     kNone,     // Each node as it is written.
   };
 
-  explicit Session(const Model& model, Rewrites rewrites = Rewrites::kDefault);
+  // The graph that the runtime really runs is saved to `rewritten`, if that is given.
+  explicit Session(const Model& model, Rewrites rewrites = Rewrites::kDefault,
+                   const std::filesystem::path& rewritten = {});
   explicit Session(std::string_view onnx_bytes, Rewrites rewrites = Rewrites::kDefault);
 
   [[nodiscard]] const Names& inputs() const;
 
   // Every output. `feed` may hold more than the inputs. A value that is not a tensor, such as a
-  // sequence, comes back undefined.
+  // sequence, comes back undefined, and float16 comes back as float32.
   [[nodiscard]] Tensors Run(const Tensors& feed) const;
 
  private:
   struct State;
+  void Load(std::string_view onnx_bytes, const Tensors& lent, Rewrites rewrites,
+            const std::filesystem::path& rewritten);
   std::shared_ptr<State> state_;
 };
 
@@ -38,6 +42,16 @@ struct TensorInfo {
 };
 using Trace = std::map<std::string, TensorInfo>;
 
-Trace TraceShapes(const Model& model, const Tensors& feed);
+class Tracer {
+ public:
+  explicit Tracer(const Model& model);
+  Trace operator()(const Tensors& feed) const;
+
+ private:
+  Tensors constants_;
+  Session session_;
+};
+
+inline Trace TraceShapes(const Model& model, const Tensors& feed) { return Tracer(model)(feed); }
 
 }  // namespace quantplan

@@ -1,5 +1,8 @@
 target_texts = []
-foreach name : ['onnx', 'generic']
+foreach name : [
+  'onnx', 'onnx-avx2', 'generic', 'tflite', 'tflite-micro', 'ethos-u55', 'tidl', 'ascend', 'imx500',
+  'analog',
+]
   target_texts += import('fs').read(name + '.json')
 endforeach
 configure_file(

@@ -1,40 +1,127 @@
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace quantplan {
 
 enum class Rounding { kHalfToEven, kHalfAwayFromZero, kHalfUp };
 
-// What a chip or runtime allows.
+// What a chip or runtime allows. "Wide" means more than 8 bits, and a limit of 0 means none.
 struct Target {
   struct Widths {
     std::vector<int> bits;
     std::vector<int> default_bits;
   };
+  // What differs for one kind of weight. An empty list means all of the target's widths.
+  struct Operator {
+    std::vector<int> weight_bits;
+    std::vector<int> input_bits;
+    int per_channel_from_bits = 0;
+    int wide_input_needs_weight_bits = 0;
+    int wide_output_needs_weight_bits = 0;
+  };
+  struct FixedGrid {
+    int bits = 8;
+    double scale = 1;
+    int zero_point = 0;
+  };
+  // The multiples that sizes are rounded up to.
+  struct Padding {
+    int input_channels = 1;
+    int output_channels = 1;
+    int one_row = 1;  // The inputs of a product that has a single row.
+    int activation_channels = 1;
+  };
+  // An analog core multiplies this many inputs by this many channels, and converts each sum.
+  struct Tiles {
+    int rows = 0;
+    int columns = 0;
+    std::vector<int> adc_bits;
+  };
+  enum class Storage { kUnsigned, kSigned, kBySign };
+  enum class Bias { kAccumulator, kOwnScale, kFloat };
 
   std::string name;
   std::string description;
+  std::string checked_against;
+  std::vector<std::string> unconfirmed;
+  std::string file_format = "onnx";
+  bool integer_io = false;
+
   Widths weights;
   Widths activations;
+  bool allows_float = true;
+  std::map<std::string, Operator> operators;  // By Weight::kind.
+
   bool per_channel = true;
+  bool allows_blocks = false;
   // From this width on, weights leave out the most negative integer.
   int narrow_range_from_bits = 8;
-  Rounding rounding = Rounding::kHalfToEven;
+  bool unsigned_weights = false;  // 8-bit weights are stored with a zero point of 128.
+  bool power_of_two_weights = false;
+  Rounding rounding = Rounding::kHalfToEven;  // Of weights and biases.
+
+  Storage activation_storage = Storage::kUnsigned;
+  int symmetric_from_bits = 32;  // From this width on, an activation's zero point is 0.
+  bool power_of_two_activations = false;
+  Rounding activation_rounding = Rounding::kHalfToEven;
+  double least_scale = 0;
+  bool products_write_integers = false;
+  std::vector<std::string> shares_grid;  // Operators whose inputs and output have one grid.
+  std::map<std::string, std::vector<FixedGrid>> fixed_outputs;
+
+  Bias bias = Bias::kAccumulator;
   int bias_bits = 32;
+  int wide_bias_bits = 0;  // Of a layer with a wide input, if that differs.
+  // The first limit holds for layers whose weights and input are both this narrow, and the second
+  // for the others.
+  int integer_kernels_up_to_bits = 8;
+  int accumulator_bits = 32;
+  int wide_accumulator_bits = 0;
+  int64_t most_weight_sum = 0;  // Of the magnitudes of one channel's integers.
+  // Of input scale * weight scale / output scale.
+  double least_multiplier = 0;
+  double most_multiplier = 0;
+  int64_t most_elements = 0;  // Of a layer's weights or input, with their padding.
+
   // A bias's scale follows from the input's and the weights', and a weight's zero point is 0. Yet a
   // file may have to store them.
   bool stores_implied_constants = true;
+  int channel_bytes = 0;  // If set, what each channel costs in place of its bias and scales.
+  int alignment = 1;      // Of each activation in RAM, in bytes.
+  Padding padding;
   bool writes_packed_weights = false;
-  // The accumulator's limit holds for layers whose weights and input are both this narrow.
-  int accumulator_bits = 32;
-  int integer_kernels_up_to_bits = 8;
-  int alignment = 1;  // Of each activation in RAM, in bytes.
+
+  Tiles tiles;
+
+  [[nodiscard]] Operator RulesFor(const std::string& kind) const {
+    const auto found = operators.find(kind);
+    return found == operators.end() ? Operator{} : found->second;
+  }
+  [[nodiscard]] int BiasBits(int input_bits) const {
+    return input_bits > 8 && wide_bias_bits > 0 ? wide_bias_bits : bias_bits;
+  }
+  [[nodiscard]] int AccumulatorBits(int weight_bits, int input_bits) const {
+    const bool narrow =
+        weight_bits <= integer_kernels_up_to_bits && input_bits <= integer_kernels_up_to_bits;
+    return narrow ? accumulator_bits : wide_accumulator_bits;
+  }
 };
 
 const std::vector<Target>& BuiltInTargets();
+std::vector<std::string> TargetNames();
+
 // Throws InputError, with the names that exist.
 const Target& FindTarget(const std::string& name);
+
+// A target file, which may extend a built-in target. Throws InputError, naming the key at fault.
+Target ReadTarget(std::string_view text);
+// With every key spelt out.
+std::string WriteTarget(const Target& target);
+inline std::string TargetText(const std::string& name) { return WriteTarget(FindTarget(name)); }
 
 }  // namespace quantplan

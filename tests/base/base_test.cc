@@ -50,7 +50,8 @@ TEST_CASE("a file that cannot be read is reported with the system's reason") {
 TEST_CASE("the hash of a file is its standard CRC-32 and its size") {
   const ScratchFolder scratch;
   WriteFile(scratch / "digits", "123456789");
-  CHECK(HashFile(scratch / "digits") == "crc32:cbf43926:9");
+  CHECK(HashFile(scratch / "digits") ==
+        "sha256:15e2b0d3c33891ebb0f1ef609ec419420c20e320ce94c65fbc8c3312448eb225");
 }
 
 TEST_CASE("a scratch folder takes its contents with it") {

@@ -1,0 +1,195 @@
+#include "src/export/check.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "src/base/text.h"
+
+namespace quantplan {
+namespace {
+
+bool IsPowerOfTwo(double value) { return std::exp2(std::round(std::log2(value))) == value; }
+
+bool Among(int bits, const std::vector<int>& legal) { return std::ranges::count(legal, bits) > 0; }
+
+class Checker {
+ public:
+  Checker(const Structure& structure, const Plan& plan, const Target& target,
+          const Parameters* parameters)
+      : structure_(structure), plan_(plan), target_(target), parameters_(parameters) {}
+
+  std::vector<Violation> Run() && {
+    for (size_t w = 0; w < plan_.weights.size(); ++w)
+      CheckWeight(structure_.weights[w], plan_.weights[w]);
+    for (const Activation& activation : structure_.activations)
+      grid_of_[activation.name] = activation.grid;
+    std::map<int, std::string> reader;
+    for (const Layer& layer : structure_.layers) reader.emplace(layer.input_grid, layer.name);
+    for (int g = 0; g < std::ssize(plan_.grids); ++g) {
+      const std::string& tensor = structure_.grids[g].tensors[0];
+      place_ = reader.contains(g) ? std::format("{} (its input {})", reader[g], tensor) : tensor;
+      CheckGrid(structure_.grids[g], plan_.grids[g]);
+    }
+    for (const Layer& layer : structure_.layers) CheckLayer(layer);
+    for (const Step& step : structure_.steps) CheckSharing(step);
+    for (const ConverterPlan& converter : plan_.converters) {
+      place_ = structure_.layers[converter.layer].name;
+      RequireWidth("adc_bits", converter.bits, target_.tiles.adc_bits);
+    }
+    return std::move(found_);
+  }
+
+ private:
+  // Each place is named once for each rule.
+  template <typename... Args>
+  void Require(bool holds, const char* rule, std::format_string<Args...> value, Args&&... args) {
+    if (holds || !named_.emplace(place_, rule).second) return;
+    found_.push_back({place_, rule, std::format(value, std::forward<Args>(args)...)});
+  }
+
+  void RequireWidth(const char* rule, int bits, const std::vector<int>& legal) {
+    if (bits == kFloatBits) return Require(target_.allows_float, rule, "float is not allowed");
+    Require(Among(bits, legal), rule, "{} bits is not among {}", bits, Join(legal));
+  }
+
+  void RequireScale(float scale, bool power_of_two) {
+    Require(scale > 0 && scale >= target_.least_scale, "least_scale", "the scale {} is below {}",
+            scale, target_.least_scale);
+    Require(!power_of_two || IsPowerOfTwo(scale), "power_of_two", "the scale is {}", scale);
+  }
+
+  void CheckWeight(const Weight& weight, const WeightPlan& planned) {
+    place_ = weight.layers.empty() ? weight.name : structure_.layers[weight.layers[0]].name;
+    const Target::Operator rules = target_.RulesFor(weight.kind);
+    RequireWidth("weight_bits", planned.bits,
+                 rules.weight_bits.empty() ? target_.weights.bits : rules.weight_bits);
+    if (planned.is_float()) return;
+    const bool per_channel = target_.per_channel && planned.bits >= rules.per_channel_from_bits;
+    Require(per_channel || planned.scales.size() == 1, "granularity", "{} scales instead of one",
+            planned.scales.size());
+    Require(target_.allows_blocks || planned.block_size == 0, "granularity", "blocks of {}",
+            planned.block_size);
+    for (const float scale : planned.scales) RequireScale(scale, target_.power_of_two_weights);
+    if (!parameters_) return;
+    const auto [least, most] = std::ranges::minmax(parameters_->weights.at(weight.name));
+    const int top = (1 << (planned.bits - 1)) - 1;
+    const int bottom = planned.bits >= target_.narrow_range_from_bits ? -top : -top - 1;
+    Require(least >= bottom && most <= top, "weight_range",
+            "its integers run from {} to {}, outside [{}, {}]", least, most, bottom, top);
+  }
+
+  void CheckGrid(const Grid& grid, const GridPlan& planned) {
+    RequireWidth("activation_bits", planned.bits, target_.activations.bits);
+    if (planned.is_float()) return;
+    const auto& [format, scale, zero_point] = planned.quantizer;
+    const int offset = format.is_signed ? 1 << (planned.bits - 1) : 0;
+    Require(zero_point >= -offset && zero_point < (1 << planned.bits) - offset, "zero_point",
+            "{} does not fit {} bits", zero_point, planned.bits);
+    Require(format.is_signed || target_.activation_storage != Target::Storage::kSigned, "sign",
+            "it is unsigned");
+    const auto fixed = target_.fixed_outputs.find(grid.fixed);
+    for (const Target::FixedGrid& wanted :
+         fixed == target_.fixed_outputs.end() ? std::vector<Target::FixedGrid>{} : fixed->second) {
+      if (wanted.bits != planned.bits) continue;
+      return Require(scale == static_cast<float>(wanted.scale) && zero_point == wanted.zero_point,
+                     "fixed_output", "a {} has the scale {} and zero point {}, not {} and {}",
+                     grid.fixed, wanted.scale, wanted.zero_point, scale, zero_point);
+    }
+    RequireScale(scale, target_.power_of_two_activations);
+    Require(planned.bits < target_.symmetric_from_bits || zero_point == 0, "symmetry",
+            "the zero point is {}", zero_point);
+  }
+
+  void CheckSharing(const Step& step) {
+    if (std::ranges::count(target_.shares_grid, step.ops[0]) == 0 || !step.why_float.empty())
+      return;
+    place_ = step.nodes[0];
+    for (const std::string& input : step.inputs) {
+      const int from = grid_of_.at(input), to = grid_of_.at(step.outputs[0]);
+      if (from == kNone || to == kNone) continue;
+      const Quantizer &a = plan_.grids[from].quantizer, &b = plan_.grids[to].quantizer;
+      Require(a.scale == b.scale && a.zero_point == b.zero_point, "shares_grid",
+              "{} has the scale {}, and the output {}", input, a.scale, b.scale);
+    }
+  }
+
+  void CheckLayer(const Layer& layer) {
+    place_ = layer.name;
+    const Weight& weight = structure_.weights[layer.weight];
+    const WeightPlan& planned = plan_.weights[layer.weight];
+    const GridPlan& input = plan_.grids[layer.input_grid];
+    const GridPlan output =
+        layer.output_grid == kNone ? GridPlan{} : plan_.grids[layer.output_grid];
+    Require(target_.most_elements == 0 || weight.stored_elements() <= target_.most_elements,
+            "most_elements", "{} weights are more than {}", weight.stored_elements(),
+            target_.most_elements);
+    if (input.is_float() || planned.is_float()) return;
+    const Target::Operator rules = target_.RulesFor(weight.kind);
+    if (!rules.input_bits.empty()) RequireWidth("input_bits", input.bits, rules.input_bits);
+    Require(input.bits <= 8 || planned.bits >= rules.wide_input_needs_weight_bits, "pairing",
+            "{}-bit weights with a {}-bit input", planned.bits, input.bits);
+    Require(output.is_float() || output.bits <= 8 ||
+                planned.bits >= rules.wide_output_needs_weight_bits,
+            "pairing", "{}-bit weights with a {}-bit output", planned.bits, output.bits);
+    if (planned.block_size > 0) return;
+    for (const float scale : output.is_float() ? std::vector<float>{} : planned.scales) {
+      const double multiplier = 1.0 * input.quantizer.scale * scale / output.quantizer.scale;
+      Require(!parameters_ || multiplier >= target_.least_multiplier, "multiplier",
+              "{:.3g} is below {:.3g}", multiplier, target_.least_multiplier);
+      Require(target_.most_multiplier == 0 || multiplier <= target_.most_multiplier, "multiplier",
+              "{:.3g} is above {:.3g}", multiplier, target_.most_multiplier);
+    }
+    if (parameters_) CheckIntegers(layer, input.quantizer);
+  }
+
+  void CheckIntegers(const Layer& layer, const Quantizer& input) {
+    const Weight& weight = structure_.weights[layer.weight];
+    const int64_t run = ElementCount(std::span(weight.shape).subspan(weight.axis + 1));
+    std::vector<int64_t> sums(weight.channels()), biases(weight.channels());
+    for (int64_t i = 0; const int32_t code : parameters_->weights.at(weight.name))
+      sums[i++ / run % weight.channels()] += std::abs(code);
+    if (!layer.bias.empty() && parameters_->biases.at(layer.bias).type() != Type::kFloat) {
+      biases = parameters_->biases.at(layer.bias).ToInt64s();
+    }
+    const int input_bits = input.format.bits;
+    const int bias_bits = target_.BiasBits(input_bits);
+    const int accumulator_bits =
+        target_.AccumulatorBits(plan_.weights[layer.weight].bits, input_bits);
+    const double largest_input =
+        std::max(input.format.high() - input.zero_point, input.zero_point - input.format.low());
+    for (size_t c = 0; c < sums.size(); ++c) {
+      const double bias = std::abs(static_cast<double>(biases[c]));
+      Require(bias < std::exp2(bias_bits - 1), "bias", "{} in channel {} does not fit {} bits",
+              biases[c], c, bias_bits);
+      Require(target_.most_weight_sum == 0 || sums[c] <= target_.most_weight_sum, "weight_sum",
+              "{} in channel {} is above {}", sums[c], c, target_.most_weight_sum);
+      const double worst = largest_input * static_cast<double>(sums[c]) +
+                           (target_.bias == Target::Bias::kAccumulator ? bias : 0);
+      Require(accumulator_bits == 0 || worst < std::exp2(accumulator_bits - 1), "accumulator",
+              "{:.0f} in channel {} does not fit {} bits", worst, c, accumulator_bits);
+    }
+  }
+
+  const Structure& structure_;
+  const Plan& plan_;
+  const Target& target_;
+  const Parameters* parameters_;
+  std::map<std::string, int> grid_of_;
+  std::string place_;
+  std::set<std::pair<std::string, std::string>> named_;
+  std::vector<Violation> found_;
+};
+
+}  // namespace
+
+std::vector<Violation> CheckPlan(const Structure& structure, const Plan& plan, const Target& target,
+                                 const Parameters* parameters) {
+  return Checker(structure, plan, target, parameters).Run();
+}
+
+std::string Describe(const Violation& violation) {
+  return std::format("{} breaks the rule '{}': {}", violation.layer, violation.rule,
+                     violation.value);
+}
+
+}  // namespace quantplan

@@ -1,0 +1,16 @@
+// Holds a finished plan against a target's rules. It shares no code with the planner, and works
+// from the final integers and scales alone.
+#pragma once
+
+#include "src/export/export.h"
+
+namespace quantplan {
+
+// Without `parameters`, the rules on the integers themselves are left out.
+std::vector<Violation> CheckPlan(const Structure& structure, const Plan& plan, const Target& target,
+                                 const Parameters* parameters);
+
+// As "conv1 breaks the rule 'bias': 3000000000 does not fit 32 bits".
+std::string Describe(const Violation& violation);
+
+}  // namespace quantplan

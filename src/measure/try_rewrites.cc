@@ -1,0 +1,156 @@
+#include <algorithm>
+#include <cmath>
+#include <mutex>
+
+#include "src/measure/measure.h"
+#include "src/measure/survey.h"
+#include "src/passes/detach_readers.h"
+#include "src/passes/equalize.h"
+
+namespace quantplan {
+namespace {
+
+constexpr int kRangeRuns = 64;
+// Two estimates of one error differ by about this much by chance.
+constexpr double kClearGain = 0.8;
+// An input whose largest channel is not this far above the typical one has no outliers.
+constexpr float kOutlier = 3;
+
+// The largest magnitude of each channel of each tensor. `axis` is 1, or -1 for the last.
+std::vector<std::vector<float>> ChannelPeaks(const Subject& subject, const Names& tensors, int axis,
+                                             const Samples& samples, const Workers& workers) {
+  const Session session = Expose(subject.model, tensors);
+  std::vector<std::vector<float>> peaks(tensors.size());
+  std::mutex mutex;
+  workers.For("Measuring channels", samples.size(), [&](int run) {
+    const Tensors values = RunExposed(session, samples[run]);
+    const std::scoped_lock lock(mutex);
+    for (size_t t = 0; t < tensors.size(); ++t) {
+      const Tensor& tensor = values.at(tensors[t]);
+      const std::span sizes =
+          std::span(tensor.shape()).subspan(axis < 0 ? tensor.rank() - 1 : axis);
+      const int64_t plane = ElementCount(sizes.subspan(1));
+      peaks[t].resize(sizes[0]);
+      for (const float* value = tensor.floats().data();
+           value < tensor.floats().data() + tensor.size();) {
+        for (float& peak : peaks[t]) {
+          peak = std::max(peak,
+                          plane == 1 ? std::abs(*value) : LargestMagnitude({value, value + plane}));
+          value += plane;
+        }
+      }
+    }
+  });
+  return peaks;
+}
+
+// A quick measurement before and after a rewrite. For each place, whether the errors of its layers'
+// weights and of the first one's input clearly fell.
+std::vector<bool> Gains(Subject before, Subject after, const std::vector<Names>& places,
+                        const RewriteTrial& trial, std::string_view stage) {
+  const Setting& setting = trial.setting;
+  const Calibration few{trial.calibration.fit.First(kRangeRuns), trial.calibration.check};
+  Target digital = setting.target;
+  digital.tiles = {};
+  // Its progress is not shown, but the caller still gets the chance to stop it.
+  int done = 0;
+  const auto heartbeat = [&](std::string_view, int, int) {
+    setting.workers.Report(stage, done, 2);
+  };
+  const Setting quick{
+      digital, FindEffort("fast"), setting.seed, {setting.workers.threads, heartbeat}};
+  std::vector<double> errors[2];
+  for (Subject* subject : {&before, &after}) {
+    Structure& structure = subject->structure;
+    std::erase_if(structure.weights, [](const Weight& weight) { return weight.layers.empty(); });
+    const WantedWidths widths{{structure.weights.size(), {trial.weight_bits}},
+                              {structure.grids.size(), {trial.activation_bits}}};
+    const Profile profile =
+        Measure(*subject, trial.outputs, widths, few, quick, {.metric = trial.metric}).profile;
+    for (const Names& place : places) {
+      double& error = errors[done].emplace_back();
+      for (const std::string& name : place) {
+        const Layer& layer = *std::ranges::find(structure.layers, name, &Layer::name);
+        error += profile.weights[layer.weight].widths[0].error +
+                 (name == place[0] ? profile.grids[layer.input_grid].widths[0].error : 0);
+      }
+    }
+    setting.workers.Report(stage, ++done, 2);
+  }
+  std::vector<bool> gains(places.size());
+  for (size_t p = 0; p < places.size(); ++p) gains[p] = errors[1][p] < kClearGain * errors[0][p];
+  return gains;
+}
+
+Subject Detached(Subject subject, const std::vector<FloatSource>& sources,
+                 const std::vector<std::vector<float>>& factors) {
+  DetachReaders(sources, factors, subject.structure, subject.model, subject.trace);
+  subject.structure = subject.analyze(subject.model, subject.trace);
+  return subject;
+}
+
+}  // namespace
+
+int TryEqualizing(Subject& subject, const RewriteTrial& trial) {
+  const Structure& structure = subject.structure;
+  const bool per_channel = trial.setting.target.per_channel;
+  const std::vector<LayerPair> pairs = FindEqualizable(subject.model, structure, per_channel);
+  if (pairs.empty()) return 0;
+  Names between;
+  std::vector<Names> places;
+  for (const auto& [first, second] : pairs) {
+    between.push_back(structure.layers[first].output);
+    places.push_back({structure.layers[second].name});
+    // Scales for each channel make the first layer's rounding the same either way.
+    if (!per_channel) places.back().push_back(structure.layers[first].name);
+  }
+  const auto peaks =
+      ChannelPeaks(subject, between, 1, trial.calibration.fit, trial.setting.workers);
+  Subject equalized = subject;
+  for (size_t p = 0; p < pairs.size(); ++p)
+    Equalize(pairs[p], peaks[p], per_channel, structure, equalized.model);
+  const std::vector<bool> gains =
+      Gains(subject, std::move(equalized), places, trial, "Equalising channels");
+  for (size_t p = 0; p < pairs.size(); ++p) {
+    if (gains[p]) Equalize(pairs[p], peaks[p], per_channel, structure, subject.model);
+  }
+  return static_cast<int>(std::ranges::count(gains, true));
+}
+
+int TrySmoothing(Subject& subject, const RewriteTrial& trial) {
+  if (!subject.analyze) return 0;
+  std::vector<FloatSource> sources = FindFloatSources(subject.model, subject.structure);
+  std::vector<size_t> dense;
+  Names tensors;
+  for (size_t s = 0; s < sources.size(); ++s) {
+    if (sources[s].dense_layers.empty()) continue;
+    dense.push_back(s);
+    tensors.push_back(sources[s].tensor);
+  }
+  if (dense.empty()) return 0;
+  std::vector<std::vector<float>> factors(sources.size());
+  std::vector<size_t> tried;
+  std::vector<Names> places;
+  const auto peaks = ChannelPeaks(subject, tensors, -1, trial.calibration.fit.First(kRangeRuns),
+                                  trial.setting.workers);
+  for (size_t i = 0; i < dense.size(); ++i) {
+    std::vector<float> sorted = peaks[i];
+    std::ranges::sort(sorted);
+    if (!(sorted.back() > kOutlier * sorted[sorted.size() / 2]) || std::isinf(sorted.back()))
+      continue;
+    const FloatSource& source = sources[tried.emplace_back(dense[i])];
+    factors[dense[i]] = SmoothingFactors(source, peaks[i], subject.model, subject.structure);
+    Names& layers = places.emplace_back();
+    for (const int l : source.dense_layers) layers.push_back(subject.structure.layers[l].name);
+  }
+  if (tried.empty()) return 0;
+  const std::vector<bool> gains =
+      Gains(subject, Detached(subject, sources, factors), places, trial, "Moving outliers");
+  for (size_t i = 0; i < tried.size(); ++i) {
+    if (!gains[i]) factors[tried[i]].clear();
+  }
+  subject = Detached(subject, sources, factors);
+  return static_cast<int>(std::ranges::count(gains, true));
+}
+
+}  // namespace quantplan

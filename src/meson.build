@@ -1,9 +1,10 @@
 subdir('targets')
+subdir('tflite')
 
 onnx = dependency('ONNX', method: 'cmake', modules: ['ONNX::onnx', 'ONNX::onnx_proto'],
   include_type: 'system')
 core_dependencies = [
-  json, openblas, solver, threads, onnx,
+  flatbuffers, json, openblas, solver, threads, onnx,
   dependency('openmp'),
   dependency('protobuf', include_type: 'system'),
   dependency('onnxruntime', method: 'cmake', modules: ['onnxruntime::onnxruntime'],
@@ -129,7 +130,7 @@ core_sources = files(
 )
 
 core = declare_dependency(
-  link_with: static_library('quantplan', core_sources,
+  link_with: static_library('quantplan', core_sources, tflite_sources,
     include_directories: root_include, dependencies: core_dependencies),
   include_directories: root_include,
   dependencies: [json, solver],

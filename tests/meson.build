@@ -1,6 +1,7 @@
 doctest = dependency('doctest', include_type: 'system')
 
 subdir('solver')
+subdir('tflite')
 
 planner_tests = files(
   'base/base_test.cc',
@@ -32,12 +33,14 @@ planner_tests = files(
 )
 
 test('quantplan', executable('quantplan_tests',
-  'main.cc', solver_tests, planner_tests,
+  'main.cc', solver_tests, planner_tests, tflite_tests,
   cpp_args: [
     '-DSOURCE_DIR="@0@"'.format(meson.project_source_root()),
     '-DBINARY="@0@"'.format(quantplan.full_path()),
   ],
-  dependencies: [doctest, httplib, onnx, dependency('protobuf', include_type: 'system'), server],
+  dependencies: [
+    doctest, flatbuffers, httplib, onnx, dependency('protobuf', include_type: 'system'), server,
+  ],
   # Test bodies gain nothing from optimisation, and compile in half the time without.
   override_options: ['optimization=0'],
 ), depends: quantplan, timeout: 600)

@@ -80,7 +80,7 @@ constexpr auto kKernels = std::to_array<Kernel>({
 });
 // clang-format on
 
-int LayerVersion(const Operator& op, const Subgraph& graph, Element input, int by_type) {
+int LayerVersion(const Operator& op, const Subgraph& graph, int by_type) {
   const Variable& weights = graph.tensors[op.inputs[1]];
   const bool four_bits = weights.type == Element::INT4;
   switch (op.code) {
@@ -99,7 +99,7 @@ int LayerVersion(const Operator& op, const Subgraph& graph, Element input, int b
       if (op.Get<schema::TransposeConvT>().fused != Fused::NONE) return 4;
       return op.Input(3) == kAbsent ? by_type : 3;
     default:
-      if (four_bits) return input == Element::INT16 ? 13 : 10;
+      if (four_bits) return 10;
       return std::max({by_type, op.inputs.size() == 2 ? 6 : 1,
                        op.Get<schema::FullyConnectedT>().keep_rank ? 5 : 1});
   }
@@ -169,7 +169,7 @@ int VersionOf(const Operator& op, const Subgraph& graph) {
                       : operand.type == Element::INT16 ? kernel->version_16
                                                        : 1;
   // A layer's version in the source may be that of a hybrid kernel, and says nothing now.
-  if (LayerFormOf(op.code)) return LayerVersion(op, graph, operand.type, by_type);
+  if (LayerFormOf(op.code)) return LayerVersion(op, graph, by_type);
   const bool enlarges =
       op.code == Op::MUL && by_type > 1 &&
       ScaleOf(graph, op.inputs[0]) * ScaleOf(graph, op.inputs[1]) >= ScaleOf(graph, op.outputs[0]);
@@ -187,7 +187,7 @@ int RuntimeFor(const Subgraph& graph) {
       {Op::CONV_2D, 7, 11},
       {Op::DEPTHWISE_CONV_2D, 7, 11},
       {Op::FULLY_CONNECTED, 10, 11},
-      {Op::FULLY_CONNECTED, 13, 18},
+      
       {Op::TRANSPOSE_CONV, 4, 13},
       {Op::DEQUANTIZE, 5, 7},
       {Op::DEQUANTIZE, 6, 18},

@@ -14,7 +14,7 @@ namespace quantplan::tflite {
 namespace lowering {
 namespace {
 
-constexpr size_t kMostNodes = 100'000;
+
 constexpr int64_t kLargestState = 1 << 22;
 
 const Rules& AllRules() {
@@ -212,7 +212,7 @@ Value Site::Constant(const Tensor& tensor) {
 }
 
 Names Site::EmitMany(const std::string& op, Names inputs, Attributes attributes, size_t outputs) {
-  if (nodes_.size() == kMostNodes)
+  if (std::ssize(nodes_) == kMostNodes)
     throw InputError("the model unrolls to more than {} operations", kMostNodes);
   Node node{op, std::move(inputs), {}, std::move(attributes)};
   node.name = fresh_(std::format("{}/{}_{}", name_, op, serial_++));

@@ -22,9 +22,6 @@ void Reduce(Site& s, const std::string& op) {
   const Layout layout = keep || spatial ? s.LayoutOf(0) : kNative;
   Ints moved;
   for (const int64_t axis : axes) moved.push_back(s.Axis(axis, layout));
-  if (op == "ReduceMean" && spatial && keep && layout == kChannelsFirst) {
-    return s.Out(s.Emit("GlobalAveragePool", {s.In(0, layout)}), layout);
-  }
   s.Out(s.Emit(op, {s.In(0, layout), s.List(moved)}, attributes), keep ? layout : kNative);
 }
 

@@ -25,9 +25,17 @@ void Simplify(Subgraph& graph);
 // shape that it has for this sample, and what depends on shapes is replaced too.
 void Freeze(Subgraph& graph, const Tensors& sample, bool fix_shapes);
 
+struct Options {
+  bool integer_io = false;
+  // For TFLite Micro, which needs fixed shapes and has fewer kernels than LiteRT.
+  bool micro = false;
+};
+
 // What runs on integers, and which tensors share a grid.
 struct Placement {
-  std::vector<bool> on_integers;  // By operator.
+  // By operator. A conversion is not on integers, and has no obstacle.
+  std::vector<bool> on_integers;
+  Names obstacles;
   // By tensor: the one whose rounding sets its grid, or kAbsent if it is float.
   std::vector<int> grid_of;
   Names why;

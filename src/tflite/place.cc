@@ -206,7 +206,7 @@ class Placer {
   }
 
   [[nodiscard]] Placement Describe() const {
-    Placement placement{on_integers_, std::vector(graph_.tensors.size(), kAbsent),
+    Placement placement{on_integers_, obstacles_, std::vector(graph_.tensors.size(), kAbsent),
                         Names(graph_.tensors.size())};
     std::vector<int>& parent = placement.grid_of;
     Names& why = placement.why;

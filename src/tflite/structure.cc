@@ -13,6 +13,8 @@
 namespace quantplan::tflite {
 namespace {
 
+constexpr int64_t kShortestRow = 8;  // With shorter ones, the scales would undo the saving.
+
 // These carry their state from one run to the next, and a run is a single step.
 bool IsStreaming(Op code) { return code == Op::LSTM || code == Op::RNN || code == Op::SVDF; }
 
@@ -21,7 +23,7 @@ class Describer {
   Describer(const Blueprint& blueprint, const Model& model, const Trace& trace, int batch)
       : blueprint_(blueprint), model_(model), trace_(trace), batch_(batch) {}
 
-  Structure Run() && {
+  Structure Run(const Target& target) && {
     for (int t = 0; t < std::ssize(links_.values); ++t) tensor_of_[links_.values[t]] = t;
     AddSteps();
     for (const Port& input : model_.inputs) AddActivation(input.name);
@@ -33,6 +35,8 @@ class Describer {
     }
     AddOtherWeights();
     CountOtherConstants();
+    FitToTarget(model_, target, 0, structure_);
+    ApplyKernelRules(target);
     return std::move(structure_);
   }
 
@@ -83,11 +87,28 @@ class Describer {
     if (first == kAbsent) return kNone;
     const auto [entry, is_new] = grid_index_.emplace(first, structure_.grids.size());
     if (!is_new) return entry->second;
-    Grid& grid = structure_.grids.emplace_back(Grid{.tensors = {links_.values[first]}});
-    if (const int writer = flow_.writer[first];
-        writer != kAbsent && blueprint_.placement.on_integers[writer])
-      grid.fixed = FindKernel(graph_.operators[writer].code)->fixed.name;
+    structure_.grids.push_back({.tensors = {links_.values[first]}});
     return entry->second;
+  }
+
+  // Replaces what FitToTarget has read off the ONNX nodes by what holds for the TFLite operators.
+  void ApplyKernelRules(const Target& target) {
+    for (Grid& grid : structure_.grids) grid.fixed.clear(), grid.also_rounded.clear();
+    for (Step& step : structure_.steps) step.why_float.clear();
+    const Placement& placement = blueprint_.placement;
+    for (size_t i = 0; i < graph_.operators.size(); ++i) {
+      const Operator& op = graph_.operators[i];
+      const int result = op.outputs[0];
+      Step& step = structure_.steps[step_of_[i]];
+      if (step.ops.size() > 2) step.ops = {op.Name()};
+      if (graph_.tensors[result].is_float() && !placement.obstacles[i].empty())
+        step.why_float = "it " + placement.obstacles[i];
+      if (!placement.on_integers[i] || placement.grid_of[result] == kAbsent) continue;
+      const Kernel& kernel = *FindKernel(op.code);
+      Grid& grid = structure_.grids[GridOf(result)];
+      if (target.fixed_outputs.contains(std::string(kernel.fixed.name))) grid.fixed = kernel.fixed.name;
+      if (kernel.rule == GridRule::kBlends) grid.also_rounded.push_back(links_.values[result]);
+    }
   }
 
   [[nodiscard]] bool IsQuantizedConstant(int tensor) const {
@@ -165,9 +186,10 @@ class Describer {
     for (const auto& [place, name] : links_.parameters) {
       const Op code = graph_.operators[place.first].code;
       if (LayerFormOf(code) || IsStreaming(code)) continue;
-      Names& readers = structure_.weights[WeightIndex(name, 0)].readers;
-      readers.clear();
-      for (const Node* reader : model_.graph.Consumers(name)) readers.push_back(reader->name);
+      if (trace_.at(name).shape.at(1) < kShortestRow) continue;
+      Weight& weight = structure_.weights[WeightIndex(name, 0)];
+      weight.readers.push_back(links_.nodes[place.first][0]);
+      if (code == Op::GATHER || code == Op::EMBEDDING_LOOKUP) weight.kind = "table";
       planned_.insert(place);
     }
   }
@@ -234,7 +256,8 @@ Names WarningsOf(File& file) {
 }  // namespace
 
 Analysis Analyze(std::string_view bytes, const Tensors& sample, int batch,
-                 const std::vector<Pin>& pins, const Options& options) {
+                 const std::vector<Pin>& pins, const Target& target, bool integer_io) {
+  const Options options{integer_io, !target.allows_float};
   const auto blueprint = std::make_shared<Blueprint>(OpenFloatFile(bytes), options);
   Subgraph& graph = blueprint->file.graphs[0];
   Freeze(graph, sample, options.micro);
@@ -243,7 +266,7 @@ Analysis Analyze(std::string_view bytes, const Tensors& sample, int batch,
   blueprint->links = std::move(links);
 
   Trace trace = TraceShapes(model, sample);
-  Structure structure = Describer(*blueprint, model, trace, batch).Run();
+  Structure structure = Describer(*blueprint, model, trace, batch).Run(target);
   PropagateSigns(model, pins, structure);
   for (Grid& grid : structure.grids) grid.signed_storage = true;
   Schedule(model, structure);

@@ -8,6 +8,7 @@
 #include "src/passes/pins.h"
 #include "src/passes/structure.h"
 #include "src/runtime/session.h"
+#include "src/targets/target.h"
 
 namespace quantplan {
 struct Parameters;
@@ -23,12 +24,6 @@ inline bool IsTflite(std::string_view bytes) {
 // The float model, in ONNX operators, with the file's inputs and outputs. Throws InputError.
 Model Read(std::string_view bytes);
 
-struct Options {
-  bool integer_io = false;
-  // For TFLite Micro, which needs fixed shapes and has fewer kernels than LiteRT.
-  bool micro = false;
-};
-
 // The graph that will be written, waiting for its widths and scales.
 struct Blueprint;
 
@@ -41,9 +36,9 @@ struct Analysis {
 };
 
 // Takes the place of all the passes when a TFLite file is to be written. `sample` is one run's
-// inputs, which hold `batch` samples.
+// inputs, which hold `batch` samples. A target that allows no float is taken to run TFLite Micro.
 Analysis Analyze(std::string_view bytes, const Tensors& sample, int batch,
-                 const std::vector<Pin>& pins, const Options& options);
+                 const std::vector<Pin>& pins, const Target& target, bool integer_io);
 
 // The quantized file. The model and structure are the analysis's; the model's weights and biases
 // may have changed since.

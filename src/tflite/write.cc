@@ -248,18 +248,11 @@ class Writer {
     return weight - structure_.weights.begin();
   }
 
-  // Where a kernel cannot read 4-bit weights, the same integers are stored in 8 bits.
-  [[nodiscard]] bool ReadsFourBits(Op code, int bits, const WeightPlan& planned) const {
-    if (bits == kFloatBits) return !blueprint_.options.micro;
-    if (code == Op::TRANSPOSE_CONV) return false;
-    if (!blueprint_.options.micro) return true;
-    return bits == 8 && (code != Op::FULLY_CONNECTED || planned.scales.size() == 1);
-  }
-
   int AddWeights(int original, size_t w, Op code, int bits) {
     const Weight& weight = structure_.weights[w];
     const WeightPlan& planned = plan_.weights[w];
-    const bool packed = planned.bits <= 4 && ReadsFourBits(code, bits, planned);
+    // Should a target allow 4-bit weights where no kernel reads them, they take 8 bits.
+    const bool packed = planned.bits <= 4 && bits != 16 && code != Op::TRANSPOSE_CONV;
     const auto [entry, is_new] = weights_.try_emplace({w, packed, bits == kFloatBits});
     if (!is_new) return entry->second;
 
@@ -276,25 +269,10 @@ class Writer {
     const int integers = AddConstant(
         graph_, weight.name,
         Tensor::Integers(packed ? Type::kInt4 : Type::kInt8, codes.shape(), codes.As<int32_t>()));
-    const int axis = form ? form->axis : 0;
-    SetScales(graph_.tensors[integers], planned.scales, 0, axis);
-    return entry->second = bits == kFloatBits ? Dequantized(integers, original, axis) : integers;
-  }
-
-  int Dequantized(int integers, int original, int axis) {
-    const int real = AddForm(original, {});
-    const std::vector<float> scales = graph_.tensors[integers].quantization->scales;
-    Convert(integers, real);
-    if (!blueprint_.options.micro || scales.size() == 1) return real;
-    // TFLite Micro dequantizes with one scale only, so the channels' follow as a product.
-    SetScales(graph_.tensors[integers], {1});
-    Shape shape(graph_.tensors[real].shape.size(), 1);
-    shape[axis] = std::ssize(scales);
-    const int factors = AddConstant(graph_, graph_.tensors[integers].name + "/scales",
-                                    Tensor::Floats(shape, scales));
-    const int scaled = AddForm(original, {});
-    graph_.operators.push_back(MakeOperator(Op::MUL, {real, factors}, scaled));
-    return scaled;
+    SetScales(graph_.tensors[integers], planned.scales, 0, form ? form->axis : 0);
+    if (bits != kFloatBits) return entry->second = integers;
+    Convert(integers, entry->second = AddForm(original, {}));
+    return entry->second;
   }
 
   void AddBias(Operator& op, const Layer& layer, int bits) {

@@ -12,6 +12,8 @@
 
 namespace quantplan::tflite {
 
+inline constexpr bool kIntegerIo = true;
+
 struct Network {
   explicit Network(const std::vector<int>& input_shape);
 
@@ -39,8 +41,8 @@ struct Network {
   // With a signature for its input and this output.
   std::string Finish(int output);
   [[nodiscard]] Tensors Sample() const;
-  Analysis Analyzed(int output, const tflite::Options& options = {}) {
-    return Analyze(Finish(output), Sample(), 1, {}, options);
+  Analysis Analyzed(int output, bool integer_io = false, const std::string& target = "tflite") {
+    return Analyze(Finish(output), Sample(), 1, {}, FindTarget(target), integer_io);
   }
 
   File file;

@@ -88,9 +88,9 @@ def look_up(code: str) -> Case:
             dtypes=["int32"],
         )
         indices = g.op("RESHAPE", [indices, [48]], dtypes=["int32"])
-        inputs = [noise(4, 4), indices]
+        inputs = [noise(4, 8), indices]
         rows = g.op(code, inputs, "Gather") if code == "GATHER" else g.op(code, inputs[::-1])
-        return g.op("ADD", [g.op("RESHAPE", [x, [48, 4]]), rows], "Add")
+        return g.op("ADD", [g.op("RESHAPE", [conv(8)(g, x), [48, 8]]), rows], "Add")
 
     return build
 

@@ -41,7 +41,7 @@ TEST_CASE("a final TFLite softmax is float, unless the output is to be integer")
   CHECK(Find(floats, "y").grid == kNone);
   CHECK(GridOf(floats, "logits").signed_storage);
 
-  const Analysis integers = net.Analyzed(y, {.integer_io = true});
+  const Analysis integers = net.Analyzed(y, kIntegerIo);
   CHECK(Operators(integers) == "FULLY_CONNECTED SOFTMAX");
   CHECK(GridOf(integers, "y").fixed == "Softmax");
   CHECK(GridOf(integers, "x").fixed.empty());
@@ -50,7 +50,7 @@ TEST_CASE("a final TFLite softmax is float, unless the output is to be integer")
 TEST_CASE("a TFLite operator with no integer kernel stays float, and says why") {
   Network net({1, 4, 4, 2});
   const int wave = net.Add(Op::SIN, "wave", {net.Conv("a", net.input, 2)});
-  const Analysis analysis = net.Analyzed(net.Conv("y", wave, 2), {.integer_io = true});
+  const Analysis analysis = net.Analyzed(net.Conv("y", wave, 2), kIntegerIo);
 
   CHECK(Operators(analysis) == "CONV_2D DEQUANTIZE SIN QUANTIZE CONV_2D");
   CHECK(Find(analysis, "wave").grid == kNone);
@@ -61,7 +61,7 @@ TEST_CASE("a TFLite concatenation puts its operands on its own grid") {
   Network net({1, 4, 4, 2});
   const int skip = net.Conv("skip", net.input, 2);
   const int joined = net.Concat("joined", net.Conv("branch", skip, 2), skip);
-  const Analysis analysis = net.Analyzed(net.Conv("y", joined, 2), {.integer_io = true});
+  const Analysis analysis = net.Analyzed(net.Conv("y", joined, 2), kIntegerIo);
 
   CHECK(GridOf(analysis, "branch").tensors[0] == "joined");
   // Its other reader keeps the finer grid.
@@ -88,7 +88,7 @@ TEST_CASE("the memory of a TFLite model is that of its own tensors") {
   const int y = net.Conv("y", net.Add(Op::RELU, "r", {net.Conv("a", net.input, 1)}), 2);
 
   // x and r, with nothing for the transposes or for a, since the RELU is fused.
-  CHECK(PeakBytes(net.Analyzed(y, {.integer_io = true}).structure) == 256 + 64);
+  CHECK(PeakBytes(net.Analyzed(y, kIntegerIo).structure) == 256 + 64);
   // The float input and its quantized copy.
   CHECK(PeakBytes(net.Analyzed(y).structure) == 4 * 256 + 256);
 }
@@ -98,13 +98,13 @@ TEST_CASE("a constant operand of an integer TFLite kernel has a grid, and is in 
   const int gain = net.Constant("gain", RandomTensor({4, 4, 2}));
   const int y = net.Add(Op::MUL, "y", {net.Conv("a", net.input, 2), gain});
 
-  const Analysis analysis = net.Analyzed(y, {.integer_io = true});
+  const Analysis analysis = net.Analyzed(y, kIntegerIo);
   CHECK(Find(analysis, "gain/quantized").grid != kNone);
   CHECK(Find(analysis, "gain/quantized").elements == 0);
   CHECK(analysis.structure.other_constant_bytes == 32);
 
   net["gain"].data.floats()[0] = -1e9;
-  CHECK(Operators(net.Analyzed(y, {.integer_io = true})) == "CONV_2D DEQUANTIZE MUL QUANTIZE");
+  CHECK(Operators(net.Analyzed(y, kIntegerIo)) == "CONV_2D DEQUANTIZE MUL QUANTIZE");
 }
 
 TEST_CASE("shapes are fixed for TFLite Micro, and stay open for LiteRT") {
@@ -115,11 +115,11 @@ TEST_CASE("shapes are fixed for TFLite Micro, and stay open for LiteRT") {
   net["shape"].type = Element::INT32;
   const int y = net.Add(Op::RESHAPE, "y", {a, shape}, {1, 1, 1, 1});
 
-  const Analysis open = net.Analyzed(y, {.integer_io = true});
+  const Analysis open = net.Analyzed(y, kIntegerIo);
   CHECK(Operators(open) == "CONV_2D SHAPE RESHAPE");
   CHECK(open.model.inputs[0].shape == Shape{-1, 2, 2, 3});
 
-  const Analysis fixed = net.Analyzed(y, {.integer_io = true, .micro = true});
+  const Analysis fixed = net.Analyzed(y, kIntegerIo, "tflite-micro");
   const Subgraph& graph = fixed.blueprint->file.graphs[0];
   CHECK(OperatorsOf(graph) == "CONV_2D RESHAPE");
   CHECK(graph.tensors[graph.outputs[0]].Sizes() == Shape{1, 2, 2, 3});

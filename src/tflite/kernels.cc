@@ -187,7 +187,7 @@ int RuntimeFor(const Subgraph& graph) {
       {Op::CONV_2D, 7, 11},
       {Op::DEPTHWISE_CONV_2D, 7, 11},
       {Op::FULLY_CONNECTED, 10, 11},
-      
+
       {Op::TRANSPOSE_CONV, 4, 13},
       {Op::DEQUANTIZE, 5, 7},
       {Op::DEQUANTIZE, 6, 18},

@@ -14,7 +14,6 @@ namespace quantplan::tflite {
 namespace lowering {
 namespace {
 
-
 constexpr int64_t kLargestState = 1 << 22;
 
 const Rules& AllRules() {

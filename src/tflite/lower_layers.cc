@@ -19,8 +19,9 @@ Attributes WindowAttributes(const Site& s, Padding padding, const Ints& kernel, 
     s.Require(std::ranges::min(sizes) > 0 && std::ranges::max(sizes) <= kWidestWindow,
               "a window, stride or dilation is out of range");
   }
-  Attributes attributes = {
-      {"kernel_shape", kernel}, {"strides", strides}, {"dilations", dilations}};
+  Attributes attributes = {{"kernel_shape", kernel}, {"strides", strides}};
+  // The runtime's integer pool fails on this attribute, whatever its value.
+  if (dilations != Ints{1, 1}) attributes["dilations"] = dilations;
   if (padding == Padding::VALID) return attributes;
   // The runtime's own SAME serves any input size, but not dilations or gaps between windows.
   if (std::ranges::max(strides) > 1 && dilations == Ints{1, 1} && kernel[0] >= strides[0] &&

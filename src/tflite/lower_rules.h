@@ -30,7 +30,9 @@ class Site {
   [[nodiscard]] bool Has(size_t input) const { return op().Input(input) != kAbsent; }
   [[nodiscard]] const Variable& Info(size_t input) const;
   [[nodiscard]] const Variable& Result() const { return graph_.tensors[op().outputs[0]]; }
-  [[nodiscard]] bool WritesOutput() const { return std::ranges::count(graph_.outputs, op().outputs[0]) > 0; }
+  [[nodiscard]] bool WritesOutput() const {
+    return std::ranges::count(graph_.outputs, op().outputs[0]) > 0;
+  }
   // The layout in which an input costs no transpose.
   [[nodiscard]] Layout LayoutOf(size_t input) const;
   // Channels first, if any of the first `count` inputs is and the others can broadcast to it.

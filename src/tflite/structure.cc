@@ -106,7 +106,8 @@ class Describer {
       if (!placement.on_integers[i] || placement.grid_of[result] == kAbsent) continue;
       const Kernel& kernel = *FindKernel(op.code);
       Grid& grid = structure_.grids[GridOf(result)];
-      if (target.fixed_outputs.contains(std::string(kernel.fixed.name))) grid.fixed = kernel.fixed.name;
+      if (target.fixed_outputs.contains(std::string(kernel.fixed.name)))
+        grid.fixed = kernel.fixed.name;
       if (kernel.rule == GridRule::kBlends) grid.also_rounded.push_back(links_.values[result]);
     }
   }

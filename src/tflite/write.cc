@@ -210,8 +210,8 @@ class Writer {
       Encoding natural =
           kernel && kernel->rule == GridRule::kReads ? Encoding{} : encodings_[t].Widened(bits);
       if (bits != kFloatBits && !kernel->fixed.name.empty()) {
-        natural = bits == 8 ? Encoding{8, kernel->fixed.scale, kernel->fixed.zero_point}
-                            : kUnitRange;
+        natural =
+            bits == 8 ? Encoding{8, kernel->fixed.scale, kernel->fixed.zero_point} : kUnitRange;
       }
       t = natural == encodings_[t] ? Stored(t)
                                    : conversions.emplace_back(AddForm(t, natural), Stored(t)).first;
@@ -226,7 +226,8 @@ class Writer {
   Operator SpellOutHardSwish(const Operator& op) {
     const int x = op.inputs[0];
     const auto number = [&](float value) {
-      const int t = AddConstant(graph_, graph_.tensors[x].name + "/gate", Tensor::Integers(Type::kInt16, {}, std::vector{1 << 14}));
+      const int t = AddConstant(graph_, graph_.tensors[x].name + "/gate",
+                                Tensor::Integers(Type::kInt16, {}, std::vector{1 << 14}));
       SetScales(graph_.tensors[t], {value / (1 << 14)});
       return t;
     };

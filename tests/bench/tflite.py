@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1] / "tflite"))
-from runtimes import Outputs, gap_to_report, operators_left_on_cpu, plan, run_litert  # noqa: E402
+from runtimes import Outputs, operators_left_on_cpu, plan, reported_sqnr, run_litert, widest_gap  # noqa: E402
 
 PUBLISHED = "reference_int8.tflite"
 SETTINGS = [
@@ -64,7 +64,7 @@ def measure(binary: Path, source: Path, out: Path) -> None:
         report = plan(binary, source, out, *data, "--target", *setting.split())
         written = out / "model.tflite"
         actual = run_litert(written, samples)
-        said, found = gap_to_report(report, reference, actual)
+        said, found = widest_gap(reported_sqnr(report, out, samples, reference), reference, actual)
         left = operators_left_on_cpu(written) if setting.startswith("ethos") else ""
         row(f"`{setting}`", written, actual, f"{said:.1f} | {found:.1f} | {left}")
 

@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from tflite_micro import runtime as micro
 
 Outputs = dict[str, np.ndarray]
+Scores = dict[str, float]
+ARENA_BYTES = 1 << 25
 
 KERNELS = {
     "default": OpResolverType.AUTO,  # XNNPACK, wherever it applies.
@@ -59,6 +62,22 @@ def run_litert(model: Path, samples: np.ndarray, kernels: str = "default") -> Ou
     return {name: np.stack(values) for name, values in rows.items()}
 
 
+def run_micro(model: Path, samples: np.ndarray) -> Outputs:
+    """The same in TFLite Micro, whose tensors have no names: those are LiteRT's."""
+    ports = Interpreter(str(model))
+    (port,) = ports.get_input_details()
+    runtime = micro.Interpreter.from_file(str(model), arena_size=ARENA_BYTES)
+    rows: dict[str, list[np.ndarray]] = {}
+    for sample in samples:
+        runtime.reset()
+        runtime.set_input(encode(sample[None], port["dtype"], *port["quantization"]), 0)
+        runtime.invoke()
+        for i, output in enumerate(ports.get_output_details()):
+            values = decode(runtime.get_output(i), *output["quantization"])
+            rows.setdefault(output["name"], []).append(values)
+    return {name: np.stack(values) for name, values in rows.items()}
+
+
 def run_simulation(model: Path, samples: np.ndarray) -> Outputs:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
@@ -87,15 +106,16 @@ def sqnr(reference: np.ndarray, actual: np.ndarray) -> float:
     return float(10 * np.log10(np.sum(reference**2) / max(noise, 1e-30)))
 
 
-def gap_to_report(report: Any, reference: Outputs, actual: Outputs) -> tuple[float, float]:
-    """The reported and the true SQNR, of the output on which they differ most.
-
-    The report splits a concatenated output into its branches, and those are left out.
-    """
+def reported_sqnr(report: Any, folder: Path, samples: np.ndarray, reference: Outputs) -> Scores:
+    """A concatenated output is reported by branch, so its whole is taken from the simulation."""
     reported = report["accuracy"]["measured"]["sqnr_db"]
-    pairs = [
-        (reported[name], sqnr(reference[name], actual[name]))
-        for name in reference
-        if name in reported
-    ]
+    if reported.keys() != reference.keys():
+        simulated = run_simulation(folder / "model.onnx", samples)
+        reported = {name: sqnr(reference[name], simulated[name]) for name in reference} | reported
+    return reported
+
+
+def widest_gap(reported: Scores, reference: Outputs, actual: Outputs) -> tuple[float, float]:
+    """The reported and the true SQNR, of the output on which they differ most."""
+    pairs = [(reported[name], sqnr(reference[name], actual[name])) for name in reference]
     return max(pairs, key=lambda pair: abs(pair[0] - pair[1]))

@@ -1,4 +1,4 @@
-"""Plans the example for the TFLite targets, and gives the results to LiteRT and Vela.
+"""Plans the example for the TFLite targets, and gives the results to LiteRT, Micro and Vela.
 
 Needs the packages in vendors.txt. Exits with 1 if a check fails.
 """
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
-from runtimes import KERNELS, gap_to_report, operators_left_on_cpu, plan, run_litert
+from runtimes import KERNELS, operators_left_on_cpu, plan, run_litert, run_micro, widest_gap
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "fashion"
@@ -54,14 +54,15 @@ def main() -> None:
             written = folder / "model.tflite"
             runtime = Interpreter(str(written))
             check(runtime.get_signature_list() == signatures, "the signature is kept")
-            check(runtime.get_input_details()[0]["dtype"] == dtype, f"the input is {dtype}")
-            for kernels in KERNELS:
-                said, found = gap_to_report(
-                    report, reference, run_litert(written, samples, kernels)
-                )
+            check(np.dtype(runtime.get_input_details()[0]["dtype"]) == dtype, f"the input is {dtype}")
+            runs = {f"LiteRT's {name} kernels": run_litert(written, samples, name) for name in KERNELS}
+            if target != "tflite":
+                runs["TFLite Micro"] = run_micro(written, samples)
+            for name, actual in runs.items():
+                said, found = widest_gap(report["accuracy"]["measured"]["sqnr_db"], reference, actual)
                 check(
                     abs(said - found) <= MOST_GAP_DB and found >= least,
-                    f"{found:.1f} dB with LiteRT's {kernels} kernels, {said:.1f} dB reported",
+                    f"{found:.1f} dB in {name}, {said:.1f} dB reported",
                 )
             if target == "ethos-u55":
                 left = operators_left_on_cpu(written)

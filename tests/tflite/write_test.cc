@@ -15,7 +15,9 @@ constexpr int kZeroPoint = -5;
 
 // Writes a plan with made-up scales. `widths` names the weights and grids that do not have 8 bits.
 Network Written(const Analysis& analysis, const std::map<std::string, int>& widths = {}) {
-  const auto bits = [&](const std::string& name) { return widths.contains(name) ? widths.at(name) : 8; };
+  const auto bits = [&](const std::string& name) {
+    return widths.contains(name) ? widths.at(name) : 8;
+  };
   const auto& [model, trace, structure, warnings, blueprint] = analysis;
   Plan plan;
   Parameters parameters;
@@ -24,13 +26,15 @@ Network Written(const Analysis& analysis, const std::map<std::string, int>& widt
     if (planned.is_float()) continue;
     planned.scales.assign(weight.channels(), kWeightScale);
     for (const float value : model.constants.at(weight.name).floats())
-      parameters.weights[weight.name].push_back(static_cast<int32_t>(std::lround(value / kWeightScale)));
+      parameters.weights[weight.name].push_back(
+          static_cast<int32_t>(std::lround(value / kWeightScale)));
   }
   for (const Grid& grid : structure.grids) {
     const int width = bits(grid.tensors[0]);
     plan.grids.push_back({{width}, {{width}, kScale, width == 8 ? kZeroPoint : 0}});
   }
-  for (const Layer& layer : structure.layers) parameters.biases[layer.bias] = model.constants.at(layer.bias);
+  for (const Layer& layer : structure.layers)
+    parameters.biases[layer.bias] = model.constants.at(layer.bias);
   Network written({});
   written.file = ParseFile(Write(*blueprint, model, structure, plan, parameters));
   return written;
@@ -47,7 +51,8 @@ double StepsOff(const Variable& written, const Variable& source) {
   const Ints codes = written.data.ToInt64s();
   double worst = 0;
   for (size_t i = 0; const float value : source.data.floats()) {
-    const double exact = value / written.quantization->scales[0] + static_cast<double>(written.quantization->zero_points[0]);
+    const double exact = value / written.quantization->scales[0] +
+                         static_cast<double>(written.quantization->zero_points[0]);
     worst = std::max(worst, std::abs(static_cast<double>(codes.at(i++)) - exact));
   }
   return worst;
@@ -86,7 +91,8 @@ TEST_CASE_FIXTURE(TwoLayers, "4-bit TFLite weights are packed two to a byte") {
   CHECK(out["x"].type == Element::INT8);
   CHECK(out["y.w"].type == Element::INT4);
   const Tensor wide = Written(net.Analyzed(y))["y.w"].data.Cast(Type::kInt32);
-  CHECK(out["y.w"].data.bytes() == Tensor::Integers(Type::kInt4, wide.shape(), wide.As<int32_t>()).bytes());
+  CHECK(out["y.w"].data.bytes() ==
+        Tensor::Integers(Type::kInt4, wide.shape(), wide.As<int32_t>()).bytes());
 }
 
 TEST_CASE_FIXTURE(TwoLayers, "a TFLite layer beside a 16-bit tensor runs at 16 bits") {
@@ -118,7 +124,8 @@ TEST_CASE_FIXTURE(TwoLayers, "a TFLite layer beside a float tensor runs in float
 }
 
 TEST_CASE_FIXTURE(TwoLayers, "a TFLite kernel's fixed grid is kept, whatever the plan says") {
-  const int z = net.Add(Op::MUL, "z", {net.Add(Op::LOGISTIC, "gate", {y}), net.Constant("gain", RandomTensor({5}))});
+  const int z = net.Add(
+      Op::MUL, "z", {net.Add(Op::LOGISTIC, "gate", {y}), net.Constant("gain", RandomTensor({5}))});
   Network out = Written(net.Analyzed(z, kIntegerIo));
 
   CHECK(OperatorsOf(out.graph()) == "CONV_2D CONV_2D LOGISTIC QUANTIZE MUL");

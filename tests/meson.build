@@ -17,6 +17,7 @@ planner_tests = files(
   'passes/adjoint_test.cc',
   'passes/analyze_test.cc',
   'passes/rewrites_test.cc',
+  'pitfalls_test.cc',
   'plan/continuous_test.cc',
   'plan/planner_test.cc',
   'plan/random_profile.cc',
@@ -27,8 +28,10 @@ planner_tests = files(
   'recover/recover_test.cc',
   'request_test.cc',
   'server/server_test.cc',
+  'stored_plans_test.cc',
   'support/job.cc',
   'support/models.cc',
+  'targets/targets_test.cc',
 )
 
 test('quantplan', executable('quantplan_tests',

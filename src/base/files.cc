@@ -60,6 +60,9 @@ void WriteTogether(const fs::path& folder, const std::map<std::string, std::stri
     if (fs::is_directory(folder / name)) {
       throw InputError("cannot write {}: a folder has that name", (folder / name).string());
     }
+    for (const fs::path& path : {staging / name, folder / name})
+      fs::create_directories(path.parent_path(), error);
+    if (error) throw InputError("cannot write {}: {}", (folder / name).string(), error.message());
     WriteFile(staging / name, bytes);
   }
   for (const auto& [name, bytes] : files) fs::rename(staging / name, folder / name);

@@ -193,7 +193,7 @@ Files ModelFiles(const Model& model, const Profile& profile, const Plan& plan,
 }
 
 std::string WeightsNpz(const Model& model, const Profile& profile, const Plan& plan,
-                       const Parameters& parameters) {
+                       const Parameters& parameters, std::string_view tflite) {
   Tensors arrays = {{"format", Tensor::Int64s({kFormat})},
                     {"plan", AsTensor(TensorsJson(profile, plan))}};
   Model graph = model;
@@ -214,6 +214,7 @@ std::string WeightsNpz(const Model& model, const Profile& profile, const Plan& p
     if (values.byte_size() >= kLeastArrayBytes) set_aside("constant", name, values);
   }
   arrays["graph"] = AsTensor(WriteOnnx(graph));
+  if (!tflite.empty()) arrays["tflite"] = AsTensor(tflite);
   return WriteNpz(arrays);
 }
 
@@ -241,6 +242,7 @@ StoredPlan ReadStoredPlan(const std::filesystem::path& folder) try {
       ReadPlan(ReadFile(folder / "plan.json"), stored.profile, stored.target, &stored.verified);
   stored.edited = Differences(structure, stored.verified, stored.plan);
 
+  if (arrays.contains("tflite")) stored.tflite = array("tflite").bytes();
   Model& model = stored.model = ReadOnnx(array("graph").bytes());
   for (const auto& [key, values] : arrays) {
     if (key.starts_with("constant/")) model.constants[key.substr(key.find('/') + 1)] = values;

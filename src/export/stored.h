@@ -14,9 +14,10 @@ Files ModelFiles(const Model& model, const Profile& profile, const Plan& plan,
                  const Parameters& parameters, const Target& target);
 
 // The integers and biases, the rest of the model that they go into, and the scales that they are
-// for. With a profile's structure, that is all that the quantized model is made of.
+// for. With a profile's structure, that is all that the quantized model is made of. A TFLite
+// file also needs its source, so it is kept whole.
 std::string WeightsNpz(const Model& model, const Profile& profile, const Plan& plan,
-                       const Parameters& parameters);
+                       const Parameters& parameters, std::string_view tflite = {});
 
 struct StoredPlan {
   Profile profile;
@@ -26,6 +27,7 @@ struct StoredPlan {
   Names edited;   // The tensors in which they differ.
   Parameters parameters;
   Model model;  // After its rewrites, with the weights and biases that the integers stand for.
+  std::string tflite;
 };
 
 // Reads what `plan -o` wrote. Throws InputError if a file is missing or damaged, or if they belong

@@ -1,0 +1,89 @@
+#include "clients/cli/stored_commands.h"
+
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <ranges>
+
+#include "clients/cli/interrupts.h"
+#include "clients/cli/progress_bar.h"
+#include "src/base/files.h"
+#include "src/base/json_text.h"
+#include "src/base/text.h"
+#include "src/export/check.h"
+#include "src/export/summary.h"
+#include "src/stored_plans.h"
+
+namespace quantplan::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+void Save(const fs::path& folder, const Files& files, const std::string& what) {
+  const DeferInterrupts until_written;
+  WriteTogether(folder, files);
+  std::cerr << Printable(std::format("Wrote {} to {}", what, folder.string())) << '\n';
+}
+
+std::string Widths(const std::vector<int>& bits) {
+  const bool run = bits.size() > 3 && bits.back() - bits.front() + 1 == std::ssize(bits);
+  return run ? std::format("{} to {}", bits.front(), bits.back()) : Join(bits);
+}
+
+}  // namespace
+
+int RunExport(const fs::path& plan, const Request& request, const Output& output) {
+  const fs::path folder = output.folder.empty() ? plan / "export" : output.folder;
+  CheckFolder(folder, request.model.path);
+  ProgressBar progress;
+  const ExportResult result = ExportPlan(plan, request, std::ref(progress));
+  Save(folder, result.files, Join(result.files | std::views::keys));
+  if (result.refitted)
+    std::cout << ToText(Summarize(result.refitted->profile, result.refitted->plan));
+  std::cout << ToText({{}, result.notes});
+  return kDone;
+}
+
+int RunVectors(const fs::path& plan, const Request& request, int sample,
+               const VectorOptions& options, const Output& output) {
+  const Files files = PlanVectors(plan, request, sample, options);
+  if (!request.calib.given()) std::cerr << "Warning: without --calib, the sample is random.\n";
+  Save(output.folder.empty() ? plan / "vectors" : output.folder, files,
+       std::format("{} tensors and manifest.json", files.size() - 1));
+  return kDone;
+}
+
+int RunCheck(const fs::path& plan, const Request& request, const Output& output) {
+  const std::vector<Violation> violations = CheckStoredPlan(plan, request);
+  nlohmann::json list = nlohmann::json::array();
+  Summary summary;
+  for (const Violation& violation : violations) {
+    list.push_back(
+        {{"layer", violation.layer}, {"rule", violation.rule}, {"value", violation.value}});
+    summary.sentences.push_back(Describe(violation));
+  }
+  if (violations.empty())
+    summary.sentences.emplace_back("The plan keeps every rule of the target.");
+  std::cout << (output.json ? JsonText(nlohmann::json{{"violations", list}}) : ToText(summary));
+  return violations.empty() ? kDone : kInfeasible;
+}
+
+int RunTargets(const Request& request, const Output& output) {
+  if (request.target || request.target_file.given()) {
+    std::cout << WriteTarget(TargetOf(request, ""));
+    return kDone;
+  }
+  TextTable table{
+      "Targets", "lllll", {{"Target", "Weight bits", "Activation bits", "Checked against", "For"}}};
+  Names texts;
+  for (const Target& target : BuiltInTargets()) {
+    table.rows.push_back({target.name, Widths(target.weights.bits), Widths(target.activations.bits),
+                          target.checked_against, target.description});
+    texts.push_back(WriteTarget(target));
+  }
+  std::cout << (output.json
+                    ? "[" + Join(texts, ",") + "]\n"
+                    : ToText({{table}, {"`quantplan targets NAME` prints all the rules of one."}}));
+  return kDone;
+}
+
+}  // namespace quantplan::cli

@@ -1,5 +1,6 @@
 #include "src/workshop.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "src/export/check.h"
@@ -13,7 +14,30 @@ Workshop::Built& Workshop::Build(const Plan& plan) {
   const auto [entry, is_new] = built_.try_emplace(plan.Bits(), plan);
   Built& built = entry->second;
   if (!is_new) return built;
-  built.rounded = Recover(study_.subject, measurement_, study_.calibration, setting_, built.plan);
+  const Samples& check = study_.calibration.check;
+  // A refit costs most of a round, so one that has never helped this model is not tried for long.
+  Effort effort = setting_.effort;
+  effort.refit &= refits_dropped_ < std::ssize(built_) - 1 ||
+                  refits_dropped_ < effort.RoundsToImprove(study_.subject) / 2;
+  if (effort.refit && check_outputs_.empty()) {
+    check_outputs_.resize(check.size());
+    setting_.workers.For(check.size(),
+                         [&](int i) { check_outputs_[i] = reference_.Run(check[i]); });
+  }
+  const auto error = [&](const Plan& settled, const std::vector<RoundedWeights>& rounded) {
+    const Subject& subject = study_.subject;
+    const Session quantized(ToQdq(
+        subject.model, subject.structure, settled,
+        CollectParameters(subject.model, subject.structure, settled, setting_.target, rounded)));
+    double sum = 0;
+    for (int i = 0; i < check.size(); ++i)
+      sum += measurement_.scorer.Error(check_outputs_[i], quantized.Run(check[i]));
+    return sum;
+  };
+  built.rounded =
+      Recover(study_.subject, measurement_, study_.calibration,
+              {setting_.target, effort, setting_.seed, setting_.workers}, built.plan, error);
+  refits_dropped_ += std::ranges::count(built.plan.weights, "refitted", &WeightPlan::method) == 0;
   return built;
 }
 

@@ -40,6 +40,8 @@ class Workshop {
   const Session& reference_;
   const Setting& setting_;
   std::map<std::vector<int>, Built> built_;
+  std::vector<Tensors> check_outputs_;  // The reference's.
+  int refits_dropped_ = 0;
 };
 
 }  // namespace quantplan

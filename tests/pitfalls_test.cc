@@ -7,6 +7,7 @@
 #include <format>
 
 #include "src/data/npy.h"
+#include "src/export/stored.h"
 #include "src/model/onnx_file.h"
 #include "tests/support/checks.h"
 #include "tests/support/job.h"
@@ -188,6 +189,31 @@ TEST_CASE("samples may differ in shape, and sizes are those of the largest or of
   CHECK(job.Plan({{"weight_bits", "8"}, {"shape", "x=1x100x8"}}).plan.totals.at(Quantity::kBops) ==
         100 * (8 * 16 + 16 * 16) * 64);
   CHECK_REJECTS(job.Plan({{"shape", "1x100x9"}}), "the input 'x' is [1, ?, 8]");
+}
+
+TEST_CASE(
+    "a large table is gathered before it is dequantized, to the values that its integers mean") {
+  const Tensor ids = Tensor::Int64s({0, 5, 1999, -1, 700, 5, 31, 8}).Reshaped({4, 2});
+  const Job job(OnnxBytes("g (int64[N, 2] ids) => (float[N, 2, 40] y) { y = Gather(table, ids) }",
+                          RandomTensors({{"table", {2000, 40}}})),
+                {{"ids", ids}});
+  for (const OptionList& options :
+       std::vector<OptionList>{{{"weight_bits", "4"}},
+                               {{"weight_bits", "8"}},
+                               {{"weight_bits", "4"}, {"block_size", "16"}},
+                               {{"weight_bits", "8"}, {"block_size", "12"}}}) {
+    INFO(options.back().first, " ", options.back().second);
+    const PlanResult result = job.Plan(options);
+    WriteTogether(job.folder / "plan", FilesOf(result));
+
+    const Model written = ReadOnnx(result.model_files.at("model.onnx"));
+
+    CHECK(written.graph.Consumers("table/integers").at(0)->op.starts_with("Gather"));
+    CHECK(written.ConstantBytes() == result.plan.totals.at(Quantity::kFlash));
+    CHECK(LargestDifference(
+              Session(written).Run({{"ids", ids}}).at("y"),
+              RunModel(ReadStoredPlan(job.folder / "plan").model, {{"ids", ids}}).at("y")) == 0);
+  }
 }
 
 TEST_CASE("an outlier channel is moved into the weights") {

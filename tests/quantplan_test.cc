@@ -131,7 +131,9 @@ TEST_CASE("the example keeps its top-1 accuracy within a limit on the drop") {
 TEST_CASE("the seed decides the files, and the number of threads does not") {
   const Job job = SmallJob();
   const auto files = [&](const char* seed, const char* threads) {
-    return FilesOf(job.Plan({{"max_weights", "70%"}, {"seed", seed}, {"threads", threads}}));
+    PlanResult result = job.Plan({{"max_weights", "70%"}, {"seed", seed}, {"threads", threads}});
+    result.plan.timed = false;
+    return FilesOf(result);
   };
   CHECK(files("1", "1") == files("1", "3"));
   CHECK(files("1", "1") != files("2", "1"));

@@ -3,11 +3,15 @@
 //
 // A value narrower than its type, such as a 3-bit activation in a uint8, is clipped before its Q.
 #include <algorithm>
+#include <bit>
 
 #include "src/export/export.h"
 
 namespace quantplan {
 namespace {
+
+constexpr int64_t kLeastLookedUp = 1 << 16;  // Elements. A smaller table is quick to dequantize.
+constexpr int64_t kLeastLookupBlock = 16;
 
 class QdqWriter {
  public:
@@ -27,6 +31,7 @@ class QdqWriter {
                  replaced[input.name] = fresh_(input.name + "/dequantized"));
     }
     for (Node node : model_.graph.nodes()) {
+      if (lookups_.contains(node.name)) node = lookups_[node.name];
       for (std::string& input : node.inputs) {
         if (replaced.contains(input)) input = replaced[input];
       }
@@ -61,11 +66,57 @@ class QdqWriter {
     return output;
   }
 
+  [[nodiscard]] bool IsLookedUp(const Weight& weight, const WeightPlan& planned) const {
+    const auto gathers_rows = [&](const Node* reader) {
+      return reader->Is("Gather") && reader->Int("axis", 0) == 0;
+    };
+    const bool has_kernel = planned.bits > 4 || planned.block_size == 0 ||
+                            (planned.block_size >= kLeastLookupBlock &&
+                             std::has_single_bit(static_cast<uint64_t>(planned.block_size)));
+    return weight.shape.size() == 2 && weight.elements() >= kLeastLookedUp &&
+           planned.scales.size() > 1 && !planned.stored_unsigned && has_kernel &&
+           std::ranges::all_of(model_.graph.Consumers(weight.name), gathers_rows);
+  }
+
+  // The runtime would dequantize all of a table in every run. So its rows are gathered first: for
+  // 4-bit ones, which Gather does not take, by an operator of the runtime's own.
+  void AddTable(const Weight& weight, const WeightPlan& planned, const Tensor& codes) {
+    const std::string integers = Constant(weight.name + "/integers", codes);
+    const std::string scales =
+        Constant(weight.name + "/scale",
+                 Tensor::Floats({weight.shape[0], std::ssize(planned.scales) / weight.shape[0]},
+                                planned.scales));
+    const int64_t whole_row =
+        std::max<int64_t>(kLeastLookupBlock, std::bit_ceil(static_cast<uint64_t>(weight.shape[1])));
+    const int64_t block = planned.block_size > 0 ? planned.block_size : whole_row;
+    for (const Node* gather : model_.graph.Consumers(weight.name)) {
+      const std::string &indices = gather->inputs[1], &rows = gather->outputs[0];
+      Node& lookup = lookups_[gather->name] = *gather;
+      if (planned.bits <= 4) {
+        lookup = {
+            "GatherBlockQuantized",
+            {integers, indices, scales},
+            {rows},
+            {{"gather_axis", int64_t{0}}, {"quantize_axis", int64_t{1}}, {"block_size", block}},
+            gather->name,
+            "com.microsoft"};
+        model_.opsets.emplace(lookup.domain, 1);
+        continue;
+      }
+      lookup.op = "DequantizeLinear";
+      lookup.inputs = {Emit("Gather", {integers, indices}, fresh_(rows + "/codes")),
+                       Emit("Gather", {scales, indices}, fresh_(rows + "/scales"))};
+      lookup.attributes = {{"axis", int64_t{-1}}, {"block_size", block}};
+    }
+  }
+
   void AddWeight(const Weight& weight, const WeightPlan& planned, const Parameters& parameters) {
     if (planned.is_float()) return;
     const Type type = planned.stored_unsigned ? Type::kUint8 : StorageType(planned.bits, true, 4);
     std::vector<int32_t> codes = parameters.weights.at(weight.name);
     for (int32_t& code : codes) code += planned.zero_point();
+    if (IsLookedUp(weight, planned))
+      return AddTable(weight, planned, Tensor::Integers(type, weight.shape, codes));
     const Tensor scales = ScaleTensor(weight, planned);
     Names inputs = {
         Constant(weight.name + "/integers", Tensor::Integers(type, weight.shape, codes)),
@@ -162,6 +213,7 @@ class QdqWriter {
   std::vector<Node> nodes_;
   std::map<std::string, GridNames> grids_;
   std::set<std::string> unfusable_;
+  std::map<std::string, Node> lookups_;  // What replaces each Gather from a table.
 };
 
 }  // namespace

@@ -99,9 +99,10 @@ std::vector<RuleLoad> Legalize(const Subject& subject, const Target& target, con
   return loads;
 }
 
-std::vector<RoundedWeights> Recover(const Subject& subject, const Measurement& measurement,
-                                    const Calibration& calibration, const Setting& setting,
-                                    Plan& plan) {
+std::vector<RoundedWeights> Recover(
+    const Subject& subject, const Measurement& measurement, const Calibration& calibration,
+    const Setting& setting, Plan& plan,
+    const std::function<double(const Plan&, const std::vector<RoundedWeights>&)>& error) {
   std::vector<RoundedWeights> rounded(plan.weights.size());
   setting.workers.For(static_cast<int>(rounded.size()), [&](int w) {
     if (plan.weights[w].is_float()) return;
@@ -118,18 +119,35 @@ std::vector<RoundedWeights> Recover(const Subject& subject, const Measurement& m
     }
     plan.weights[w].raised = Legalize(subject, setting.target, plan, w, rounded[w]);
   });
-  if (setting.effort.refit) Refit(subject, measurement.stakes, calibration, setting, plan, rounded);
-  for (size_t w = 0; w < rounded.size(); ++w) {
-    std::vector<float>& scales = plan.weights[w].scales;
-    std::copy_n(rounded[w].scales.begin(), scales.size(), scales.begin());
+  const auto settle = [&](const std::vector<RoundedWeights>& weights, Plan& settled) {
+    for (size_t w = 0; w < weights.size(); ++w) {
+      std::vector<float>& scales = settled.weights[w].scales;
+      std::copy_n(weights[w].scales.begin(), scales.size(), scales.begin());
+    }
+    for (const Layer& layer : subject.structure.layers) {
+      if (layer.bias.empty()) continue;
+      settled.biases[layer.bias] =
+          PlanBias(layer, settled, setting.target,
+                   LargestMagnitude(CorrectedBias(subject.model, layer, weights[layer.weight])));
+    }
+  };
+  Plan refitted_plan = plan;
+  settle(rounded, plan);
+  if (!setting.effort.refit) return rounded;
+  std::vector<RoundedWeights> refitted = rounded;
+  Refit(subject, measurement.stakes, calibration, setting, refitted_plan, refitted);
+  settle(refitted, refitted_plan);
+  const bool changed =
+      std::ranges::count(refitted_plan.weights, "refitted", &WeightPlan::method) > 0;
+  if (changed && error) {
+    double errors[2];
+    setting.workers.For(2, [&](int i) {
+      errors[i] = i == 0 ? error(plan, rounded) : error(refitted_plan, refitted);
+    });
+    if (errors[0] < errors[1]) return rounded;
   }
-  for (const Layer& layer : subject.structure.layers) {
-    if (layer.bias.empty()) continue;
-    plan.biases[layer.bias] =
-        PlanBias(layer, plan, setting.target,
-                 LargestMagnitude(CorrectedBias(subject.model, layer, rounded[layer.weight])));
-  }
-  return rounded;
+  plan = std::move(refitted_plan);
+  return refitted;
 }
 
 }  // namespace quantplan

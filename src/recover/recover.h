@@ -8,10 +8,12 @@
 namespace quantplan {
 
 // The final integers of each weight; empty for one that stays float. Writes their scales and their
-// method into the plan.
-std::vector<RoundedWeights> Recover(const Subject& subject, const Measurement& measurement,
-                                    const Calibration& calibration, const Setting& setting,
-                                    Plan& plan);
+// method into the plan. `error` runs a whole model: a refit that each layer's own error favours is
+// still dropped if it raises that.
+std::vector<RoundedWeights> Recover(
+    const Subject& subject, const Measurement& measurement, const Calibration& calibration,
+    const Setting& setting, Plan& plan,
+    const std::function<double(const Plan&, const std::vector<RoundedWeights>&)>& error = {});
 
 // A layer's bias with its correction. Empty if it has none.
 std::vector<float> CorrectedBias(const Model& model, const Layer& layer,

@@ -36,7 +36,7 @@ TEST_CASE("if one file cannot be written, none is") {
   std::filesystem::create_directory(folder / "z");
 
   CHECK_REJECTS(WriteTogether(folder, {{"a", "new"}, {"z", ""}}), "a folder has that name");
-  CHECK_REJECTS(WriteTogether(folder, {{"a", "new"}, {"missing/b", ""}}), "cannot write");
+  CHECK_REJECTS(WriteTogether(folder, {{"a", "new"}, {"a/b", ""}}), "cannot write");
   CHECK_REJECTS(WriteTogether(folder / "a", {{"b", ""}}), "cannot create");
   CHECK(Contents(folder) == Files{{"a", "old"}, {"z", "(folder)"}});
 }

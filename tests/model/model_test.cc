@@ -105,7 +105,7 @@ TEST_CASE("a malformed model is rejected with the cause") {
                               g (float[2] x) => (float[2] y) { y = Relu(x) })"),
                 "opset 99");
   CHECK_REJECTS(ReadOnnx("\x93NUMPY...."), "NumPy");
-  CHECK_REJECTS(ReadOnnx("....TFL3...."), "TFLite");
+  CHECK_REJECTS(ReadOnnx("version https://git-lfs.example/spec"), "Git LFS pointer");
 }
 
 TEST_CASE("nodes are sorted, named apart, and dropped if nothing needs them") {

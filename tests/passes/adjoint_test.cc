@@ -258,7 +258,7 @@ TEST_CASE("a form of an operator that its rule does not cover is reported too") 
   const Shapes lstm = {{"x", {4, 1, 5}}, {"w", {1, 12, 5}}, {"wr", {1, 12, 3}}};
   const std::map<std::string, Case> cases = {
       {"Conv", {"{ y = Conv(x, k) }", {{"x", {1, 2, 4}}, {"k", {3, 2, 2}}}}},
-      {"Cast", {"{ h = Cast <to = 10> (x)  y = Cast <to = 1> (h) }"}},
+      {"Cast", {"{ h = Cast <to = 11> (x)  y = Cast <to = 1> (h) }"}},
       {"LSTM", {"{ y = LSTM <hidden_size = 3, clip = 0.5> (x, w, wr) }", lstm}},
       {"LayerNormalization",
        {"{ n, mean = LayerNormalization(x, w)  y = Add(n, mean) }", {{"x", {2, 4}}, {"w", {4}}}}},

@@ -94,7 +94,10 @@ TEST_CASE("scales are stretched just enough for a large bias and a narrow accumu
   Profile profile = RandomProfile(9, 1, {8});
   Target target = FindTarget("generic");
   double magnitudes = 0;
-  SUBCASE("bias") { profile.largest_biases[0] = 1e7; }
+  SUBCASE("bias") {
+    profile.largest_biases[0] = 1e7;
+    profile.structure.layers[0].bias_in_accumulator = true;
+  }
   SUBCASE("accumulator") {
     target.accumulator_bits = 16;
     magnitudes = profile.weights[0].largest_sum;

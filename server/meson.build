@@ -1,9 +1,27 @@
 httplib = dependency('httplib', method: 'cmake', modules: ['httplib::httplib'],
   include_type: 'system')
 
+server_assets = static_library('server_assets', 'assets.cc',
+  cpp_args: '-DQUANTPLAN_VERSION="@0@"'.format(meson.project_version()),
+  include_directories: root_include,
+)
+
 server = declare_dependency(
-  link_with: static_library('server', 'routes.cc', 'server.cc',
-    dependencies: [core, httplib, threads],
+  link_with: static_library('server',
+    'disk.cc',
+    'guard.cc',
+    'jobs.cc',
+    'metrics.cc',
+    'openapi.cc',
+    'reply.cc',
+    'routes.cc',
+    'server.cc',
+    'store.cc',
+    'task.cc',
+    'upload.cc',
+    'worker.cc',
+    link_with: server_assets,
+    dependencies: [core, httplib, threads, dependency('sqlite3', include_type: 'system')],
     # The time goes to planning, and httplib takes much longer to compile at level 2.
     override_options: ['optimization=1'],
   ),

@@ -1,37 +1,59 @@
+// What the server does, apart from HTTP's sockets and syntax.
 #pragma once
 
-#include <filesystem>
-#include <map>
-#include <string>
-#include <vector>
+#include <atomic>
+
+#include "server/jobs.h"
+#include "server/quick_lane.h"
+#include "server/upload.h"
 
 namespace quantplan {
 
-// A request, once it is received.
 struct Call {
-  // From the query, then from the parts that are not files, in their order.
-  std::vector<std::pair<std::string, std::string>> fields;
-  // The parts that the route takes as files. A bare body stands for the first of them.
-  std::map<std::string, std::filesystem::path> files;
+  Fields query;
+  bool prefers_async = false;
+  ShouldStop client_has_gone;
+  // Feeds the body to the upload, or throws.
+  std::function<void(const TaskKind&, Upload&)> receive;
 };
 
-struct Reply {
-  int status = 200;
-  std::string body;
-  std::string content_type = "application/json";
-};
+struct Service;
 
 struct Route {
-  std::string path;
-  std::vector<std::string> file_parts;
-  // Throws std::invalid_argument on bad input.
-  Reply (*answer)(const Call&);
+  using Arguments = std::vector<std::string>;
+
+  std::string method;
+  std::string pattern;  // As "/jobs/{id}".
+  std::function<Reply(Service&, const Call&, const Arguments&)> answer;
+  bool is_public = false;  // It needs no token.
+  bool takes_body = false;
 };
 
-// All take POST.
-const std::vector<Route>& Routes();
+struct RouteMatch {
+  const Route* route = nullptr;
+  Route::Arguments arguments;
+  std::string other_methods;  // That the path takes.
+};
 
-// An RFC 9457 problem document.
-Reply Problem(int status, const std::string& detail);
+RouteMatch FindRoute(const std::string& method, const std::string& path);
+
+// As RFC 3339 has it, from seconds since 1970.
+std::string TimeText(double seconds);
+
+// All that the routes share.
+struct Service {
+  // `settings.data` must be set.
+  explicit Service(ServerSettings given) : settings(std::move(given)) {}
+
+  const ServerSettings settings;
+  Metrics metrics;
+  Store store{settings.data};
+  Jobs jobs{settings, store, metrics};
+  QuickLane quick_lane{settings};
+
+  std::atomic<int> callers = 0;           // Whose tasks are being received or waited for.
+  std::atomic<bool> draining = false;     // New tasks are refused.
+  std::atomic<bool> out_of_time = false;  // Those under way are abandoned too.
+};
 
 }  // namespace quantplan

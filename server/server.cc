@@ -1,160 +1,261 @@
 #include "server/server.h"
 
+// The library's backlog of 5 would make a burst of clients wait a second.
+#define CPPHTTPLIB_LISTEN_BACKLOG 512
 #include <httplib.h>
 
-#include <fstream>
-
+#include "server/guard.h"
 #include "server/routes.h"
 #include "src/base/errors.h"
-#include "src/base/files.h"
 
 namespace quantplan {
 namespace {
 
-constexpr size_t kLargestBody = size_t{1} << 30;
-constexpr size_t kLongestField = 1 << 16;
+using Clock = std::chrono::steady_clock;
+using Handling = httplib::Server::HandlerResponse;
 
-// Streams the files of a request to disk, under names of our own.
-class Upload {
+constexpr int kMostConnections = 400;
+constexpr int kSilenceSeconds = 30;
+constexpr const char* kContentPolicy =
+    "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; base-uri 'none'; "
+    "frame-ancestors 'none'";
+
+double SecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+// In a pool, callers who wait for their plans would keep /healthz from being answered.
+class ThreadPerConnection : public httplib::TaskQueue {
  public:
-  explicit Upload(const Route& route) : route_(route) {}
-
-  // False if the body could not be read to its end.
-  bool Receive(const httplib::Request& request, const httplib::ContentReader& reader) {
-    // The raw query, since the library's map of it forgets the order of repeated pins.
-    const size_t question = request.target.find('?');
-    std::istringstream query(question == std::string::npos ? ""
-                                                           : request.target.substr(question + 1));
-    for (std::string pair; std::getline(query, pair, '&');) {
-      const size_t equals = std::min(pair.find('='), pair.size());
-      if (pair.empty()) continue;
-      call_.fields.emplace_back(
-          httplib::decode_query_component(pair.substr(0, equals)),
-          httplib::decode_query_component(pair.substr(std::min(equals + 1, pair.size()))));
-    }
-    const auto append = [&](const char* data, size_t size) { return Append({data, size}); };
-    const auto begin = [&](const httplib::FormData& part) { return Begin(part.name); };
-    const bool whole = request.is_multipart_form_data()
-                           ? reader(begin, append)
-                           : Begin(route_.file_parts[0]) && reader(append);
-    Close();
-    return whole;
-  }
-
-  // Throws if a part was refused. The body is read to its end first, so that the client sees why.
-  [[nodiscard]] const Call& call() const {
-    if (!refusal_.empty()) throw InputError("{}", refusal_);
-    if (disk_failed_) throw std::runtime_error("cannot store the upload");
-    return call_;
-  }
-
- private:
-  void Close() {
-    if (!file_.is_open()) return;
-    file_.close();
-    disk_failed_ |= file_.fail();
-  }
-
-  bool Begin(const std::string& name) {
-    Close();
-    if (std::ranges::count(route_.file_parts, name) == 0) {
-      call_.fields.emplace_back(name, "");
-      return true;
-    }
-    if (!call_.files.emplace(name, folder_ / name).second)
-      refusal_ = std::format("the part '{}' is sent twice", name);
-    file_.open(folder_ / name, std::ios::binary);
-    disk_failed_ |= !file_.is_open();
-    return !disk_failed_;
-  }
-
-  bool Append(std::string_view bytes) {
-    if (file_.is_open()) {
-      file_ << bytes;
-    } else if (auto& [name, value] = call_.fields.back();
-               value.size() + bytes.size() <= kLongestField) {
-      value += bytes;
-    } else {
-      refusal_ =
-          std::format("the part '{}' is too long for an option, and is none of the files", name);
-    }
+  bool enqueue(std::function<void()> serve) override {
+    const std::scoped_lock lock(mutex_);
+    if (open_ == kMostConnections) return false;
+    std::thread([this, serve = std::move(serve)] {
+      serve();
+      const std::scoped_lock lock(mutex_);
+      --open_;
+      closed_.notify_all();
+    }).detach();
+    ++open_;
     return true;
   }
 
-  const Route& route_;
-  ScratchFolder folder_;
-  std::ofstream file_;
-  Call call_;
-  std::string refusal_;
-  bool disk_failed_ = false;
+  void shutdown() override {
+    std::unique_lock lock(mutex_);
+    closed_.wait(lock, [&] { return open_ == 0; });
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable closed_;
+  int open_ = 0;
 };
 
-void Send(const Reply& reply, httplib::Response& response) {
-  response.status = reply.status;
-  response.set_content(reply.body, reply.content_type);
+// From the raw query, since the library's map of it forgets the order of repeated pins.
+Fields QueryOf(const httplib::Request& request) {
+  Fields fields;
+  const size_t question = request.target.find('?');
+  std::istringstream query(question == std::string::npos ? ""
+                                                         : request.target.substr(question + 1));
+  for (std::string pair; std::getline(query, pair, '&');) {
+    const size_t equals = std::min(pair.find('='), pair.size());
+    if (pair.empty()) continue;
+    fields.emplace_back(
+        httplib::decode_query_component(pair.substr(0, equals)),
+        httplib::decode_query_component(pair.substr(std::min(equals + 1, pair.size()))));
+  }
+  return fields;
 }
 
-Reply Answer(const Route& route, const httplib::Request& request, const httplib::Response& response,
-             const httplib::ContentReader& reader) try {
-  Upload upload(route);
-  const bool whole = upload.Receive(request, reader);
-  if (!whole && response.status == 413) return Problem(413, "the request is larger than 1 GiB");
-  const Call& call = upload.call();
-  return whole ? route.answer(call) : Problem(400, "the body is missing, cut short or malformed");
-} catch (const std::invalid_argument& error) {
-  return Problem(400, error.what());
-} catch (const std::exception& error) {
-  return Problem(500, error.what());
+Call CallOf(const httplib::Request& request) {
+  Call call{QueryOf(request), false, request.is_connection_closed};
+  for (size_t i = 0; i < request.get_header_value_count("Prefer"); ++i) {
+    const std::string wishes = request.get_header_value("Prefer", "", i);
+    call.prefers_async |= strcasestr(wishes.c_str(), "respond-async") != nullptr;
+  }
+  return call;
+}
+
+void Send(Reply reply, httplib::Response& response) {
+  response.status = reply.status;
+  for (const auto& [name, value] : reply.headers) response.set_header(name, value);
+  if (!reply.file.empty()) {
+    response.set_file_content(reply.file, reply.content_type);
+  } else if (!reply.body.empty()) {
+    response.set_content(std::move(reply.body), reply.content_type);
+  }
+}
+
+Reply NoRoute(const httplib::Request& request, const RouteMatch& match) {
+  if (match.other_methods.empty())
+    return Problem(404, "there is no such route: /openapi.json lists them");
+  Reply reply = Problem(405, request.path + " takes " + match.other_methods);
+  reply.headers["Allow"] = match.other_methods;
+  return reply;
 }
 
 }  // namespace
 
-struct Server::Http : httplib::Server {};
+class Server::Http {
+ public:
+  Http(ServerSettings settings, Log log) : guard_(settings), log_(std::move(log)) {
+    if (settings.data.empty()) settings.data = temporary_.emplace() / "data";
+    service.emplace(settings);
+    Configure();
+    port = settings.port;
+    if (port == 0) port = http_.bind_to_any_port(settings.host);
+    if (settings.port == 0 ? port < 0 : !http_.bind_to_port(settings.host, port)) {
+      throw InputError(
+          "cannot listen on {}:{}: the port is taken, or the address is not this machine's",
+          settings.host, settings.port);
+    }
+    listener_ = std::jthread([this] { http_.listen_after_bind(); });
+    http_.wait_until_ready();
+  }
 
-Server::Server(const std::string& host, int port, const Log& log)
-    : http_(std::make_unique<Http>()), port_(port) {
-  for (const Route& route : Routes()) {
-    http_->Post(route.path, [&route](const httplib::Request& request, httplib::Response& response,
-                                     const httplib::ContentReader& reader) {
-      Send(Answer(route, request, response, reader), response);
+  ~Http() {
+    service->draining = service->out_of_time = true;
+    service->jobs.Drain();
+    http_.stop();
+  }
+
+ private:
+  void Configure() {
+    http_.set_expect_100_continue_handler([this](const auto& request, auto& response) {
+      return Refuse(request, FindRoute(request.method, request.path), response) ? response.status
+                                                                                : 100;
+    });
+    // Left to itself, the library would read into memory the body of a request that needs none.
+    http_.set_pre_routing_handler([this](const auto& request, auto& response) {
+      // The library takes whatever follows a POST or DELETE without a length for its body.
+      if (request.method != "GET" && !request.has_header("Content-Length"))
+        response.set_header("Connection", "close");
+      const RouteMatch match = FindRoute(request.method, request.path);
+      if (Refuse(request, match, response)) return Handling::Handled;
+      if (match.route->takes_body) return Handling::Unhandled;
+      Send(Answer(match, CallOf(request)), response);
+      return Handling::Handled;
+    });
+    for (const TaskKind& kind : TaskKinds()) {
+      http_.Post("/" + kind.name,
+                 [this](const httplib::Request& request, httplib::Response& response,
+                        const httplib::ContentReader& reader) {
+                   Call call = CallOf(request);
+                   call.receive = [&](const TaskKind& kind, Upload& upload) {
+                     Receive(request, reader, kind, upload);
+                   };
+                   Send(Answer(FindRoute(request.method, request.path), call), response);
+                 });
+    }
+    http_.set_error_handler([this](const httplib::Request&, httplib::Response& response) {
+      if (!response.body.empty()) return;
+      Send(response.status == 413
+               ? TooLarge()
+               : Problem(response.status, httplib::status_message(response.status)),
+           response);
+    });
+    http_.set_logger([this](const auto& request, const auto& reply) { Record(request, reply); });
+    http_.new_task_queue = [] { return new ThreadPerConnection; };
+    http_.set_default_headers({{"Content-Security-Policy", kContentPolicy},
+                               {"X-Content-Type-Options", "nosniff"},
+                               {"Cache-Control", "no-store"}});
+    http_.set_payload_max_length(service->settings.largest_upload);
+    http_.set_read_timeout(kSilenceSeconds).set_write_timeout(kSilenceSeconds);
+    http_.set_tcp_nodelay(true);
+    // The library's default also sets SO_REUSEPORT, which lets two servers share a port unnoticed.
+    http_.set_socket_options([](socket_t socket) {
+      const int yes = 1;
+      setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
     });
   }
-  http_->set_error_handler([](const httplib::Request& request, httplib::Response& response) {
-    if (!response.body.empty()) return;
-    if (response.status == 404 && std::ranges::count(Routes(), request.path, &Route::path) > 0) {
-      response.set_header("Allow", "POST");
-      Send(Problem(405, request.path + " takes POST"), response);
-    } else {
-      Send(Problem(response.status, response.status == 404
-                                        ? "the routes are POST /plan and POST /solve"
-                                        : httplib::status_message(response.status)),
-           response);
-    }
-  });
-  http_->set_logger([log](const httplib::Request& request, const httplib::Response& response) {
-    log(std::format("{} {} {}", request.method, request.path, response.status));
-  });
-  http_->set_payload_max_length(kLargestBody);
-  // The library's default also sets SO_REUSEPORT, which lets two servers share a port unnoticed.
-  http_->set_socket_options([](socket_t socket) {
-    const int yes = 1;
-    setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
-  });
-  if (port == 0) port_ = http_->bind_to_any_port(host);
-  if (port == 0 ? port_ < 0 : !http_->bind_to_port(host, port)) {
-    throw InputError(
-        "cannot listen on {}:{}: the port is taken, or the address is not this machine's", host,
-        port);
+
+  [[nodiscard]] Reply TooLarge() const {
+    return Problem(413, std::format("the request is larger than this server's limit of {} bytes",
+                                    service->settings.largest_upload));
   }
-}
+
+  // Answers a request that its headers alone rule out, and tells whether it did.
+  bool Refuse(const httplib::Request& request, const RouteMatch& match,
+              httplib::Response& response) const try {
+    guard_.CheckSite(request.get_header_value("Host"), request.get_header_value("Origin"),
+                     request.local_addr);
+    if (!match.route || !match.route->is_public)
+      guard_.CheckToken(request.get_header_value("Authorization"));
+    const bool fits =
+        request.get_header_value_u64("Content-Length") <= service->settings.largest_upload;
+    if (match.route && fits) return false;
+    Send(match.route ? TooLarge() : NoRoute(request, match), response);
+    return true;
+  } catch (const Refusal& refusal) {
+    Send(ProblemOf(refusal), response);
+    return true;
+  }
+
+  void Receive(const httplib::Request& request, const httplib::ContentReader& reader,
+               const TaskKind& kind, Upload& upload) const {
+    const auto begin = [&](const httplib::FormData& part) {
+      upload.Begin(part.name);
+      return true;
+    };
+    const auto append = [&](const char* data, size_t size) {
+      upload.Append({data, size});
+      return !service->out_of_time;
+    };
+    const bool in_parts = request.is_multipart_form_data();
+    if (!in_parts) upload.Begin(kind.file_parts[0]);
+    if (!(in_parts ? reader(begin, append) : reader(append)))
+      throw InputError("the body is missing, cut short or malformed");
+  }
+
+  Reply Answer(const RouteMatch& match, const Call& call) try {
+    return match.route->answer(*service, call, match.arguments);
+  } catch (const std::exception& error) {
+    return ProblemOf(error);
+  }
+
+  void Record(const httplib::Request& request, const httplib::Response& response) {
+    const double seconds = SecondsSince(request.start_time_);
+    const Route* route = FindRoute(request.method, request.path).route;
+    service->metrics.CountRequest(route ? route->method + " " + route->pattern : "other",
+                                  response.status, seconds);
+    const std::string job = response.get_header_value("Location");
+    log_(std::format("{} {} {} {} {} {:.1f}ms{}{}", TimeText(Now()), request.remote_addr,
+                     request.method, request.path, response.status, 1000 * seconds,
+                     job.empty() ? "" : " ", job));
+  }
+
+  Guard guard_;
+  Log log_;
+  std::optional<ScratchFolder> temporary_;
+
+ public:
+  std::optional<Service> service;
+  int port = 0;
+
+ private:
+  // Last, so that every request has ended before the service does.
+  httplib::Server http_;
+  std::jthread listener_;
+};
+
+Server::Server(const ServerSettings& settings, const Log& log)
+    : http_(std::make_unique<Http>(settings, log)) {}
 
 Server::~Server() = default;
 
-void Server::Run() { http_->listen_after_bind(); }
+int Server::port() const { return http_->port; }
 
-void Server::Stop() {
-  http_->wait_until_ready();
-  http_->stop();
+void Server::Drain(const ShouldStop& should_stop) {
+  Service& service = *http_->service;
+  service.draining = true;
+  service.jobs.Drain();
+  const auto start = Clock::now();
+  const auto go_on = [&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    return !should_stop() && SecondsSince(start) < service.settings.drain_seconds;
+  };
+  while ((service.callers > 0 || service.jobs.Count(JobState::kRunning) > 0) && go_on()) {
+  }
 }
 
 }  // namespace quantplan

@@ -4,26 +4,27 @@
 #include <memory>
 #include <string>
 
+#include "server/settings.h"
+
 namespace quantplan {
 
-// The HTTP service. It knows of sockets and uploads; what the routes do is in routes.h.
+// The HTTP service. It knows of sockets and headers; what the routes do is in routes.h.
 class Server {
  public:
   using Log = std::function<void(const std::string& line)>;
 
-  // Binds the address, or throws InputError. Port 0 takes a free one.
-  Server(const std::string& host, int port, const Log& log);
+  // Binds the address, opens the data folder and starts to answer, or throws InputError.
+  Server(const ServerSettings& settings, const Log& log);
+  // Abandons the work under way. Accepted jobs stay in the data folder, to run at the next start.
   ~Server();
 
-  [[nodiscard]] int port() const { return port_; }
-  // Answers requests until Stop is called from another thread.
-  void Run();
-  void Stop();
+  [[nodiscard]] int port() const;
+  // Refuses new work, and returns when that under way is done or has had its time.
+  void Drain(const ShouldStop& should_stop);
 
  private:
-  struct Http;
+  class Http;
   std::unique_ptr<Http> http_;
-  int port_ = 0;
 };
 
 }  // namespace quantplan

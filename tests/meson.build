@@ -7,6 +7,7 @@ planner_tests = files(
   'clients/cli_test.cc',
   'data/samples_test.cc',
   'export/export_test.cc',
+  'export/report_test.cc',
   'measure/measure_test.cc',
   'model/model_test.cc',
   'passes/adjoint_test.cc',
@@ -21,7 +22,6 @@ planner_tests = files(
   'quantplan_test.cc',
   'recover/recover_test.cc',
   'request_test.cc',
-  'server/server_test.cc',
   'support/job.cc',
   'support/models.cc',
 )

@@ -25,6 +25,8 @@ core_sources = files(
   'export/plan_json.cc',
   'export/qdq.cc',
   'export/report.cc',
+  'export/report_charts.cc',
+  'export/report_graph.cc',
   'export/summary.cc',
   'export/summary_structure.cc',
   'export/summary_text.cc',

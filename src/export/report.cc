@@ -1,52 +1,107 @@
-#include <boost/property_tree/detail/xml_parser_utils.hpp>
 #include <format>
+#include <set>
 
 #include "src/export/export.h"
+#include "src/export/report_parts.h"
 #include "src/export/summary.h"
 
 namespace quantplan {
+namespace report {
 namespace {
 
-constexpr std::string_view kHead = R"(<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width">
-<title>quantplan report</title>
-<style>
-:root { color-scheme: light dark; }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }
-table { border-collapse: collapse; }
-th, td { padding: .2rem .8rem; border-bottom: 1px solid #8884; }
-.l { text-align: left; overflow-wrap: anywhere; }
-.r { text-align: right; font-variant-numeric: tabular-nums; white-space: nowrap; }
-</style>
-)";
+constexpr unsigned char kStyle[] = {
+#embed "report.css"
+    , 0};
 
-std::string Escaped(const std::string& text) {
-  return boost::property_tree::xml_parser::encode_char_entities(text);
+std::string TableHtml(const TextTable& table) {
+  std::string html = std::format("<section><h2>{}</h2>\n<table>\n", Escaped(table.title));
+  for (const Names& row : table.rows) {
+    html += "<tr>";
+    for (size_t c = 0; c < row.size(); ++c) {
+      html += std::format("<{0} class={1}>{2}</{0}>", &row == table.rows.data() ? "th" : "td",
+                          table.alignment[c], Escaped(row[c]));
+    }
+    html += "</tr>\n";
+  }
+  return html + "</table></section>\n";
+}
+
+std::string ListHtml(std::string_view title, std::string_view css_class, const Names& sentences) {
+  if (sentences.empty()) return "";
+  std::string html = std::format("<section class={}><h2>{}</h2>\n<ul>\n", css_class, title);
+  for (const std::string& sentence : sentences) html += "<li>" + Escaped(sentence) + "</li>\n";
+  return html + "</ul></section>\n";
+}
+
+std::string Legend(const Plan& plan) {
+  const std::vector<int> all = plan.Bits();
+  std::string html = "<p class=legend>Bits";
+  for (const int bits : std::set<int>(all.begin(), all.end()))
+    html += std::format(" <span class='chip {}'>{}</span>", ClassOf(bits), BitsText(bits));
+  return html + "</p>\n";
+}
+
+std::string Body(const Profile& profile, const Plan& plan) {
+  const Summary summary = Summarize(profile, plan);
+  Names costs, notes;
+  for (const std::string& sentence : summary.sentences) {
+    if (!sentence.starts_with("Warning: "))
+      (sentence.starts_with("--") ? costs : notes).push_back(sentence);
+  }
+  std::string html = std::format("<header><h1>Plan for the target {}</h1>\n{}</header>\n",
+                                 Escaped(plan.target), Legend(plan)) +
+                     ListHtml("Warnings", "warnings", plan.warnings);
+  if (!plan.feasible()) return html + ListHtml("No plan meets the limits", "warnings", notes);
+
+  const std::vector<StepFigures> steps = FiguresOf(profile.structure, plan);
+  html += "<div class=pairs>\n";
+  for (const TextTable& table : summary.tables) {
+    if (table.title != "Layers") html += TableHtml(table);
+  }
+  return html + FrontierChart(profile, plan, Quantity::kWeights) +
+         FrontierChart(profile, plan, Quantity::kTraffic) + ErrorChart(steps) +
+         MemoryChart(steps, plan) + ListHtml("What each limit costs", "costs", costs) +
+         ListHtml("Notes", "notes", notes) + "</div>\n" + GraphTable(profile, plan, steps);
 }
 
 }  // namespace
 
-std::string ReportHtml(const Profile& profile, const Plan& plan) {
-  const Summary summary = Summarize(profile, plan);
-  std::string page =
-      std::format("{}<h1>Plan for the target {}</h1>\n", kHead, Escaped(plan.target));
-  for (const std::string& sentence : summary.sentences)
-    page += std::format("<p>{}</p>\n", Escaped(sentence));
-  for (const TextTable& table : summary.tables) {
-    page += std::format("<h2>{}</h2>\n<table>\n", table.title);
-    for (const Names& row : table.rows) {
-      page += "<tr>";
-      for (size_t c = 0; c < row.size(); ++c) {
-        page += std::format("<{0} class={1}>{2}</{0}>", &row == table.rows.data() ? "th" : "td",
-                            table.alignment[c], Escaped(row[c]));
-      }
-      page += "</tr>\n";
-    }
-    page += "</table>\n";
+std::string Escaped(const std::string& text) {
+  std::string html;
+  for (const char c : Printable(text)) {
+    const bool special = std::string_view("<>&\"'").find(c) != std::string_view::npos;
+    html += !special   ? std::string(1, c)
+            : c == '<' ? "&lt;"
+            : c == '>' ? "&gt;"
+                       : std::format("&#{:d};", c);
   }
-  return page + "</html>\n";
+  return html;
+}
+
+std::string ClassOf(int bits) {
+  return bits > 16 ? "float" : bits > 8 ? "wide" : "b" + std::to_string(bits);
+}
+
+std::string BitsText(int bits) { return bits == kFloatBits ? "float" : std::to_string(bits); }
+
+std::string Percent(double share) { return std::format("{:.1f}%", 100 * share); }
+
+}  // namespace report
+
+std::string ReportHtml(const Profile& profile, const Plan& plan) {
+  return std::format(R"(<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>quantplan report</title>
+<style>
+{}</style>
+<main class="report">
+{}</main>
+</html>
+)",
+                     reinterpret_cast<const char*>(report::kStyle), report::Body(profile, plan));
 }
 
 }  // namespace quantplan

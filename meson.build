@@ -32,12 +32,13 @@ subdir('server')
 subdir('clients/cli')
 
 quantplan = executable('quantplan', cli_sources,
-  cpp_args: '-DQUANTPLAN_VERSION="@0@"'.format(meson.project_version()),
-  dependencies: [server, dependency('CLI11', include_type: 'system')],
+  dependencies: [server, httplib, dependency('CLI11', include_type: 'system')],
   # CLI11 is slow to optimise fully. At level 0, the linker would keep this target's unoptimised
   # copies of std::string's functions for the whole program.
   override_options: ['optimization=1'],
   install: true,
 )
+install_subdir('examples', install_dir: 'share/quantplan')
+install_subdir('docs', install_dir: 'share/quantplan')
 
 subdir('tests')

@@ -1,11 +1,11 @@
 #include "clients/cli/commands.h"
 
-#include <unistd.h>
-
-#include <chrono>
 #include <iostream>
 #include <ranges>
+#include <thread>
 
+#include "clients/cli/interrupts.h"
+#include "clients/cli/progress_bar.h"
 #include "server/server.h"
 #include "src/base/errors.h"
 #include "src/base/files.h"
@@ -19,47 +19,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// On a terminal, a bar that is redrawn. Elsewhere, a line as each stage ends.
-class ProgressLine {
- public:
-  void operator()(std::string_view stage, int done, int total) {
-    const auto now = std::chrono::steady_clock::now();
-    if (done == 0) start_ = now;
-    const double seconds = std::chrono::duration<double>(now - start_).count();
-    const char* clear = terminal_ ? "\r\033[K" : "";
-    if (done == total) {
-      std::cerr << std::format("{}{}: {:.2f} s\n", clear, stage, seconds);
-    } else if (terminal_) {
-      constexpr int kWidth = 24;
-      const std::string left =
-          done == 0 ? "" : std::format(", {:.0f} s left", seconds * (total - done) / done);
-      std::cerr << std::format("{}{} [{:<{}}] {}/{}{}", clear, stage,
-                               std::string(kWidth * done / total, '#'), kWidth, done, total, left);
-    }
-  }
-
- private:
-  bool terminal_ = isatty(STDERR_FILENO) != 0;
-  std::chrono::steady_clock::time_point start_;
-};
-
-// Checked before the work, so that none is wasted and no input is overwritten.
-void CheckFolder(const fs::path& folder, const Request& request) {
-  if (folder.empty()) return;
-  if (fs::exists(folder) && !fs::is_directory(folder))
-    throw InputError("-o {} is a file, not a folder", folder.string());
-  std::error_code absent;
-  if (fs::equivalent(folder / "model.onnx", request.model.path, absent)) {
-    throw InputError("-o {} would overwrite the float model: choose another folder",
-                     folder.string());
-  }
-}
-
 void Save(const fs::path& folder, const std::map<std::string, std::string>& files) {
+  const DeferInterrupts until_written;
   WriteTogether(folder, files);
   std::cerr << std::format("Wrote {} to {}\n", Join(files | std::views::keys),
                            Printable(folder.string()));
-  for (const char* name : {"model.onnx", "weights.bin"}) {
+  for (const char* name : {"model.onnx", "model.tflite", "weights.bin"}) {
     if (files.contains("plan.json") && !files.contains(name) && fs::exists(folder / name)) {
       std::cerr << std::format("Warning: the {} there is from an earlier plan.\n", name);
     }
@@ -77,9 +42,22 @@ int Conclude(const Plan& plan, const Output& output) {
 
 }  // namespace
 
+void CheckFolder(const fs::path& folder, const fs::path& model) {
+  if (folder.empty()) return;
+  if (fs::exists(folder) && !fs::is_directory(folder))
+    throw InputError("-o {} is a file, not a folder", folder.string());
+  std::error_code absent;
+  for (const char* name : {"model.onnx", "model.tflite"}) {
+    if (!fs::equivalent(folder / name, model, absent)) continue;
+    throw InputError("-o {} would overwrite the float model: choose another folder",
+                     folder.string());
+  }
+}
+
 int RunPlan(const Request& request, const Output& output) {
-  CheckFolder(output.folder, request);
-  const PlanResult result = PlanModel(request, ProgressLine());
+  CheckFolder(output.folder, request.model.path);
+  ProgressBar bar;
+  const PlanResult result = PlanModel(request, std::ref(bar));
   if (result.plan.feasible() && !output.folder.empty()) Save(output.folder, FilesOf(result));
   std::cout << (output.json ? PlanJson(result.profile, result.plan)
                             : ToText(Summarize(result.profile, result.plan)));
@@ -88,7 +66,8 @@ int RunPlan(const Request& request, const Output& output) {
 
 int RunSweep(const Request& request, Quantity size, int points, const Output& output) {
   CheckFolder(output.folder, {});
-  const auto [profile, plans] = SweepModel(request, size, points, ProgressLine());
+  ProgressBar bar;
+  const auto [profile, plans] = SweepModel(request, size, points, std::ref(bar));
   const std::string json = FrontierJson(profile, plans, size);
   if (plans[0].feasible() && !output.folder.empty())
     Save(output.folder, {{"profile.json", WriteProfile(profile)}, {"sweep.json", json}});
@@ -105,10 +84,19 @@ int RunInspect(const Request& request, const Output& output) {
   return kDone;
 }
 
-int RunServe(const std::string& host, int port) {
-  Server server(host, port, [](const std::string& line) { std::cerr << Printable(line) + "\n"; });
-  std::cerr << std::format("Listening on http://{}:{}\n", host, server.port());
-  server.Run();
+int RunServe(const ServerSettings& settings) {
+  const DeferInterrupts until_drained;
+  {
+    Server server(settings, [](const std::string& line) { std::cerr << Printable(line) + "\n"; });
+    const bool is_ipv6 = settings.host.find(':') != std::string::npos;
+    std::cerr << std::format("Listening on http://{}:{}\n",
+                             is_ipv6 ? "[" + settings.host + "]" : settings.host, server.port());
+    if (settings.data.empty()) std::cerr << "Without --data, jobs last only until it stops.\n";
+    while (PendingInterrupts() == 0) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    std::cerr << "Finishing the jobs that are running. Interrupt again to stop at once.\n";
+    server.Drain([] { return PendingInterrupts() > 1; });
+  }
+  ForgetInterrupts();
   return kDone;
 }
 

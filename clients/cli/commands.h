@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "server/settings.h"
 #include "src/request.h"
 
 namespace quantplan::cli {
@@ -18,6 +19,10 @@ struct Output {
 int RunPlan(const Request& request, const Output& output);
 int RunSweep(const Request& request, Quantity size, int points, const Output& output);
 int RunInspect(const Request& request, const Output& output);
-int RunServe(const std::string& host, int port);
+int RunServe(const ServerSettings& settings);
+
+// Throws InputError if a plan's files cannot go there, or would replace the model. Checked before
+// the work, so that none is wasted.
+void CheckFolder(const std::filesystem::path& folder, const std::filesystem::path& model);
 
 }  // namespace quantplan::cli

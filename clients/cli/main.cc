@@ -2,9 +2,13 @@
 
 #include <CLI/CLI.hpp>
 #include <iostream>
+#include <thread>
 
+#include "clients/cli/batch.h"
 #include "clients/cli/commands.h"
+#include "clients/cli/interrupts.h"
 #include "clients/cli/solve_command.h"
+#include "server/assets.h"
 #include "solver/request.h"
 #include "src/base/errors.h"
 #include "src/export/summary.h"
@@ -13,7 +17,7 @@ namespace quantplan::cli {
 namespace {
 
 struct Arguments {
-  std::string model, calib, eval, labels, folder;
+  std::string model, calib, eval, labels, folder, cache;
   std::map<std::string, std::vector<std::string>> options;
   bool json = false;
   bool csv = false;
@@ -23,6 +27,8 @@ struct Arguments {
     for (const auto& [name, values] : options) {
       for (const std::string& value : values) SetOption(name, value, request);
     }
+    request.cache = MeasurementsIn(cache);
+    if (!cache.empty()) TrimMeasurements(cache);
     return request;
   }
   [[nodiscard]] Output ToOutput() const { return {folder, json, csv}; }
@@ -71,11 +77,110 @@ CLI::App& AddSolveCommand(CLI::App& app, SolveArguments& arguments) {
   return command;
 }
 
+void AddCache(CLI::App& command, std::string& cache, const std::string& more_help = "") {
+  command.add_option("--cache", cache, "Keep measurements here, to reuse them" + more_help)
+      ->type_name("DIR")
+      ->envname("QUANTPLAN_CACHE");
+}
+
+void AddSize(CLI::App& command, const char* flag, uint64_t& bytes, const char* help) {
+  command.add_option(flag, bytes, help)
+      ->transform(CLI::AsSizeValue(true).description(""))
+      ->type_name("SIZE");
+}
+
+template <typename Number>
+void AddNumber(CLI::App& command, const char* flag, Number& value, Number least, Number most,
+               const char* help) {
+  command.add_option(flag, value, help)
+      ->check(CLI::Range(least, most).description(""))
+      ->type_name("N")
+      ->capture_default_str();
+}
+
+void AddToken(CLI::App& command, std::string& token, const char* help) {
+  command.add_option("--token", token, help)->type_name("TOKEN")->envname("QUANTPLAN_TOKEN");
+}
+
+CLI::App& AddBatchCommand(CLI::App& app, BatchArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("batch", "Plan many models, targets and limits at once");
+  command.add_option("jobs", arguments.jobs, "A JSON file with \"defaults\" and \"jobs\"")
+      ->type_name("FILE")
+      ->required();
+  command.add_option("-o,--output", arguments.folder, "Each job writes a folder of its name here")
+      ->type_name("DIR");
+  AddNumber(command, "-j,--parallel", arguments.parallel, 1, 256, "Jobs that run at once");
+  command.add_option("--server", arguments.server, "Run the jobs on this server")->type_name("URL");
+  AddToken(command, arguments.token, "The server's token");
+  AddCache(command, arguments.cache, "; by default in the output folder");
+  command.add_flag("--force", arguments.force, "Run even the jobs that are done and unchanged");
+  command.add_flag("--list", arguments.list,
+                   "Print the jobs that the file expands to, and run none");
+  command.add_flag("--json", arguments.json, "Print the summary as JSON");
+  command.add_flag("--csv", arguments.csv, "Print it as CSV")->excludes("--json");
+  command.footer(R"(Example: quantplan batch jobs.json -o out
+where jobs.json asks for two targets at two budgets:
+  {"defaults": {"target": ["onnx", "generic"], "max_weights": ["60%", "80%"]},
+   "jobs": [{"name": "net", "model": "model.onnx", "calib": "calib.npy"}]})");
+  return command;
+}
+
+CLI::App& AddServeCommand(CLI::App& app, ServerSettings& settings) {
+  CLI::App& command = *app.add_subcommand("serve", "Serve the HTTP API and the web page");
+  command.add_option("--host", settings.host, "The address to listen on")
+      ->type_name("ADDRESS")
+      ->capture_default_str();
+  AddNumber(command, "--port", settings.port, 0, 65535, "0 takes a free one");
+  command.add_option("--data", settings.data, "Keep jobs and measurements here, across restarts")
+      ->type_name("DIR");
+  AddToken(command, settings.token, "What clients must send; required beyond loopback");
+  command
+      .add_option("--allow-host", settings.allowed_hosts, "Another name of this server; repeats")
+      ->type_name("NAME");
+  AddNumber(command, "--workers", settings.workers, 1, 64, "Jobs that run at once");
+  AddNumber(command, "--queue", settings.queue, 0, 100000, "Jobs that may wait");
+  AddNumber(command, "--job-seconds", settings.job.seconds, 0.001, 1e7, "A job's time limit");
+  AddSize(command, "--job-memory", settings.job.memory_bytes,
+          "A job's memory limit; 8GiB by default");
+  AddSize(command, "--max-upload", settings.largest_upload, "The largest request; 1GiB by default");
+  AddSize(command, "--max-cache", settings.cache.bytes, "Room for measurements; 2GiB by default");
+  AddNumber(command, "--keep-hours", settings.keep_hours, 1e-4, 1e6,
+            "How long an ended job is kept");
+  AddNumber(command, "--drain-seconds", settings.drain_seconds, 0.0, 1e7,
+            "How long running jobs may go on after SIGTERM");
+  command.footer(R"(Example: quantplan serve --data jobs
+Then open http://localhost:8080, or:
+  curl -F model=@model.onnx -F calib=@calib.npy -F max_weights=75% localhost:8080/plan)");
+  return command;
+}
+
+constexpr const char* kExamples = R"(Examples:
+  quantplan plan model.onnx --calib calib.npy --max-weights 75% -o out
+  quantplan plan out/profile.json --max-weights 60%
+  quantplan sweep model.onnx --calib calib.npy --target generic
+  quantplan batch jobs.json -o out
+  quantplan serve
+
+`quantplan COMMAND --help` lists a command's options.
+Exit codes: 0 done, 1 internal error, 2 bad input, 3 no plan meets the limits.)";
+
+// Footers hold commands to copy, which must not be reflowed.
+struct HelpFormatter : CLI::Formatter {
+  HelpFormatter() { enable_footer_formatting(false); }
+};
+
 int Run(int argc, char** argv) {
+  if (argc == 2 && argv[1] == std::string_view(kWorkerCommand)) {
+    ServeTasks();
+    return kDone;
+  }
+  HandleInterrupts();
   CLI::App app("Chooses each tensor's bitwidth and scale under limits on memory and accuracy.",
                "quantplan");
   app.require_subcommand(1);
-  app.set_version_flag("--version", "quantplan " QUANTPLAN_VERSION);
+  app.set_version_flag("--version", std::string("quantplan ") + Version());
+  app.formatter(std::make_shared<HelpFormatter>());
+  app.footer(kExamples);
   Arguments arguments;
 
   CLI::App& plan = AddModelCommand(
@@ -88,14 +193,18 @@ int Run(int argc, char** argv) {
       ->type_name("FILE");
   plan.add_option("-o,--output", arguments.folder, "Write the plan, the model and the profile here")
       ->type_name("DIR");
-  plan.footer("Example: quantplan plan model.onnx --calib calib.npy --max-weights 75% -o out");
+  AddCache(plan, arguments.cache);
+  plan.footer(R"(Examples:
+  The least error in three quarters of the 8-bit size:
+    quantplan plan model.onnx --calib calib.npy --max-weights 75% -o out
+  The least flash that keeps the accuracy:
+    quantplan plan model.onnx --calib calib.npy --eval test.npy --labels labels.npy --max-drop 1
+  Another budget at once, from what was measured:
+    quantplan plan out/profile.json --max-weights 40KiB --pin 'conv0=8')");
 
-  const auto for_sweep = [](std::string_view name) {
-    return !name.starts_with("min") && name != "max_kl" && name != "max_drop";
-  };
   CLI::App& sweep =
       AddModelCommand(app, "sweep", "Predict the least error at each size, from one measurement",
-                      for_sweep, arguments);
+                      SweepTakes, arguments);
   std::string over = "weights";
   int points = 17;
   sweep.add_option("--over", over, "The size to vary: weights, flash, ram, traffic or bops")
@@ -107,25 +216,27 @@ int Run(int argc, char** argv) {
   sweep.add_flag("--csv", arguments.csv, "Print CSV")->excludes("--json");
   sweep.add_option("-o,--output", arguments.folder, "Write sweep.json and profile.json here")
       ->type_name("DIR");
+  AddCache(sweep, arguments.cache);
+  sweep.footer("Example: quantplan sweep model.onnx --calib calib.npy --over flash --csv");
 
   CLI::App& inspect = AddModelCommand(
       app, "inspect", "Show the graph, its attributes and why each holds",
       [](std::string_view name) { return name == "pin"; }, arguments);
+  inspect.footer("Example: quantplan inspect model.onnx --pin 'conv*=8'");
 
   SolveArguments solve_arguments;
   CLI::App& solve = AddSolveCommand(app, solve_arguments);
 
-  std::string host = "127.0.0.1";
-  int port = 8080;
-  CLI::App& serve = *app.add_subcommand("serve", "Answer POST /plan and POST /solve");
-  serve.add_option("--host", host, "The address to listen on")->capture_default_str();
-  serve.add_option("--port", port, "0 takes a free one")
-      ->check(CLI::Range(0, 65535))
-      ->capture_default_str();
+  const int cores = static_cast<int>(std::thread::hardware_concurrency());
+  BatchArguments batch_arguments{.parallel = std::clamp(cores, 1, 8)};
+  CLI::App& batch = AddBatchCommand(app, batch_arguments);
+  ServerSettings settings{.workers = std::clamp(cores / 4, 2, 8)};
+  CLI::App& serve = AddServeCommand(app, settings);
 
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
+    if (argc == 1) std::cerr << app.help() << '\n';
     return app.exit(error) == 0 ? kDone : kBadInput;
   }
   if (plan) return RunPlan(arguments.ToRequest(), arguments.ToOutput());
@@ -133,7 +244,9 @@ int Run(int argc, char** argv) {
     return RunSweep(arguments.ToRequest(), ParseSizeName(over), points, arguments.ToOutput());
   if (inspect) return RunInspect(arguments.ToRequest(), arguments.ToOutput());
   if (solve) return RunSolve(solve_arguments);
-  return RunServe(host, port);
+  if (batch) return RunBatch(batch_arguments);
+  if (serve) return RunServe(settings);
+  throw std::logic_error("a command has no action");
 }
 
 }  // namespace

@@ -1,1 +1,11 @@
-cli_sources = files('commands.cc', 'main.cc', 'solve_command.cc')
+cli_sources = files(
+  'batch.cc',
+  'batch_file.cc',
+  'batch_summary.cc',
+  'commands.cc',
+  'interrupts.cc',
+  'main.cc',
+  'progress_bar.cc',
+  'remote.cc',
+  'solve_command.cc',
+)

@@ -1,0 +1,219 @@
+#include "clients/cli/batch.h"
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <iostream>
+#include <mutex>
+#include <set>
+#include <sstream>
+#include <thread>
+
+#include "clients/cli/batch_file.h"
+#include "clients/cli/batch_summary.h"
+#include "clients/cli/interrupts.h"
+#include "clients/cli/progress_bar.h"
+#include "clients/cli/remote.h"
+#include "server/assets.h"
+#include "src/base/errors.h"
+#include "src/base/files.h"
+
+namespace quantplan::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A job's receipt is written last. It has a line for each thing that went in, and each file that
+// came out; the job is done and unchanged if the same text would be written now.
+constexpr const char* kReceipt = ".receipt";
+constexpr int kReceiptFormat = 1;
+constexpr std::string_view kOutputLine = "output ";
+
+bool Interrupted() { return PendingInterrupts() > 0; }
+
+// The files that an ONNX model keeps tensors in. Each is the value of a key "location", which in
+// the wire format is followed by a tag, a length and the name.
+Names ExternalData(const fs::path& model) {
+  constexpr std::string_view kKey = "\n\x08location\x12";
+  const std::string bytes = ReadFile(model);
+  std::set<std::string> names;
+  for (size_t at = 0; (at = bytes.find(kKey, at)) != std::string::npos;) {
+    at += kKey.size();
+    size_t length = static_cast<unsigned char>(bytes[at]);
+    if (length > 127 && at + 1 < bytes.size()) length = length - 128 + 128 * bytes[++at];
+    if (at < bytes.size()) names.insert(bytes.substr(at + 1, length));
+  }
+  return {names.begin(), names.end()};
+}
+
+std::string Fingerprint(const std::string& part, const fs::path& path) {
+  const bool is_folder = is_directory(path);
+  std::string lines = is_folder ? "" : std::format("input {} {}\n", part, HashFile(path));
+  const fs::path folder = is_folder ? path : path.parent_path();
+  for (const std::string& name :
+       part == "model" && !is_folder ? ExternalData(path) : FilesUnder(path)) {
+    if (is_regular_file(folder / name))
+      lines += std::format("input {}/{} {}\n", part, name, HashFile(folder / name));
+  }
+  return lines;
+}
+
+std::string OutputLines(const fs::path& folder, const Names& names) {
+  std::string lines;
+  for (const std::string& name : names) {
+    if (is_regular_file(folder / name))
+      lines += std::format("{}{} {}\n", kOutputLine, name, HashFile(folder / name));
+  }
+  return lines;
+}
+
+Names OutputsIn(const std::string& receipt) {
+  Names names;
+  std::istringstream lines(receipt);
+  for (std::string line; std::getline(lines, line);) {
+    if (!line.starts_with(kOutputLine)) continue;
+    line = line.substr(0, line.rfind(' '));
+    names.push_back(fs::path(line.substr(std::min(kOutputLine.size(), line.size()))).filename());
+  }
+  return names;
+}
+
+class Batch {
+ public:
+  explicit Batch(const BatchArguments& arguments)
+      : arguments_(arguments),
+        folder_(fs::absolute(arguments.folder)),
+        lock_(LockFolder(arguments.folder)),
+        cache_(arguments.cache.empty() ? folder_ / ".cache" : fs::path(arguments.cache)) {
+    fs::remove_all(scratch_);  // What a killed run left.
+    fs::create_directory(scratch_);
+  }
+
+  ~Batch() {
+    std::error_code ignored;
+    fs::remove_all(scratch_, ignored);
+    TrimMeasurements(cache_);
+  }
+
+  std::vector<JobOutcome> Run(const std::vector<BatchJob>& jobs) {
+    std::vector<JobOutcome> outcomes(jobs.size());
+    std::atomic<size_t> next = 0;
+    std::mutex telling;
+    ProgressBar bar;
+    int done = 0, total = static_cast<int>(jobs.size());
+    bar("Jobs", done, total);
+    const auto work = [&] {
+      for (size_t i = 0; (i = next++) < jobs.size();) {
+        outcomes[i] = Attempt(jobs[i]);
+        if (Interrupted()) continue;
+        const std::scoped_lock lock(telling);
+        bar.Say(Describe(outcomes[i]));
+        // Those that take no time would spoil the estimate of the time left.
+        outcomes[i].skipped ? --total : ++done;
+        bar("Jobs", done, total);
+      }
+    };
+    std::vector<std::jthread> threads(std::min<size_t>(arguments_.parallel, jobs.size()));
+    for (std::jthread& thread : threads) thread = std::jthread(work);
+    threads.clear();
+    return outcomes;
+  }
+
+ private:
+  JobOutcome Attempt(const BatchJob& job) {
+    JobOutcome outcome{job.name, Cancelled()};
+    const auto start = std::chrono::steady_clock::now();
+    try {
+      if (!Interrupted()) Complete(job, outcome);
+    } catch (const std::exception& error) {
+      outcome.reply = ProblemOf(error);
+    }
+    outcome.seconds =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    return outcome;
+  }
+
+  void Complete(const BatchJob& job, JobOutcome& outcome) {
+    const fs::path folder = folder_ / job.name;
+    Task task = job.task;
+    // A server may know options that this release does not.
+    if (arguments_.server.empty()) CheckTask(task);
+    if (task.files.contains("model")) CheckFolder(folder, task.files.at("model").path);
+    const std::string inputs = InputLines(task);
+    const std::string receipt = exists(folder / kReceipt) ? ReadFile(folder / kReceipt) : "";
+    const Names earlier = OutputsIn(receipt);
+    if (!arguments_.force && receipt == inputs + OutputLines(folder, earlier)) {
+      outcome = {job.name, {200, ReadFile(folder / "plan.json")}, true};
+      return;
+    }
+
+    const ScratchFolder staging(scratch_);
+    task.output = staging / "out";
+    task.cache = MeasurementsIn(cache_);
+    fs::create_directory(task.output);
+    outcome.reply = arguments_.server.empty()
+                        ? Worker().Run(task, {}, Interrupted)
+                        : Remote{arguments_.server, arguments_.token}.Run(task, Interrupted);
+    if (!outcome.reply.ok()) return;
+
+    Names written = FilesUnder(task.output);
+    WriteFile(task.output / kReceipt, inputs + OutputLines(task.output, written));
+    written.emplace_back(kReceipt);
+    fs::create_directory(folder);
+    for (const std::string& name : written) fs::rename(task.output / name, folder / name);
+    for (const std::string& name : earlier) {
+      if (std::ranges::count(written, name) == 0) fs::remove(folder / name);
+    }
+  }
+
+  std::string InputLines(const Task& task) {
+    std::string lines = std::format("format {}\nrelease {}\n", kReceiptFormat, Version());
+    Fields fields = task.fields;
+    std::ranges::stable_sort(fields, {}, &Fields::value_type::first);
+    for (const auto& [name, value] : fields) lines += std::format("option {}={}\n", name, value);
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [part, file] : task.files) {
+      std::string& known = fingerprints_[{part, file.path}];
+      if (known.empty()) known = Fingerprint(part, file.path);
+      lines += known;
+    }
+    return lines;
+  }
+
+  const BatchArguments& arguments_;
+  fs::path folder_;
+  fs::path scratch_ = folder_ / ".quantplan-scratch";
+  Descriptor lock_;
+  fs::path cache_;
+  std::mutex mutex_;
+  std::map<std::pair<std::string, fs::path>, std::string> fingerprints_;
+};
+
+}  // namespace
+
+int RunBatch(const BatchArguments& arguments) {
+  const std::vector<BatchJob> jobs = ReadBatch(arguments.jobs);
+  if (arguments.list) {
+    std::cout << WriteBatch(jobs);
+    return kDone;
+  }
+  if (arguments.folder.empty()) throw InputError("a batch needs a folder to write to: give -o DIR");
+  if (!arguments.server.empty()) {
+    std::signal(SIGPIPE, SIG_IGN);
+    Remote{arguments.server, arguments.token}.Check();
+  }
+
+  const DeferInterrupts until_summarized;
+  Batch batch(arguments);
+  const std::vector<JobOutcome> outcomes = batch.Run(jobs);
+  const BatchSummary summary = SummarizeBatch(outcomes);
+  std::cout << (arguments.json ? summary.json : arguments.csv ? summary.csv : summary.table);
+  WriteTogether(arguments.folder, {{"summary.json", summary.json}, {"summary.csv", summary.csv}});
+  std::set<int> failures;
+  for (const JobOutcome& outcome : outcomes) {
+    if (!outcome.reply.ok()) failures.insert(ExitCodeOf(outcome.reply));
+  }
+  return failures.empty() ? kDone : *failures.begin();
+}
+
+}  // namespace quantplan::cli

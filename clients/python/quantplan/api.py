@@ -1,0 +1,87 @@
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from quantplan.inputs import Data, Model, Option, PathLike, Progress, Task, make_task
+from quantplan.local import run_locally
+from quantplan.remote import run_remotely
+from quantplan.result import Result
+
+
+@dataclass
+class Runner:
+    server: str | None = None
+    token: str | None = None
+    binary: PathLike | None = None
+    cache: PathLike | None = None
+
+    def run(self, task: Task, progress: Progress | None = None) -> Result:
+        server = self.server or (None if self.binary else os.environ.get("QUANTPLAN_SERVER"))
+        if server:
+            return run_remotely(task, server, self.token, progress)
+        return run_locally(task, self.binary, self.cache)
+
+
+def plan(
+    model: Model,
+    calib: Data | None = None,
+    *,
+    eval: Data | None = None,
+    labels: Data | None = None,
+    server: str | None = None,
+    token: str | None = None,
+    binary: PathLike | None = None,
+    cache: PathLike | None = None,
+    progress: Progress | None = None,
+    **options: Option,
+) -> Result:
+    """Plan a model or a profile, and quantize it.
+
+    `options` are the flags of `quantplan plan` in snake case: max_weights="50%",
+    weight_bits=[4, 8], pin={"conv0": 8}. The work is done by `server` if there is one, which
+    reports to `progress(stage, done, total)`; otherwise by `binary`, which can keep its
+    measurements in `cache`. Raises a QuantplanError.
+    """
+    files = {"model": model, "calib": calib, "eval": eval, "labels": labels}
+    return Runner(server, token, binary, cache).run(make_task("plan", files, options), progress)
+
+
+def sweep(
+    model: Model,
+    calib: Data | None = None,
+    *,
+    over: str = "weights",
+    points: int = 17,
+    server: str | None = None,
+    token: str | None = None,
+    binary: PathLike | None = None,
+    cache: PathLike | None = None,
+    progress: Progress | None = None,
+    **options: Option,
+) -> Result:
+    """Predict the least error at `points` limits on one size. The rest is as for `plan`."""
+    options = {"over": over, "points": points, **options}
+    task = make_task("sweep", {"model": model, "calib": calib}, options)
+    return Runner(server, token, binary, cache).run(task, progress)
+
+
+def solve(
+    problem: PathLike | bytes | Mapping[str, Any],
+    *,
+    server: str | None = None,
+    token: str | None = None,
+    binary: PathLike | None = None,
+    **options: Option,
+) -> Result:
+    """Solve a geometric or signomial program: a path, its text, or its JSON form as a mapping.
+
+    A string of several lines is the text. Raises Infeasible if there is no solution. A solve that
+    was cut short is returned, and its "status" says so.
+    """
+    if isinstance(problem, Mapping):
+        problem = json.dumps(dict(problem)).encode()
+    elif isinstance(problem, str) and ("\n" in problem or problem.startswith("{")):
+        problem = problem.encode()
+    return Runner(server, token, binary).run(make_task("solve", {"problem": problem}, options))

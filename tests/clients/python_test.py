@@ -1,0 +1,128 @@
+import json
+import os
+import signal
+import sys
+
+import distributed
+import numpy as np
+import onnx
+import pytest
+
+import quantplan
+from support import networks
+from support.service import BINARY, PROBLEMS, ROOT, eventually
+
+
+@pytest.fixture(params=["binary", "server"])
+def where(request, server):
+    return {"binary": BINARY} if request.param == "binary" else {"server": server.url}
+
+
+def test_plan_takes_arrays_and_gives_a_model_and_a_profile(where, tmp_path):
+    model, calib = networks.small(), networks.samples()
+    options = {"target": "generic", "weight_bits": [3, 5], "max_weights": "50%", "seed": None}
+    data = {"eval": {"x": calib[:8]}, "labels": [0] * 8}
+
+    plan = quantplan.plan(model, calib=calib, **data, pin={"dense0": 5}, **options, **where)
+
+    bits = [tensor["bits"] for tensor in plan["tensors"] if tensor["kind"] == "weight"]
+    assert bits[0] == 5 and sorted(bits) == [3, 3, 5, 5]
+    assert plan["accuracy"]["measured"]["samples"] == 8
+    onnx.checker.check_model(plan.model)
+    plan.save(tmp_path / "out")
+    assert json.loads((tmp_path / "out/plan.json").read_text()) == plan
+    assert quantplan.plan(plan.profile, max_weights=400, **where)["totals"]["weight_bytes"] == 384
+
+
+def test_sweep_and_solve(where, folder):
+    sweep = quantplan.sweep(folder / "model.onnx", str(folder / "calib.npy"), points=3, **where)
+    assert [point["totals"]["weight_bytes"] for point in sweep["points"]][:2] == [512, 768]
+
+    solution = quantplan.solve("minimize x + 4/x\nlimit: x <= 10\n", **where)
+    assert solution["cost"] == pytest.approx(4)
+    can = json.loads((PROBLEMS / "can.json").read_text())
+    assert quantplan.solve(can, **where)["status"] == "optimal"
+
+
+def test_errors_are_exceptions(where, small):
+    with pytest.raises(quantplan.Infeasible, match="512") as refusal:
+        quantplan.plan(**small, max_weights=10, **where)
+    assert refusal.value.conflicts[0]["limit"] == "max_weights"
+    with pytest.raises(quantplan.Infeasible, match="infeasible"):
+        quantplan.solve(PROBLEMS / "fence.gp", **where)
+    with pytest.raises(quantplan.InputError, match="NaN"):
+        quantplan.plan(small["model"], networks.samples() * np.nan, **where)
+    with pytest.raises(quantplan.InputError, match="max.rom"):
+        quantplan.plan(**small, max_rom=1, **where)
+    with pytest.raises(quantplan.InputError, match="no.onnx"):
+        quantplan.plan("no.onnx", **where)
+
+
+def test_what_cannot_be_reached_says_so(serve, small, tmp_path):
+    server = serve("--job-seconds=0.001", token="open-sesame")
+    with pytest.raises(quantplan.Unavailable, match="token"):
+        quantplan.plan(**small, server=server.url)
+    with pytest.raises(quantplan.JobFailed, match="limit"):
+        quantplan.plan(**small, server=server.url, token=server.token)
+    server.kill()
+    with pytest.raises(quantplan.Unavailable, match="cannot reach"):
+        quantplan.plan(**small, server=server.url)
+    with pytest.raises(quantplan.Unavailable, match="QUANTPLAN_BINARY"):
+        quantplan.plan(**small, binary=tmp_path / "absent")
+
+
+def test_a_job_is_followed_through_a_restart_and_cancelled_on_ctrl_c(serve):
+    server = serve()
+    stages = []
+
+    def watch(stage, done, total):
+        stages.append(stage)
+        if len(stages) > 1:
+            raise KeyboardInterrupt
+        server.kill()
+        server.start()
+
+    with pytest.raises(KeyboardInterrupt):
+        quantplan.plan(networks.laborious(), server=server.url, progress=watch)
+
+    assert server.http.get("/jobs").json() == {"jobs": []}
+
+
+def test_a_batch_file_runs_on_threads(folder):
+    job = {"name": "net", "model": "model.onnx", "max_weights": [10, 600, 800]}
+    (folder / "jobs.json").write_text(json.dumps({"jobs": [job]}))
+
+    outcomes = quantplan.batch(folder / "jobs.json", output=folder / "out", binary=BINARY)
+
+    assert isinstance(outcomes.pop("net-10"), quantplan.Infeasible)
+    assert sorted(plan["measurement"] for plan in outcomes.values()) == ["cached", "fresh"]
+    assert (folder / "out/net-800/model.onnx").read_bytes() == outcomes["net-800"].model
+
+
+def test_a_dask_batch_survives_the_loss_of_a_worker(folder, small, monkeypatch):
+    """The binary is wrapped, so that the third job kills the worker that has started it."""
+    wrapper = folder / "wrapper"
+    wrapper.write_text(f"""#!/bin/sh
+case "$*" in *--max-weights=700*)
+  mkdir '{folder}/killed' && kill -{signal.SIGKILL.value} $PPID && exit
+esac
+exec '{BINARY}' "$@"
+""")
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT / "clients/python"), *sys.path]))
+    budgets = [10, 600, 700, 800, 900, 1000]
+    jobs = [{"name": f"at{budget}", "max_weights": budget} for budget in budgets]
+    defaults = {"model": folder / "model.onnx", "calib": networks.samples()}
+    with distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, dashboard_address=None, local_directory=str(folder)
+    ) as cluster:
+        first_workers = set(cluster.scheduler.workers)
+
+        outcomes = quantplan.batch(
+            jobs, defaults=defaults, scheduler=cluster.scheduler_address, binary=wrapper
+        )
+
+        assert eventually(lambda: first_workers - set(cluster.scheduler.workers))
+    assert outcomes.pop("at10").conflicts[0]["nearest"] == 512
+    assert [plan["limits"]["max_weights"] for plan in outcomes.values()] == budgets[1:]
+    assert outcomes["at700"].model == quantplan.plan(**small, max_weights=700, binary=BINARY).model

@@ -35,5 +35,16 @@ solver_library = static_library('gp',
   include_directories: root_include,
   dependencies: [json, threads],
   link_whole: solver_kernel,
+  install: true,
+  install_dir: 'lib',
 )
 solver = declare_dependency(link_with: solver_library, include_directories: root_include)
+
+install_headers('expression.h', 'model.h', 'program.h', 'read.h', 'request.h', 'solve.h',
+  subdir: 'quantplan/solver')
+configure_file(
+  input: '../release/quantplan-solver.pc.in',
+  output: 'quantplan-solver.pc',
+  configuration: {'VERSION': meson.project_version()},
+  install_dir: 'lib/pkgconfig',
+)

@@ -12,6 +12,7 @@ namespace {
 
 // The plot's place in a drawing of 480 by 200.
 constexpr double kLeft = 58, kRight = 468, kTop = 12, kBottom = 170;
+constexpr int kMostBars = 100;
 
 // Maps values to a coordinate.
 struct Axis {
@@ -66,25 +67,27 @@ std::string LinkTo(const std::vector<StepFigures>& steps, size_t s) {
   return std::format("<a href='#step-{}'>{}</a>", s + 1, Escaped(steps[s].name));
 }
 
-// A bar for each step, in its width's colour. The keyboard reaches the steps through the table.
+// A bar for each step or, where they would be too thin to see, for the highest of each few. The
+// keyboard reaches the steps through the table.
 std::string Bars(const std::vector<StepFigures>& steps,
                  const std::function<double(const StepFigures&)>& value,
-                 const std::function<std::string(double)>& label, double limit = 0) {
-  double most = limit;
-  for (const StepFigures& step : steps) most = std::max(most, value(step));
-  const auto count = static_cast<double>(steps.size());
-  const Axis x{0.5, count + 0.5, kLeft, kRight}, y{0, most, kBottom, kTop};
-  const double width = (kRight - kLeft) / count * (count > 100 ? 1 : 0.8);
+                 const std::function<std::string(double)>& label, bool by_width, double limit = 0) {
+  const int count = static_cast<int>(steps.size());
+  const int per_bar = (count + kMostBars - 1) / kMostBars;
+  const Axis x{0.5, count + 0.5, kLeft, kRight};
+  const Axis y{0, std::max(limit, value(std::ranges::max(steps, {}, value))), kBottom, kTop};
   std::string svg;
   for (const double tick : y.Ticks()) svg += Level(y(tick), label(tick));
   for (const double tick : x.Ticks(1)) svg += Below(x(tick), Grouped(tick));
-  for (int s = 1; const StepFigures& step : steps) {
+  for (int first = 0; first < count; first += per_bar) {
+    const int end = std::min(first + per_bar, count);
+    const auto step = std::ranges::max_element(steps.begin() + first, steps.begin() + end, {}, value);
+    const double left = x(first + 0.5), room = x(end + 0.5) - left, top = y(value(*step));
     svg += std::format(
         "<a href='#step-{}' tabindex=-1><rect class={} x={:.2f} y={:.1f} width={:.2f} "
         "height={:.1f}><title>{}: {}</title></rect></a>\n",
-        s, ClassOf(step.bits), x(s) - width / 2, y(value(step)), width, kBottom - y(value(step)),
-        Escaped(step.name), label(value(step)));
-    ++s;
+        step - steps.begin() + 1, by_width ? ClassOf(step->bits) : "plain", left + 0.1 * room, top,
+        0.8 * room, kBottom - top, Escaped(step->name), label(value(*step)));
   }
   if (limit > 0)
     svg += std::format("<path class=limit d='M{} {:.1f}H{}'/>", kLeft, y(limit), kRight);
@@ -204,7 +207,7 @@ std::string ErrorChart(const std::vector<StepFigures>& steps) {
   const size_t worst =
       std::ranges::max_element(steps, {}, &StepFigures::error_share) - steps.begin();
   const auto label = [](double share) { return std::format("{:.3g}%", 100 * share); };
-  return Figure("Share of the error, by step", Bars(steps, &StepFigures::error_share, label),
+  return Figure("Share of the error, by step", Bars(steps, &StepFigures::error_share, label, true),
                 std::format("The largest, {}, is at {}.", Percent(steps[worst].error_share),
                             LinkTo(steps, worst)));
 }
@@ -215,7 +218,7 @@ std::string MemoryChart(const std::vector<StepFigures>& steps, const Plan& plan)
   const double limit = price == plan.prices.end() ? 0 : price->limit;
   const auto bytes = static_cast<double>(steps[peak].live_bytes);
   return Figure(
-      "Live memory, by step", Bars(steps, &StepFigures::live_bytes, Bytes, limit),
+      "Live memory, by step", Bars(steps, &StepFigures::live_bytes, Bytes, false, limit),
       std::format("The peak, {} bytes{}, is at {}.{}", Grouped(bytes),
                   bytes < plan.totals.at(Quantity::kRam) ? " before alignment" : "",
                   LinkTo(steps, peak), limit > 0 ? " The dashed line is the limit." : ""));

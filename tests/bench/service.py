@@ -1,0 +1,218 @@
+"""How the server bears load and kills, and how often a batch measures."""
+
+import argparse
+import hashlib
+import http.client
+import json
+import random
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+from support.service import ASYNC, EXAMPLE, Server, children_of
+
+CLIENTS = 16
+KILLS = 20
+BUDGETS = [f"{percent}%" for percent in range(30, 80, 5)]
+
+
+@dataclass
+class Call:
+    """Encoded beforehand, since the clients share the machine with the server."""
+
+    kind: str
+    body: bytes
+    headers: dict[str, str]
+
+    @staticmethod
+    def of(kind: str, files: dict[str, bytes], **fields: str) -> "Call":
+        request = httpx.Request("POST", "/", files=files, data={"target": "generic", **fields})
+        return Call(kind, request.read(), {"Content-Type": request.headers["Content-Type"]})
+
+
+def broken_calls(files: dict[str, bytes], profile: bytes) -> list[Call]:
+    whole = Call.of("broken", files)
+    return [
+        Call.of("broken", {**files, "model": files["model"][:5000]}),
+        Call.of("broken", {**files, "calib": files["calib"][:-999]}),
+        Call.of("broken", {"model": random.Random(0).randbytes(100_000)}),
+        Call.of("broken", {"model": profile[:-99]}),
+        Call.of("broken", files, max_weights="half"),
+        Call("broken", whole.body[:-999], whole.headers),
+        Call("dropped", whole.body[:9999], {**whole.headers, "Content-Length": "99999"}),
+    ]
+
+
+def keep_calling(port: int, calls: list[list[Call]], weights: list[int], until: float) -> Counter:
+    answers: Counter = Counter()
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=300)
+    while time.monotonic() < until:
+        call = random.choice(random.choices(calls, weights)[0])
+        connection.request("POST", "/plan", call.body, call.headers)
+        if call.kind == "dropped":
+            connection.close()
+            answers[call.kind, "unanswered"] += 1
+            continue
+        response = connection.getresponse()
+        response.read()
+        answers[call.kind, str(response.status)] += 1
+    return answers
+
+
+def run_clients(port: int, calls: list[list[Call]], weights: list[int], seconds: float) -> Counter:
+    until = time.monotonic() + seconds
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        clients = [pool.submit(keep_calling, port, calls, weights, until) for _ in range(CLIENTS)]
+        return sum((client.result() for client in clients), Counter())
+
+
+def resident_megabytes(pid: int) -> float:
+    try:
+        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096 / 1e6
+    except OSError:
+        return 0
+
+
+def watch(port: int, pid: int, seconds: float) -> list[tuple[float, float, float]]:
+    """Milliseconds for /healthz on a new connection, the server's memory and its workers'."""
+    samples = []
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        start = time.perf_counter()
+        connection = http.client.HTTPConnection("127.0.0.1", port)
+        connection.request("GET", "/healthz")
+        if connection.getresponse().status != 200:
+            raise RuntimeError("/healthz failed")
+        milliseconds = 1000 * (time.perf_counter() - start)
+        connection.close()
+        workers = sum(map(resident_megabytes, children_of(pid))) if len(samples) % 5 == 0 else 0
+        samples.append((milliseconds, resident_megabytes(pid), workers))
+        time.sleep(0.05)
+    return samples
+
+
+def load(server: Server, files: dict[str, bytes], seconds: float) -> bool:
+    job = server.post("/plan", None, **files, target="generic").headers["Location"]
+    profile = server.http.get(f"{job}/files/profile.json").content
+    quick = [Call.of("profile", {"model": profile}, max_weights=size) for size in BUDGETS]
+    start = time.perf_counter()
+    planned = run_clients(server.port, [quick], [1], seconds / 6)["profile", "200"]
+    rate = planned / (time.perf_counter() - start)
+    print(f"Plans from the profile, {CLIENTS} clients: {rate:.0f} a second")
+
+    # Each seed is a measurement of its own.
+    full = [
+        Call.of("full", files, max_weights=BUDGETS[i % 10], seed=str(i % 7)) for i in range(20)
+    ]
+    with ProcessPoolExecutor(1) as watcher:
+        watching = watcher.submit(watch, server.port, server.process.pid, seconds)
+        calls = [quick, full, broken_calls(files, profile)]
+        answers = run_clients(server.port, calls, [89, 1, 10], seconds)
+        samples = watching.result()
+    print(f"Mixed load, {CLIENTS} clients for {seconds:.0f} s:")
+    for (kind, status), count in sorted(answers.items()):
+        print(f"  {kind:8} {status:10} {count:6}")
+    latencies = sorted(sample[0] for sample in samples)
+    print(
+        f"  /healthz: median {latencies[len(latencies) // 2]:.1f} ms, "
+        f"worst {latencies[-1]:.1f} ms of {len(latencies)}"
+    )
+    quarters = [samples[len(samples) * i // 4 : len(samples) * (i + 1) // 4] for i in range(4)]
+    for column, whose in ((1, "server"), (2, "workers")):
+        peaks = (f"{max(sample[column] for sample in quarter):.0f}" for quarter in quarters)
+        print(f"  Peak MB of the {whose}, by quarter: {', '.join(peaks)}")
+    failures = [status for _, status in answers if status.startswith("5") and status != "503"]
+    return not failures and server.process.poll() is None
+
+
+def digests(server: Server, job: Any) -> dict[str, str]:
+    """Of its files, as if the measurement had not come from the cache."""
+    contents = {name: server.http.get(path).content for name, path in job["files"].items()}
+    contents["plan.json"] = contents["plan.json"].replace(b'"cached"', b'"fresh"')
+    return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+
+
+def kills(server: Server) -> bool:
+    files = {"model": (EXAMPLE / "model.onnx").read_bytes()}
+    files["calib"] = (EXAMPLE / "calib.npy").read_bytes()
+    expected = digests(server, server.job(server.submit("/plan", **files), wait=60))
+    accepted: list[str] = []
+    finished = threading.Event()
+
+    def submit() -> None:
+        while not finished.wait(random.uniform(0, 0.4)):
+            try:
+                response = server.post("/plan", ASYNC, **files)
+            except httpx.TransportError:
+                continue
+            if response.status_code == 202:
+                accepted.append(response.headers["Location"])
+
+    with ThreadPoolExecutor() as pool:
+        submitting = pool.submit(submit)
+        try:
+            for _ in range(KILLS):
+                time.sleep(random.uniform(0, 1.5))
+                server.kill()
+                server.start()
+        finally:
+            finished.set()
+        submitting.result()
+
+    jobs = [server.http.get(path, params={"wait": 60}).json() for path in accepted]
+    done = [job for job in jobs if job.get("state") == "done"]
+    whole = sum(digests(server, job) == expected for job in done)
+    print(
+        f"{KILLS} kills: {len(accepted)} jobs accepted, {len(done)} done, "
+        f"{whole} with the files of an undisturbed run"
+    )
+    return whole == len(accepted)
+
+
+def batch(binary: Path, network: Path, scratch: Path) -> bool:
+    job = {"model": str(network / "model.onnx"), "calib": str(network / "calib.npy")}
+    jobs = {"defaults": {"target": "generic", "max_weights": BUDGETS}, "jobs": [job]}
+    (scratch / "jobs.json").write_text(json.dumps(jobs))
+    command = [str(binary), "batch", "jobs.json", "-o", "batch", "--json"]
+    seconds = []
+    for _ in ("first run", "rerun"):
+        start = time.perf_counter()
+        done = subprocess.run(command, cwd=scratch, capture_output=True, check=True)
+        seconds.append(time.perf_counter() - start)
+    fresh = sum(row["measurement"] == "fresh" for row in json.loads(done.stdout)["jobs"])
+    print(
+        f"A batch of {len(BUDGETS)} budgets: measured {fresh} time(s), {seconds[0]:.1f} s; "
+        f"rerun {seconds[1]:.2f} s"
+    )
+    return fresh == 1
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("network", type=Path, nargs="?", default=EXAMPLE, help="a folder with model.onnx and calib.npy")
+    parser.add_argument("--binary", type=Path, required=True)
+    parser.add_argument("--seconds", type=float, default=60)
+    arguments = parser.parse_args()
+    network, binary = arguments.network.resolve(), arguments.binary.resolve()
+    files = {"model": (network / "model.onnx").read_bytes()}
+    files["calib"] = (network / "calib.npy").read_bytes()
+    with tempfile.TemporaryDirectory() as scratch:
+        server = Server(Path(scratch), binary=binary)
+        try:
+            sound = [load(server, files, arguments.seconds), kills(server)]
+        finally:
+            server.kill()
+        sound.append(batch(binary, network, Path(scratch)))
+    sys.exit(0 if all(sound) else "a request failed, a job was lost or a model was measured twice")
+
+
+if __name__ == "__main__":
+    main()

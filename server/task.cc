@@ -55,7 +55,10 @@ ModelRequest ToModelRequest(const Task& task) {
       SetOption(name, value, request);
     }
   }
+  if (request.target && task.files.contains("target_file"))
+    throw InputError("give a target or a target_file, not both");
   request.threads = AtMostCores(request.threads);
+  request.target_file = file("target_file");
   request.cache = task.cache;
   request.read_external_data = task.is_local;
   return parsed;
@@ -125,12 +128,12 @@ std::vector<TaskKind> MakeKinds() {
   }
   for (const gp::RequestOption& option : gp::RequestOptions())
     solve.push_back({std::string(option.name), std::string(option.help), option.repeats});
-  const Names parts = {"model", "calib", "eval", "labels"};
-  return {
-      {"plan", "Plan a model, quantize it and measure the result", parts, plan, "plan.json"},
-      {"report", "The same as /plan, answered with the report", parts, plan, "report.html"},
-      {"sweep", "Predict the least error at each size", {"model", "calib"}, sweep, "sweep.json"},
-      {"solve", "Solve a geometric or signomial program", {"problem"}, solve, "solution.json"}};
+  const Names parts = {"model", "calib", "eval", "labels", "target_file"};
+  const Names sweep_parts = {"model", "calib", "target_file"};
+  return {{"plan", "Plan a model, quantize it and measure the result", parts, plan, "plan.json"},
+          {"report", "The same as /plan, answered with the report", parts, plan, "report.html"},
+          {"sweep", "Predict the least error at each size", sweep_parts, sweep, "sweep.json"},
+          {"solve", "Solve a geometric or signomial program", {"problem"}, solve, "solution.json"}};
 }
 
 }  // namespace
@@ -153,6 +156,10 @@ bool SweepTakes(std::string_view option) {
 // An option that assigns to a name can be given once for each.
 bool Repeats(const Option& option) {
   return std::string_view(option.value_name).find('=') != std::string_view::npos;
+}
+
+bool IsTargetFile(const fs::path& target) {
+  return target.has_extension() || target.has_parent_path();
 }
 
 std::string ContentTypeOf(const fs::path& file) {

@@ -43,6 +43,8 @@ const TaskKind& FindTaskKind(const std::string& name);
 
 bool SweepTakes(std::string_view option);
 bool Repeats(const Option& option);
+// Whether a target that a user typed on this machine is a path. Over HTTP, it never is.
+bool IsTargetFile(const std::filesystem::path& target);
 std::string ContentTypeOf(const std::filesystem::path& file);
 
 // The files of a folder that holds an upload, each of which is named after its part.

@@ -79,7 +79,10 @@ void Set(const std::string& key, const Json& value, const fs::path& base, Task& 
   if (IsFile(key)) {
     if (!value.is_string()) throw InputError("'{}' must be a path, not {}", key, value.dump());
     task.files[key] = {base / value.get<std::string>()};
-  } else if (const Option* option = FindOption(key); option && Repeats(*option)) {
+  } else if (key == "target" && value.is_string() && IsTargetFile(value.get<std::string>())) {
+    Set("target_file", value, base, task);
+  } else if (const Option* option = FindOption(key);
+             option && Repeats(*option) && !std::ranges::any_of(value, &Json::is_number)) {
     for (const std::string& text : TextsOf(key, value)) task.fields.emplace_back(key, text);
   } else {
     task.fields.emplace_back(key, Join(TextsOf(key, value), ","));
@@ -90,12 +93,13 @@ void Set(const std::string& key, const Json& value, const fs::path& base, Task& 
 std::string Suffix(const std::string& key, const Json& value) {
   if (value.is_null() || value.empty()) return "none";
   const std::string text = Join(TextsOf(key, value), "_");
+  const bool is_path = IsFile(key) || key == "target";
   std::string suffix;
-  for (const char c : IsFile(key) ? fs::path(text).replace_extension().string() : text) {
+  for (const char c : is_path ? fs::path(text).replace_extension().string() : text) {
     const bool plain = std::isalnum(static_cast<unsigned char>(c)) || c == '.' || c == '-' || c < 0;
     suffix += c == '%' ? "pct" : std::string(1, plain ? c : '_');
   }
-  return IsFile(key) ? suffix.erase(0, suffix.find_first_not_of("._")) : suffix;
+  return is_path ? suffix.erase(0, suffix.find_first_not_of("._")) : suffix;
 }
 
 void Overlay(const Json& values, Json& job) {

@@ -25,7 +25,11 @@ struct Arguments {
   [[nodiscard]] Request ToRequest() const {
     Request request{{model}, {calib}, {eval}, {labels}};
     for (const auto& [name, values] : options) {
-      for (const std::string& value : values) SetOption(name, value, request);
+      if (name == "target" && !values.empty() && IsTargetFile(values.back())) {
+        request.target_file = {values.back()};
+      } else {
+        for (const std::string& value : values) SetOption(name, value, request);
+      }
     }
     request.cache = MeasurementsIn(cache);
     if (!cache.empty()) TrimMeasurements(cache);
@@ -48,16 +52,18 @@ void AddValues(CLI::App& command, std::string_view name, std::string_view value_
 CLI::App& AddModelCommand(CLI::App& app, const char* name, const char* help,
                           bool (*wanted)(std::string_view), Arguments& arguments) {
   CLI::App& command = *app.add_subcommand(name, help);
-  command.add_option("model", arguments.model, "A float ONNX model, or a profile.json")
+  command.add_option("model", arguments.model, "A float ONNX or TFLite model, or a profile.json")
       ->type_name("FILE")
       ->required();
   command
       .add_option("--calib", arguments.calib,
-                  "Sample inputs: .npy, or .npz with a key for each input")
+                  "Sample inputs: .npy, .npz with a key for each input, or a folder")
       ->type_name("DATA");
   for (const Option& option : Options()) {
+    const char* value_name =
+        option.name == std::string_view("target") ? "NAME|FILE" : option.value_name;
     if (wanted(option.name))
-      AddValues(command, option.name, option.value_name, option.help, arguments.options);
+      AddValues(command, option.name, value_name, option.help, arguments.options);
   }
   command.add_flag("--json", arguments.json, "Print JSON");
   return command;

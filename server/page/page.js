@@ -31,10 +31,12 @@ const guarded = (handler) => (event) => handler(event).catch((error) => say("", 
 
 function requestParts({ withFiles }) {
   const parts = [];
-  for (const [name, value] of new FormData(form)) {
-    if (value instanceof File) {
-      if (withFiles && value.name) parts.push([name, value]);
-    } else if (withFiles || name !== "max_drop") {
+  for (const { name, value, files } of form.elements) {
+    if (files) {
+      if (!withFiles && name !== "target_file") continue;
+      // Several files are a folder.
+      for (const file of files) parts.push([files.length > 1 ? `${name}/${file.name}` : name, file]);
+    } else if (name && value && (withFiles || name !== "max_drop")) {
       // Only a model can be scored against labels.
       for (const line of value.split("\n")) if (line.trim()) parts.push([name, line.trim()]);
     }
@@ -132,6 +134,7 @@ function placeSlider({ slider, least, most }, limit) {
 /** A size gets a slider if the widths on offer can change it. */
 async function fitSlider(budget, limits) {
   const parts = [["model", profile], ["over", budget.size], ["points", "2"]];
+  for (const file of field("target_file").files) parts.push(["target_file", file]);
   const { points } = await (await post("sweep", parts)).json();
   [budget.least, budget.most] = [0, -1].map((i) => points.at(i).totals[SIZES[budget.size].total]);
   budget.slider.hidden = budget.least >= budget.most;
@@ -185,11 +188,11 @@ async function quantize() {
   }
 }
 
-function choose(name, file) {
-  const files = new DataTransfer();
-  if (file) files.items.add(file);
-  field(name).files = files.files;
-  if (file) field(name).closest("details")?.setAttribute("open", "");
+function choose(name, ...files) {
+  const chosen = new DataTransfer();
+  for (const file of field(name).multiple ? files : files.slice(-1)) chosen.items.add(file);
+  field(name).files = chosen.files;
+  field(name).closest("details")?.setAttribute("open", "");
 }
 
 async function tryExample() {
@@ -206,8 +209,10 @@ async function tryExample() {
 }
 
 function partFor({ name }) {
-  if (!/\.np[yz]$/i.test(name)) return "model";
-  return /label/i.test(name) ? "labels" : /eval|test/i.test(name) ? "eval" : "calib";
+  if (/\.(png|jpe?g|bin)$/i.test(name)) return "calib";
+  if (/label.*\.(np[yz]|txt|csv)$/i.test(name)) return "labels";
+  if (/\.np[yz]$/i.test(name)) return /eval|test/i.test(name) ? "eval" : "calib";
+  return "model";
 }
 
 function acceptDrops() {
@@ -221,7 +226,7 @@ function acceptDrops() {
     if (event.target.type === "file") return;
     event.preventDefault();
     if (running || !event.dataTransfer.files.length) return;
-    for (const file of event.dataTransfer.files) choose(partFor(file), file);
+    for (const [part, files] of Map.groupBy(event.dataTransfer.files, partFor)) choose(part, ...files);
     forgetMeasurements();
   };
 }

@@ -60,8 +60,9 @@ std::string Body(const Profile& profile, const Plan& plan) {
   }
   return html + FrontierChart(profile, plan, Quantity::kWeights) +
          FrontierChart(profile, plan, Quantity::kTraffic) + ErrorChart(steps) +
-         MemoryChart(steps, plan) + "<div class=words>" + ListHtml("What each limit costs", "costs", costs) +
-         ListHtml("Notes", "notes", notes) + "</div></div>\n" + GraphTable(profile, plan, steps);
+         MemoryChart(steps, plan) + "<div class=words>" +
+         ListHtml("What each limit costs", "costs", costs) + ListHtml("Notes", "notes", notes) +
+         "</div></div>\n" + GraphTable(profile, plan, steps);
 }
 
 }  // namespace

@@ -81,7 +81,8 @@ std::string Bars(const std::vector<StepFigures>& steps,
   for (const double tick : x.Ticks(1)) svg += Below(x(tick), Grouped(tick));
   for (int first = 0; first < count; first += per_bar) {
     const int end = std::min(first + per_bar, count);
-    const auto step = std::ranges::max_element(steps.begin() + first, steps.begin() + end, {}, value);
+    const auto step =
+        std::ranges::max_element(steps.begin() + first, steps.begin() + end, {}, value);
     const double left = x(first + 0.5), room = x(end + 0.5) - left, top = y(value(*step));
     svg += std::format(
         "<a href='#step-{}' tabindex=-1><rect class={} x={:.2f} y={:.1f} width={:.2f} "

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+
 from support.service import ASYNC, EXAMPLE, Server, children_of
 
 CLIENTS = 16
@@ -109,9 +110,7 @@ def load(server: Server, files: dict[str, bytes], seconds: float) -> bool:
     print(f"Plans from the profile, {CLIENTS} clients: {rate:.0f} a second")
 
     # Each seed is a measurement of its own.
-    full = [
-        Call.of("full", files, max_weights=BUDGETS[i % 10], seed=str(i % 7)) for i in range(20)
-    ]
+    full = [Call.of("full", files, max_weights=BUDGETS[i % 10], seed=str(i % 7)) for i in range(20)]
     with ProcessPoolExecutor(1) as watcher:
         watching = watcher.submit(watch, server.port, server.process.pid, seconds)
         calls = [quick, full, broken_calls(files, profile)]
@@ -197,7 +196,13 @@ def batch(binary: Path, network: Path, scratch: Path) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("network", type=Path, nargs="?", default=EXAMPLE, help="a folder with model.onnx and calib.npy")
+    parser.add_argument(
+        "network",
+        type=Path,
+        nargs="?",
+        default=EXAMPLE,
+        help="a folder with model.onnx and calib.npy",
+    )
     parser.add_argument("--binary", type=Path, required=True)
     parser.add_argument("--seconds", type=float, default=60)
     arguments = parser.parse_args()

@@ -151,6 +151,20 @@ def test_a_server_gives_the_same_files_however_short_its_queue(batch, serve, cli
     assert "cannot reach" in cli("batch", "jobs.json", "-o", "out", "--server", server.url).stderr
 
 
+def test_folders_and_target_files_reach_a_server_as_they_do_a_worker(batch, server, folder):
+    for i, sample in enumerate(networks.samples(16)):
+        (folder / f"samples/class {i % 2}").mkdir(parents=True, exist_ok=True)
+        np.save(folder / f"samples/class {i % 2}/{i}.npy", sample)
+    (folder / "chip.json").write_text(server.own_target())
+    jobs = [{**NET, "calib": "samples", "target": "chip.json"}]
+    assert batch(jobs)[1]["net"]["target"] == "own"
+    local = (folder / "out/net/model.onnx").read_bytes()
+
+    assert batch(jobs, "--force", "--server", server.url)[0] == 0
+
+    assert (folder / "out/net/model.onnx").read_bytes() == local
+
+
 def test_ctrl_c_keeps_the_finished_jobs_and_nothing_of_the_others(folder):
     (folder / "slow.onnx").write_bytes(networks.laborious())
     (folder / "jobs.json").write_text(json.dumps({"jobs": [NET, {"model": "slow.onnx"}]}))

@@ -34,6 +34,19 @@ def test_plan_takes_arrays_and_gives_a_model_and_a_profile(where, tmp_path):
     assert quantplan.plan(plan.profile, max_weights=400, **where)["totals"]["weight_bytes"] == 384
 
 
+def test_plan_takes_a_folder_and_a_target_file(where, server, small, tmp_path):
+    (tmp_path / "samples").mkdir()
+    for i, sample in enumerate(networks.samples(12)):
+        np.save(tmp_path / f"samples/{i}.npy", sample)
+    (tmp_path / "chip.json").write_text(server.own_target())
+
+    plan = quantplan.plan(
+        **small, eval=tmp_path / "samples", target=tmp_path / "chip.json", **where
+    )
+
+    assert (plan["target"], plan["accuracy"]["measured"]["samples"]) == ("own", 12)
+
+
 def test_sweep_and_solve(where, folder):
     sweep = quantplan.sweep(folder / "model.onnx", str(folder / "calib.npy"), points=3, **where)
     assert [point["totals"]["weight_bytes"] for point in sweep["points"]][:2] == [512, 768]

@@ -87,8 +87,7 @@ def test_a_model_cannot_name_a_file_on_the_server(server, small, tmp_path):
 
 
 def test_nor_can_a_target_an_archive_or_a_name(server, small, tmp_path):
-    target = server.http.get("/targets").json()["targets"][0]
-    (tmp_path / "target.json").write_text(str(target).replace("'", '"'))
+    (tmp_path / "target.json").write_text(server.own_target())
     (tmp_path / "x.npy").write_bytes(small["calib"])
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as entries:
@@ -98,6 +97,7 @@ def test_nor_can_a_target_an_archive_or_a_name(server, small, tmp_path):
 
     for change in (
         {"target": str(tmp_path / "target.json")},
+        {"target_file": str(tmp_path / "target.json")},
         {"calib": archive.getvalue()},
         {"calib": str(tmp_path / "x.npy")},
         {escape: b"text"},

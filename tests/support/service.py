@@ -1,5 +1,6 @@
 """A real `quantplan serve`, for tests and benchmarks."""
 
+import json
 import os
 import re
 import subprocess
@@ -92,6 +93,11 @@ class Server:
 
     def job(self, path: str, wait: float = 0) -> Any:
         return self.http.get(path, params={"wait": wait}).raise_for_status().json()
+
+    def own_target(self) -> str:
+        """A target file: the generic one, called "own"."""
+        targets = {target["name"]: target for target in self.http.get("/targets").json()["targets"]}
+        return json.dumps({**targets["generic"], "name": "own"})
 
     def worker_of(self, path: str) -> int:
         """The process of a job, once it is under way. It must be the only one."""

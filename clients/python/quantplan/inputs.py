@@ -23,10 +23,11 @@ class Serializable(Protocol):
 PathLike = str | os.PathLike[str]
 Model = PathLike | bytes | Serializable
 Data = PathLike | bytes | ArrayLike | Mapping[str, ArrayLike]
-Option = str | float | Sequence[int] | Sequence[str] | Mapping[str, int | str] | None
+Value = PathLike | float | Sequence[float] | Sequence[str]
+Option = Value | Mapping[str, Value] | None
 Progress = Callable[[str, int, int], None]
 
-FILE_PARTS = ("model", "calib", "eval", "labels")
+FILE_PARTS = ("model", "calib", "eval", "labels", "target_file")
 
 
 @dataclass
@@ -77,19 +78,22 @@ def _source(part: str, value: Any) -> Path | bytes:
 
 
 def _texts(value: Any) -> list[str]:
-    """Numbers make one list, as widths do. Strings and mappings repeat the option, as pins do."""
+    """Assignments repeat the option, as pins do. Other items make one list, as widths do."""
     if isinstance(value, Mapping):
-        return [f"{name}={bits}" for name, bits in value.items()]
+        return [f"{name}={text}" for name, item in value.items() for text in _texts(item)]
     if isinstance(value, bool):
         return [str(value).lower()]
     if not isinstance(value, list | tuple | range | set | np.ndarray):
         return [] if value is None else [str(value)]
-    if all(isinstance(item, str) for item in value):
+    if all("=" in str(item) for item in value):
         return list(value)
     return [",".join(map(str, value))]
 
 
 def make_task(kind: str, files: Mapping[str, Any], options: Mapping[str, Any]) -> Task:
+    target = options.get("target")
+    if isinstance(target, os.PathLike) or (isinstance(target, str) and set(target) & set("./")):
+        files, options = {**files, "target_file": target}, {**options, "target": None}
     return Task(
         kind,
         {part: _source(part, value) for part, value in files.items() if value is not None},

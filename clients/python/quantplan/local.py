@@ -56,7 +56,8 @@ def run_locally(task: Task, binary: PathLike | None, cache: PathLike | None) -> 
             path = source if isinstance(source, Path) else Path(scratch, part)
             if isinstance(source, bytes):
                 path.write_bytes(source)
-            arguments.append(str(path) if part in ("model", "problem") else f"--{part}={path}")
+            flag = "" if part in ("model", "problem") else f"--{part.removesuffix('_file')}="
+            arguments.append(f"{flag}{path}")
         arguments += [f"--{name.replace('_', '-')}={value}" for name, value in task.fields]
         if task.kind != "solve":
             arguments += [f"--output={output}"] + ([f"--cache={os.fspath(cache)}"] if cache else [])

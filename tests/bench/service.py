@@ -84,7 +84,7 @@ def resident_megabytes(pid: int) -> float:
 
 def watch(port: int, pid: int, seconds: float) -> list[tuple[float, float, float]]:
     """Milliseconds for /healthz on a new connection, the server's memory and its workers'."""
-    samples = []
+    samples: list[tuple[float, float, float]] = []
     until = time.monotonic() + seconds
     while time.monotonic() < until:
         start = time.perf_counter()

@@ -81,28 +81,28 @@ JobRecord Jobs::Accept(const Task& task, const fs::path& upload) {
 JobRecord Jobs::RunAndWait(const Task& task, const fs::path& upload,
                            const ShouldStop& should_stop) {
   const EntryPointer entry = Enqueue(task, upload, true);
-  while (!should_stop()) {
-    std::unique_lock lock(mutex_);
-    if (changed_.wait_for(lock, Seconds(0.1), [&] { return entry->job.ended(); }))
-      return entry->job;
-  }
-  return CancelEntry(entry);
+  const JobRecord job = AwaitEntry(*entry, should_stop);
+  return job.ended() ? job : CancelEntry(entry);
 }
 
-Jobs::EntryPointer Jobs::Active(const std::string& id) const {
+JobRecord Jobs::AwaitEntry(const Entry& entry, const ShouldStop& should_stop) {
+  std::unique_lock lock(mutex_);
+  while (!entry.job.ended() && !should_stop()) changed_.wait_for(lock, Seconds(0.05));
+  return entry.job;
+}
+
+Jobs::EntryPointer Jobs::Active(const std::string& id) {
+  const std::scoped_lock lock(mutex_);
   const auto found = std::ranges::find_if(active_, [&](auto& e) { return e->job.id == id; });
   return found == active_.end() ? nullptr : *found;
 }
 
-JobRecord Jobs::Find(const std::string& id, double seconds) {
-  std::unique_lock lock(mutex_);
-  if (const EntryPointer entry = Active(id)) {
-    changed_.wait_for(lock, Seconds(seconds), [&] {
-      return entry->job.ended() || (draining_ && entry->job.state == JobState::kQueued);
-    });
-    return entry->job;
-  }
-  lock.unlock();
+JobRecord Jobs::Find(const std::string& id) {
+  return Await(id, [] { return true; });
+}
+
+JobRecord Jobs::Await(const std::string& id, const ShouldStop& should_stop) {
+  if (const EntryPointer entry = Active(id)) return AwaitEntry(*entry, should_stop);
   if (std::optional<JobRecord> job = store_.Find(id)) return *job;
   throw Refusal(404, std::format("there is no such job. Jobs are kept for {} hours after they end",
                                  settings_.keep_hours));
@@ -110,9 +110,10 @@ JobRecord Jobs::Find(const std::string& id, double seconds) {
 
 std::vector<JobRecord> Jobs::Newest(int count, int offset) {
   std::vector<JobRecord> jobs = store_.Newest(count, offset);
-  const std::scoped_lock lock(mutex_);
   for (JobRecord& job : jobs) {
-    if (const EntryPointer entry = Active(job.id)) job = entry->job;
+    const EntryPointer entry = Active(job.id);
+    const std::scoped_lock lock(mutex_);
+    if (entry) job = entry->job;
   }
   return jobs;
 }
@@ -130,16 +131,14 @@ JobRecord Jobs::CancelEntry(const EntryPointer& entry) {
 }
 
 JobRecord Jobs::Cancel(const std::string& id) {
-  std::unique_lock lock(mutex_);
   const EntryPointer entry = Active(id);
-  lock.unlock();
   return entry ? CancelEntry(entry) : Find(id);
 }
 
 void Jobs::Delete(const std::string& id) {
   store_.Delete(Cancel(id).id);
   const std::scoped_lock lock(mutex_);
-  active_.remove(Active(id));
+  active_.remove_if([&](auto& e) { return e->job.id == id; });
 }
 
 int Jobs::Count(JobState state) {

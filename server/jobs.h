@@ -27,8 +27,9 @@ class Jobs {
   JobRecord RunAndWait(const Task& task, const std::filesystem::path& upload,
                        const ShouldStop& should_stop);
 
-  // Waits so long at most for the job to end.
-  JobRecord Find(const std::string& id, double seconds = 0);
+  JobRecord Find(const std::string& id);
+  // Once the job has ended, or as it is when `should_stop` says so.
+  JobRecord Await(const std::string& id, const ShouldStop& should_stop);
   std::vector<JobRecord> Newest(int count, int offset);
   // Returns once it has ended. A job that already has is left as it is.
   JobRecord Cancel(const std::string& id);
@@ -48,7 +49,8 @@ class Jobs {
   using EntryPointer = std::shared_ptr<Entry>;
 
   EntryPointer Enqueue(const Task& task, const std::filesystem::path& upload, bool awaited);
-  EntryPointer Active(const std::string& id) const;
+  EntryPointer Active(const std::string& id);
+  JobRecord AwaitEntry(const Entry& entry, const ShouldStop& should_stop);
   JobRecord CancelEntry(const EntryPointer& entry);
   void Work(const std::stop_token& stop);
   Reply Execute(Entry& entry, const std::stop_token& stop);

@@ -78,7 +78,10 @@ Reply RunNow(Service& service, const Call& call, const Task& task, const Upload&
   if (!RunsModel(task)) return service.quick_lane.Run(task, should_stop);
   const JobRecord job = service.jobs.RunAndWait(task, upload.folder(), should_stop);
   Reply reply = ResultOf(service, job);
-  if (reply.ok()) reply.headers["Location"] = UrlOf(job);
+  if (!reply.ok()) return reply;
+  // A shutdown may follow at once. It lets a body be sent to its end, but not a file.
+  reply.body = ReadFile(std::exchange(reply.file, {}));
+  reply.headers["Location"] = UrlOf(job);
   return reply;
 }
 
@@ -112,7 +115,9 @@ Reply ListJobs(Service& service, const Call& call, const Arguments&) {
 }
 
 Reply GetJob(Service& service, const Call& call, const Arguments& arguments) {
-  return JobReply(service, service.jobs.Find(arguments[0], NumberIn(call, "wait", kLongestWait)));
+  const double deadline = Now() + NumberIn(call, "wait", kLongestWait);
+  const auto should_stop = [&] { return Now() >= deadline || service.out_of_time; };
+  return JobReply(service, service.jobs.Await(arguments[0], should_stop));
 }
 
 Reply GetResult(Service& service, const Call&, const Arguments& arguments) {

@@ -69,7 +69,7 @@ Names TextsOf(const std::string& key, const Json& value) {
   Names texts;
   for (const Json& item : value.is_array() ? value : Json::array({value})) {
     if (item.is_structured()) throw InputError("'{}' cannot be {}", key, value.dump());
-    texts.push_back(item.is_string() ? item.get<std::string>() : item.dump());
+    texts.push_back(item.is_string() ? std::string(Trim(item.get<std::string>())) : item.dump());
   }
   return texts;
 }
@@ -78,7 +78,7 @@ void Set(const std::string& key, const Json& value, const fs::path& base, Task& 
   if (value.is_null()) return;
   if (IsFile(key)) {
     if (!value.is_string()) throw InputError("'{}' must be a path, not {}", key, value.dump());
-    task.files[key] = {base / value.get<std::string>()};
+    task.files[key] = {base / TextsOf(key, value)[0]};
   } else if (key == "target" && value.is_string() && IsTargetFile(value.get<std::string>())) {
     Set("target_file", value, base, task);
   } else if (const Option* option = FindOption(key);
@@ -124,7 +124,12 @@ std::string TakeName(Json& job) {
 
 std::vector<BatchJob> Expand(Json job, const fs::path& base) {
   std::vector<BatchJob> jobs = {{TakeName(job), {.kind = "plan", .is_local = true}}};
-  for (const auto& [key, value] : job.items()) {
+  // The order of the keys, which a formatter may change, has no say in the names.
+  std::set<std::pair<int, std::string>> keys;
+  for (const auto& [key, value] : job.items())
+    keys.emplace(key == "model" ? 0 : key == "target" ? 1 : 2, key);
+  for (const auto& [rank, key] : keys) {
+    const Json& value = job[key];
     const Json choices = IsChoice(key, value) ? value : Json::array({value});
     if (choices.empty()) throw InputError("'{}' is an empty list", key);
     if (jobs.size() * choices.size() > kMostJobs)

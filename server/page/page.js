@@ -70,6 +70,7 @@ function show(html) {
   for (const cell of report.querySelectorAll("[data-weight]")) cell.append(pinControl(cell));
   $("view").replaceChildren(report);
   $("view").classList.remove("stale");
+  $("view").inert = false;
   const successor = inReport && $(focused.id);
   if (!successor) return;
   // The control in use keeps its focus and its place, however the text above it has changed.
@@ -104,7 +105,7 @@ function forgetMeasurements() {
   profile = null;
   pins.clear();
   $("downloads").hidden = true;
-  $("view").classList.toggle("stale", !!$("view").querySelector(".report"));
+  $("view").inert = $("view").classList.toggle("stale", !!$("view").querySelector(".report"));
   for (const { slider } of budgets) slider.hidden = true;
   if (!running) say(field("model").files.length ? "Quantize to measure the model." : "");
 }

@@ -33,7 +33,7 @@ function requestParts({ withFiles }) {
   const parts = [];
   for (const { name, value, files } of form.elements) {
     if (files) {
-      if (!withFiles && name !== "target_file") continue;
+      if (!withFiles) continue;
       // Several files are a folder.
       for (const file of files) parts.push([files.length > 1 ? `${name}/${file.name}` : name, file]);
     } else if (name && value && (withFiles || name !== "max_drop")) {
@@ -47,10 +47,9 @@ function requestParts({ withFiles }) {
   return parts;
 }
 
-function pinControl(cell) {
+function addPinControl(cell, index) {
   const { weight, widths } = cell.dataset;
-  const layer = cell.parentElement.querySelector("bdi").textContent;
-  const select = make("select", { id: `pin-${cell.parentElement.id}`, ariaLabel: `Pin ${layer}` });
+  const select = make("select", { id: `pin-${index}`, ariaLabel: `Pin ${weight}` });
   select.append(new Option("free", ""));
   for (const bits of widths.split(" ")) select.append(new Option(`pin at ${bits}`, bits));
   select.value = pins.get(weight) ?? "";
@@ -59,7 +58,7 @@ function pinControl(cell) {
     else pins.delete(weight);
     preview();
   };
-  return select;
+  cell.append(select);
 }
 
 function show(html) {
@@ -67,7 +66,7 @@ function show(html) {
   const focused = document.activeElement;
   const top = focused.getBoundingClientRect().top;
   const inReport = $("view").contains(focused);
-  for (const cell of report.querySelectorAll("[data-weight]")) cell.append(pinControl(cell));
+  report.querySelectorAll("[data-weight]").forEach(addPinControl);
   $("view").replaceChildren(report);
   $("view").classList.remove("stale");
   $("view").inert = false;
@@ -135,7 +134,6 @@ function placeSlider({ slider, least, most }, limit) {
 /** A size gets a slider if the widths on offer can change it. */
 async function fitSlider(budget, limits) {
   const parts = [["model", profile], ["over", budget.size], ["points", "2"]];
-  for (const file of field("target_file").files) parts.push(["target_file", file]);
   const { points } = await (await post("sweep", parts)).json();
   [budget.least, budget.most] = [0, -1].map((i) => points.at(i).totals[SIZES[budget.size].total]);
   budget.slider.hidden = budget.least >= budget.most;

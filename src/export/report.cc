@@ -55,14 +55,16 @@ std::string Body(const Profile& profile, const Plan& plan) {
 
   const std::vector<StepFigures> steps = FiguresOf(profile.structure, plan);
   html += "<div class=pairs>\n";
+  std::string tables_of_words;
   for (const TextTable& table : summary.tables) {
-    if (table.title != "Layers") html += TableHtml(table);
+    const bool has_numbers = table.alignment.find('r') != std::string::npos;
+    if (table.title != "Layers") (has_numbers ? html : tables_of_words) += TableHtml(table);
   }
   return html + FrontierChart(profile, plan, Quantity::kWeights) +
          FrontierChart(profile, plan, Quantity::kTraffic) + ErrorChart(steps) +
          MemoryChart(steps, plan) + "<div class=words>" +
          ListHtml("What each limit costs", "costs", costs) + ListHtml("Notes", "notes", notes) +
-         "</div></div>\n" + GraphTable(profile, plan, steps);
+         tables_of_words + "</div></div>\n" + GraphTable(profile, plan, steps);
 }
 
 }  // namespace

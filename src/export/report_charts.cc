@@ -154,7 +154,7 @@ std::vector<FrontierPoint> FrontierCorners(const Profile& profile, const Plan& p
   if (size == Quantity::kWeights) {
     for (size_t w = 0; w < plan.weights.size(); ++w) {
       add(profile.weights[w].widths, plan.weights[w], profile.weight_bits,
-          {structure.weights[w].elements()});
+          {structure.weights[w].stored_elements()});
     }
   } else {
     std::vector<std::vector<int64_t>> elements(plan.grids.size());

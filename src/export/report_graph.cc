@@ -5,6 +5,7 @@
 #include <format>
 #include <set>
 
+#include "src/base/text.h"
 #include "src/export/report_parts.h"
 #include "src/export/summary.h"
 #include "src/plan/table.h"
@@ -76,7 +77,7 @@ class Drawer {
   [[nodiscard]] double width() const { return width_; }
 
   // Heights are in percent, since a row grows with its name.
-  [[nodiscard]] std::string Draw(const Step& step, size_t s, int bits) const {
+  [[nodiscard]] std::string Draw(const Step& step, size_t s, const StepFigures& figures) const {
     const auto& [above, below, own] = crossings_[s];
     std::string svg;
     for (size_t lane = 0; lane < below.size(); ++lane) {
@@ -88,8 +89,8 @@ class Drawer {
         svg += Line(below[lane], own, 50, lane, 100);
     }
     return std::format("<svg aria-hidden=true>{}<circle class={} cx={:.1f} cy=50% r={} /></svg>",
-                       svg, step.layer == kNone ? "plain" : ClassOf(bits), X(own),
-                       step.layer == kNone ? 3.5 : 6.5);
+                       svg, figures.weights.empty() ? "plain" : ClassOf(figures.bits), X(own),
+                       figures.weights.empty() ? 3.5 : 6.5);
   }
 
   [[nodiscard]] int InputBits(const Step& step) const {
@@ -116,20 +117,43 @@ std::string Chip(int bits) {
   return std::format("<span class='chip {}'>{}</span>", ClassOf(bits), BitsText(bits));
 }
 
-// The live page turns the first cell's data into a control for pinning.
-std::string WeightCells(const Profile& profile, const Plan& plan, const Step& step) {
-  if (step.layer == kNone) return "<td></td><td></td>";
-  const int w = profile.structure.layers[step.layer].weight;
-  const Weight& weight = profile.structure.weights[w];
-  const WeightPlan& planned = plan.weights[w];
-  std::string widths;
-  for (const WeightWidth& width : profile.weights[w].widths) widths += BitsText(width.bits) + " ";
-  const auto bytes = static_cast<double>(PackedBytes(weight.elements(), planned.bits));
-  return std::format(
-      "<td class=bits data-weight='{}' data-widths='{}float'>{}{}</td><td class=r>{}</td>",
-      Escaped(weight.name), widths, Chip(planned.bits),
-      planned.why == "pinned" ? " <small>pinned</small>" : "",
-      weight.layers[0] == step.layer ? Grouped(bytes) : "shared");
+// The live page turns each width's data into a control for pinning.
+std::string WeightCells(const Profile& profile, const Plan& plan, const StepFigures& step,
+                        std::set<int>& counted) {
+  std::string widths, sizes;
+  for (const int w : step.weights) {
+    const Weight& weight = profile.structure.weights[w];
+    const WeightPlan& planned = plan.weights[w];
+    std::string measured;
+    for (const WeightWidth& width : profile.weights[w].widths)
+      measured += BitsText(width.bits) + " ";
+    widths += std::format("<div class=bits data-weight='{}' data-widths='{}float'>{}{}</div>",
+                          Escaped(weight.name), measured, Chip(planned.bits),
+                          planned.why == "pinned" ? " <small>pinned</small>" : "");
+    const auto bytes = static_cast<double>(PackedBytes(weight.stored_elements(), planned.bits));
+    sizes += std::format("<div>{}</div>", counted.insert(w).second ? Grouped(bytes) : "shared");
+  }
+  return std::format("<td>{}</td><td class=r>{}</td>", widths, sizes);
+}
+
+// As "Conv+Relu, in integers".
+std::string Operators(const Step& step, const Plan& plan) {
+  const auto converter = std::ranges::find(plan.converters, step.layer, &ConverterPlan::layer);
+  const std::string operators = Join(step.ops, "+");
+  if (converter != plan.converters.end())
+    return std::format("{}, {}-bit ADC", operators, converter->bits);
+  if (step.layer == kNone || plan.kernels.empty()) return operators;
+  return operators + (plan.kernels[step.layer].is_integer ? ", in integers" : ", in float");
+}
+
+std::vector<int> WeightsOf(const Step& step, const Structure& structure) {
+  if (step.layer != kNone) return {structure.layers[step.layer].weight};
+  std::vector<int> weights;
+  for (int w = 0; w < std::ssize(structure.weights); ++w) {
+    if (std::ranges::find_first_of(step.nodes, structure.weights[w].readers) != step.nodes.end())
+      weights.push_back(w);
+  }
+  return weights;
 }
 
 }  // namespace
@@ -143,10 +167,10 @@ int BitsOf(const Activation& activation, const Plan& plan) {
 std::vector<StepFigures> FiguresOf(const Structure& structure, const Plan& plan) {
   const Activations activations = ByName(structure);
   std::vector<StepFigures> figures(structure.steps.size());
-  std::set<const TensorPlan*> charged;
-  const auto charge = [&](const TensorPlan& tensor, size_t s) {
-    if (charged.insert(&tensor).second && plan.error() > 0)
-      figures[s].error_share += tensor.error / plan.error();
+  std::set<const double*> charged;  // Each once, however many steps share it.
+  const auto charge = [&](const double& error, size_t s) {
+    if (charged.insert(&error).second && plan.error() > 0)
+      figures[s].error_share += error / plan.error();
   };
   for (size_t s = 0; s < figures.size(); ++s) {
     const Step& step = structure.steps[s];
@@ -156,18 +180,24 @@ std::vector<StepFigures> FiguresOf(const Structure& structure, const Plan& plan)
       const Activation& live = structure.activations[a];
       figures[s].live_bytes += PackedBytes(live.elements, BitsOf(live, plan));
     }
+    figures[s].weights = WeightsOf(step, structure);
+    for (const int w : figures[s].weights) {
+      figures[s].bits = plan.weights[w].bits;
+      charge(plan.weights[w].error, s);
+    }
     if (step.layer == kNone) continue;
     const Layer& layer = structure.layers[step.layer];
     figures[s].name = layer.name;
-    figures[s].bits = plan.weights[layer.weight].bits;
-    charge(plan.weights[layer.weight], s);
-    if (layer.input_grid != kNone) charge(plan.grids[layer.input_grid], s);
+    charge(plan.grids[layer.input_grid].error, s);
+    for (const ConverterPlan& converter : plan.converters) {
+      if (converter.layer == step.layer) charge(converter.error, s);
+    }
   }
   for (size_t s = 0; s < figures.size(); ++s) {
     for (const Names* tensors : {&structure.steps[s].inputs, &structure.steps[s].outputs}) {
       for (const std::string& name : *tensors) {
         const int grid = activations.contains(name) ? activations.at(name)->grid : kNone;
-        if (grid != kNone) charge(plan.grids[grid], s);
+        if (grid != kNone) charge(plan.grids[grid].error, s);
       }
     }
   }
@@ -186,17 +216,16 @@ std::string GraphTable(const Profile& profile, const Plan& plan,
       "Graph<th>Layer<th>Input bits<th>Weight bits<th class=r>Weight bytes<th>Share of the error"
       "<th class=r>Live bytes</thead>\n",
       drawer.width());
+  std::set<int> counted;
   for (size_t s = 0; s < steps.size(); ++s) {
     const Step& step = profile.structure.steps[s];
-    std::string operators;
-    for (const std::string& op : step.ops) operators += (operators.empty() ? "" : "+") + op;
     html += std::format(
         "<tr id=step-{0} tabindex=-1{1}><td class=r>{0}</td><td class=graph>{2}</td>"
         "<th scope=row><bdi>{3}</bdi> <small>{4}</small></th><td>{5}</td>{6}"
         "<td class=share><b>{7}</b><i style='width:{8:.1f}px'></i></td><td class=r>{9}</td></tr>\n",
-        s + 1, step.layer == kNone ? " class=plain" : "", drawer.Draw(step, s, steps[s].bits),
-        Escaped(steps[s].name), Escaped(operators), Chip(drawer.InputBits(step)),
-        WeightCells(profile, plan, step), Percent(steps[s].error_share),
+        s + 1, steps[s].weights.empty() ? " class=plain" : "", drawer.Draw(step, s, steps[s]),
+        Escaped(steps[s].name), Escaped(Operators(step, plan)), Chip(drawer.InputBits(step)),
+        WeightCells(profile, plan, steps[s], counted), Percent(steps[s].error_share),
         largest > 0 ? 90 * steps[s].error_share / largest : 0,
         Grouped(static_cast<double>(steps[s].live_bytes)));
   }

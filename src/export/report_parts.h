@@ -18,6 +18,7 @@ std::string Percent(double share);
 // What the plan comes to at one step of the execution.
 struct StepFigures {
   std::string name;
+  std::vector<int> weights;
   int bits = 0;  // Of its weights, or else of its first input.
   double error_share = 0;
   int64_t live_bytes = 0;

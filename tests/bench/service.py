@@ -39,6 +39,11 @@ class Call:
         return Call(kind, request.read(), {"Content-Type": request.headers["Content-Type"]})
 
 
+def files_in(network: Path) -> dict[str, bytes]:
+    names = {"model": "model.onnx", "calib": "calib.npy"}
+    return {part: (network / name).read_bytes() for part, name in names.items()}
+
+
 def broken_calls(files: dict[str, bytes], profile: bytes) -> list[Call]:
     whole = Call.of("broken", files)
     return [
@@ -140,8 +145,8 @@ def digests(server: Server, job: Any) -> dict[str, str]:
 
 
 def kills(server: Server) -> bool:
-    files = {"model": (EXAMPLE / "model.onnx").read_bytes()}
-    files["calib"] = (EXAMPLE / "calib.npy").read_bytes()
+    # For this target, no run is timed, so every byte is the same each time.
+    files = {**files_in(EXAMPLE), "target": "generic"}
     expected = digests(server, server.job(server.submit("/plan", **files), wait=60))
     accepted: list[str] = []
     finished = threading.Event()
@@ -207,12 +212,10 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=60)
     arguments = parser.parse_args()
     network, binary = arguments.network.resolve(), arguments.binary.resolve()
-    files = {"model": (network / "model.onnx").read_bytes()}
-    files["calib"] = (network / "calib.npy").read_bytes()
     with tempfile.TemporaryDirectory() as scratch:
         server = Server(Path(scratch), binary=binary)
         try:
-            sound = [load(server, files, arguments.seconds), kills(server)]
+            sound = [load(server, files_in(network), arguments.seconds), kills(server)]
         finally:
             server.kill()
         sound.append(batch(binary, network, Path(scratch)))

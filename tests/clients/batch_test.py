@@ -136,7 +136,7 @@ def test_a_fault_in_the_file_is_named_and_nothing_runs(cli, folder, text, cause)
 
 def test_a_server_gives_the_same_files_however_short_its_queue(batch, serve, cli, folder):
     server = serve("--workers=1", "--queue=0", token="open-sesame")
-    jobs = [NET, {**NET, "name": "tight", "max_weights": 10}]
+    jobs = [{**NET, "target": "generic"}, {**NET, "name": "tight", "max_weights": 10}]
     batch(jobs)
     (folder / "out").rename(folder / "local")
     assert "token" in cli("batch", "jobs.json", "-o", "out", "--server", server.url).stderr

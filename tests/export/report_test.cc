@@ -1,8 +1,11 @@
 #include <doctest/doctest.h>
 
+#include <algorithm>
+
 #include "src/export/report_parts.h"
 #include "src/plan/planner.h"
 #include "tests/plan/random_profile.h"
+#include "tests/support/job.h"
 
 namespace quantplan {
 namespace {
@@ -32,6 +35,21 @@ TEST_CASE("each corner of the report's frontier is the planner's best at that si
       CHECK(plan.totals.at(size) == corner.bytes);
       CHECK(corner.error / plan.error() == doctest::Approx(1));
     }
+  }
+}
+
+TEST_CASE("the steps' shares of the error add up, and their memory peaks at the plan's") {
+  for (const char* target : {"onnx", "generic"}) {
+    CAPTURE(target);
+    const PlanResult result = SmallJob(16).Plan({{"target", target}, {"max_weights", "70%"}});
+
+    const auto steps = report::FiguresOf(result.profile.structure, result.plan);
+
+    double shares = 0;
+    for (const report::StepFigures& step : steps) shares += step.error_share;
+    CHECK(shares == doctest::Approx(1));
+    CHECK(std::ranges::max(steps, {}, &report::StepFigures::live_bytes).live_bytes ==
+          result.plan.totals.at(Quantity::kRam));
   }
 }
 

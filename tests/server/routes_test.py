@@ -10,8 +10,9 @@ from support.service import PROBLEMS, eventually
 
 def test_a_plan_and_its_files_are_those_of_the_command_line(serve, small, cli, folder):
     server = serve()
-    response = server.post("/plan", **small, max_weights="90%", pin=["dense*=8", "dense1=4"])
-    flags = ["--max-weights=90%", "--pin=dense*=8", "--pin=dense1=4", "-o", "out"]
+    # For this target, no run is timed, so every byte is the same each time.
+    response = server.post("/plan", **small, target="generic", pin=["dense*=8", "dense1=4"])
+    flags = ["--target=generic", "--pin=dense*=8", "--pin=dense1=4", "-o", "out"]
     assert cli("plan", "model.onnx", "--calib=calib.npy", *flags).returncode == 0
 
     assert response.content == (folder / "out/plan.json").read_bytes()

@@ -1,7 +1,6 @@
 """How the server bears load and kills, and how often a batch measures."""
 
 import argparse
-import hashlib
 import http.client
 import json
 import random
@@ -14,11 +13,10 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import httpx
 
-from support.service import ASYNC, EXAMPLE, Server, children_of
+from support.service import ASYNC, EXAMPLE, Server, children_of, repeatable
 
 CLIENTS = 16
 KILLS = 20
@@ -137,17 +135,9 @@ def load(server: Server, files: dict[str, bytes], seconds: float) -> bool:
     return not failures and server.process.poll() is None
 
 
-def digests(server: Server, job: Any) -> dict[str, str]:
-    """Of its files, as if the measurement had not come from the cache."""
-    contents = {name: server.http.get(path).content for name, path in job["files"].items()}
-    contents["plan.json"] = contents["plan.json"].replace(b'"cached"', b'"fresh"')
-    return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
-
-
 def kills(server: Server) -> bool:
-    # For this target, no run is timed, so every byte is the same each time.
-    files = {**files_in(EXAMPLE), "target": "generic"}
-    expected = digests(server, server.job(server.submit("/plan", **files), wait=60))
+    files = {**files_in(EXAMPLE), "threads": "1"}
+    expected = repeatable(server.files(server.job(server.submit("/plan", **files), wait=60)))
     accepted: list[str] = []
     finished = threading.Event()
 
@@ -173,7 +163,7 @@ def kills(server: Server) -> bool:
 
     jobs = [server.http.get(path, params={"wait": 60}).json() for path in accepted]
     done = [job for job in jobs if job.get("state") == "done"]
-    whole = sum(digests(server, job) == expected for job in done)
+    whole = sum(repeatable(server.files(job)) == expected for job in done)
     print(
         f"{KILLS} kills: {len(accepted)} jobs accepted, {len(done)} done, "
         f"{whole} with the files of an undisturbed run"

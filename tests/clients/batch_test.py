@@ -9,7 +9,15 @@ import onnx
 import pytest
 
 from support import networks
-from support.service import BINARY, ROOT, children_of, eventually, has_ended
+from support.service import (
+    BINARY,
+    ROOT,
+    children_of,
+    eventually,
+    has_ended,
+    read_folder,
+    repeatable,
+)
 
 NET = {"name": "net", "model": "model.onnx", "calib": "calib.npy"}
 
@@ -136,7 +144,7 @@ def test_a_fault_in_the_file_is_named_and_nothing_runs(cli, folder, text, cause)
 
 def test_a_server_gives_the_same_files_however_short_its_queue(batch, serve, cli, folder):
     server = serve("--workers=1", "--queue=0", token="open-sesame")
-    jobs = [{**NET, "target": "generic"}, {**NET, "name": "tight", "max_weights": 10}]
+    jobs = [{**NET, "threads": 1}, {**NET, "name": "tight", "max_weights": 10}]
     batch(jobs)
     (folder / "out").rename(folder / "local")
     assert "token" in cli("batch", "jobs.json", "-o", "out", "--server", server.url).stderr
@@ -144,8 +152,8 @@ def test_a_server_gives_the_same_files_however_short_its_queue(batch, serve, cli
     code, rows = batch(jobs, "--server", server.url, "--token", server.token, "--parallel=2")
 
     assert (code, rows["tight"]["status"]) == (3, "infeasible")
-    for path in (folder / "local/net").iterdir():
-        assert (folder / "out/net" / path.name).read_bytes() == path.read_bytes()
+    remote, local = (repeatable(read_folder(folder / name / "net")) for name in ("out", "local"))
+    assert remote == local
     assert server.http.get("/jobs").json() == {"jobs": []}
     server.kill()
     assert "cannot reach" in cli("batch", "jobs.json", "-o", "out", "--server", server.url).stderr
@@ -156,7 +164,7 @@ def test_folders_and_target_files_reach_a_server_as_they_do_a_worker(batch, serv
         (folder / f"samples/class {i % 2}").mkdir(parents=True, exist_ok=True)
         np.save(folder / f"samples/class {i % 2}/{i}.npy", sample)
     (folder / "chip.json").write_text(server.own_target())
-    jobs = [{**NET, "calib": "samples", "target": "chip.json"}]
+    jobs = [{**NET, "calib": "samples", "target": "chip.json", "threads": 1}]
     assert batch(jobs)[1]["net"]["target"] == "own"
     local = (folder / "out/net/model.onnx").read_bytes()
 

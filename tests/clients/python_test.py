@@ -125,7 +125,7 @@ exec '{BINARY}' "$@"
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT / "clients/python"), *sys.path]))
     budgets = [10, 600, 700, 800, 900, 1000]
     jobs = [{"name": f"at{budget}", "max_weights": budget} for budget in budgets]
-    defaults = {"model": folder / "model.onnx", "calib": networks.samples()}
+    defaults = {"model": folder / "model.onnx", "calib": networks.samples(), "threads": 1}
     with distributed.LocalCluster(
         n_workers=2, threads_per_worker=1, dashboard_address=None, local_directory=str(folder)
     ) as cluster:
@@ -138,4 +138,5 @@ exec '{BINARY}' "$@"
         assert eventually(lambda: first_workers - set(cluster.scheduler.workers))
     assert outcomes.pop("at10").conflicts[0]["nearest"] == 512
     assert [plan["limits"]["max_weights"] for plan in outcomes.values()] == budgets[1:]
-    assert outcomes["at700"].model == quantplan.plan(**small, max_weights=700, binary=BINARY).model
+    undisturbed = quantplan.plan(**small, max_weights=700, threads=1, binary=BINARY)
+    assert outcomes["at700"].model == undisturbed.model

@@ -13,7 +13,7 @@ namespace {
 // The chart finds its frontier by sorting slopes, and the planner by an exact search.
 TEST_CASE("each corner of the report's frontier is the planner's best at that size") {
   const std::vector<int> widths = {2, 3, 4, 6, 8};
-  const Target& target = FindTarget("generic");
+  const Target target = FindTarget("generic");
   for (unsigned seed = 0; seed < 6; ++seed) {
     CAPTURE(seed);
     Profile profile = RandomProfile(seed, 5, widths);

@@ -5,20 +5,18 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from support import networks
-from support.service import PROBLEMS, eventually
+from support.service import PROBLEMS, eventually, read_folder, repeatable
 
 
 def test_a_plan_and_its_files_are_those_of_the_command_line(serve, small, cli, folder):
     server = serve()
-    # For this target, no run is timed, so every byte is the same each time.
-    response = server.post("/plan", **small, target="generic", pin=["dense*=8", "dense1=4"])
-    flags = ["--target=generic", "--pin=dense*=8", "--pin=dense1=4", "-o", "out"]
+    response = server.post("/plan", **small, threads="1", pin=["dense*=8", "dense1=4"])
+    flags = ["--threads=1", "--pin=dense*=8", "--pin=dense1=4", "-o", "out"]
     assert cli("plan", "model.onnx", "--calib=calib.npy", *flags).returncode == 0
 
-    assert response.content == (folder / "out/plan.json").read_bytes()
-    files = server.job(response.headers["Location"])["files"]
-    served = {name: server.http.get(path).content for name, path in files.items()}
-    assert served == {path.name: path.read_bytes() for path in (folder / "out").iterdir()}
+    served = server.files(server.job(response.headers["Location"]))
+    assert response.content == served["plan.json"]
+    assert repeatable(served) == repeatable(read_folder(folder / "out"))
 
 
 def test_a_profile_can_be_the_body_with_options_in_the_query(server, profile):

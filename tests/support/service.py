@@ -29,6 +29,17 @@ def eventually(condition: Callable[[], T | None], seconds: float = 60) -> T:
     return value
 
 
+def repeatable(files: dict[str, bytes]) -> dict[str, Any]:
+    """What a job on one thread always gives: its files, without times or a word of the cache."""
+    plan = {**json.loads(files["plan.json"]), "latency_ms": None, "measurement": None}
+    report = re.sub(rb"[\d.e+-]+ ms", b"", files["report.html"])
+    return {**files, "plan.json": plan, "report.html": report}
+
+
+def read_folder(folder: Path) -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
+
+
 def children_of(pid: int) -> list[int]:
     def is_child(folder: Path) -> bool:
         try:
@@ -93,6 +104,9 @@ class Server:
 
     def job(self, path: str, wait: float = 0) -> Any:
         return self.http.get(path, params={"wait": wait}).raise_for_status().json()
+
+    def files(self, job: Any) -> dict[str, bytes]:
+        return {name: self.http.get(path).content for name, path in job["files"].items()}
 
     def own_target(self) -> str:
         """A target file: the generic one, called "own"."""

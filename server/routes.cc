@@ -162,7 +162,7 @@ Reply GetMetrics(Service& service, const Call&, const Arguments&) {
 }
 
 Route Fixed(const std::string& path, std::string_view body, const std::string& type) {
-  const Reply reply{200, std::string(body), type};
+  Reply reply{200, std::string(body), type};
   return {"GET", path, [reply](auto&...) { return reply; }, true};
 }
 

@@ -139,7 +139,7 @@ std::string WeightCells(const Profile& profile, const Plan& plan, const StepFigu
 // As "Conv+Relu, in integers".
 std::string Operators(const Step& step, const Plan& plan) {
   const auto converter = std::ranges::find(plan.converters, step.layer, &ConverterPlan::layer);
-  const std::string operators = Join(step.ops, "+");
+  std::string operators = Join(step.ops, "+");
   if (converter != plan.converters.end())
     return std::format("{}, {}-bit ADC", operators, converter->bits);
   if (step.layer == kNone || plan.kernels.empty()) return operators;

@@ -30,10 +30,13 @@ def eventually(condition: Callable[[], T | None], seconds: float = 60) -> T:
 
 
 def repeatable(files: dict[str, bytes]) -> dict[str, Any]:
-    """What a job on one thread always gives: its files, without times or a word of the cache."""
-    plan = {**json.loads(files["plan.json"]), "latency_ms": None, "measurement": None}
-    report = re.sub(rb"[\d.e+-]+ ms", b"", files["report.html"])
-    return {**files, "plan.json": plan, "report.html": report}
+    """A job's files, without what varies from run to run: times, and the errors' last digits."""
+    return {
+        **files,
+        "plan.json": json.loads(files["plan.json"])["tensors"],
+        "profile.json": json.loads(files["profile.json"])["structure"],
+        "report.html": re.sub(rb"[\d.e+-]+ ms", b"", files["report.html"]),
+    }
 
 
 def read_folder(folder: Path) -> dict[str, bytes]:

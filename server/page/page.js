@@ -225,6 +225,9 @@ function acceptDrops() {
     if (event.target.type === "file") return;
     event.preventDefault();
     if (running || !event.dataTransfer.files.length) return;
+    if ([...event.dataTransfer.items].some((item) => item.webkitGetAsEntry()?.isDirectory)) {
+      return say("", "Drop the files that the folder holds, not the folder.");
+    }
     for (const [part, files] of Map.groupBy(event.dataTransfer.files, partFor)) choose(part, ...files);
     forgetMeasurements();
   };

@@ -11,6 +11,7 @@ dependencies:
   - pkg-config
   - ccache
   - mold
+  - patchelf
   # Libraries. The runtime's newest package is a CUDA build, hence *cpu.
   - onnxruntime-cpp=1.24.2=*cpu
   - libonnx=1.22
@@ -25,6 +26,8 @@ dependencies:
   - cli11=2.7.2
   - highs=1.15.1
   - nlohmann_json=3.12
+  - libsqlite
+  - openssl
   - libzip
   - libpng
   - libjpeg-turbo

@@ -44,6 +44,8 @@ core_sources = files(
   'export/plan_json.cc',
   'export/qdq.cc',
   'export/report.cc',
+  'export/report_charts.cc',
+  'export/report_graph.cc',
   'export/stored.cc',
   'export/summary.cc',
   'export/summary_structure.cc',

@@ -1,12 +1,16 @@
 // What LiteRT's integer kernels take, and what they demand of their tensors' grids.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string_view>
 
 #include "src/tflite/file.h"
 
 namespace quantplan::tflite {
+
+// The last two need fixed shapes. Vela leaves to TFLite Micro what the NPU lacks.
+enum class Runtime { kLiteRt, kMicro, kEthosU };
 
 enum class GridRule {
   kOwn,     // The result has a grid of its own.
@@ -28,12 +32,13 @@ struct Kernel {
   GridRule rule;
   unsigned operands;  // A bit for each input that holds values, rather than sizes or indices.
   int version_8;
-  int version_16;  // 0 if there is no such kernel.
-  bool micro_16;   // Whether TFLite Micro has it too.
+  int version_16;
+  std::array<int, 3> widest;  // By Runtime: 16 bits, 8, or 0 if it has only a float kernel.
   FixedGrid fixed;
   // Its range is so wide that it is quantized only to keep a model all integer.
   bool delicate = false;
 
+  [[nodiscard]] int WidestIn(Runtime runtime) const { return widest[static_cast<size_t>(runtime)]; }
   // The positions of the operator's operands.
   [[nodiscard]] std::vector<int> Operands(const Operator& op) const;
 };

@@ -61,8 +61,8 @@ Lowered Site::LowerAll() && {
   }
   for (const int t : graph_.outputs) {
     const Variable& tensor = graph_.tensors[t];
-    if (tensor.is_constant() || tensor.is_state || tensor.type == Element::COMPLEX64)
-      throw InputError("the model's output '{}' is a constant, a state or complex", tensor.name);
+    if (tensor.is_constant() || tensor.is_state)
+      throw InputError("the model's output '{}' is a constant or a state", tensor.name);
     // Stored shapes of computed tensors may be placeholders, so the runtime is left to infer them.
     if (!model.IsOutput(tensor.name)) model.outputs.push_back({tensor.name, TypeOf(tensor.type)});
     if (forms_[t].made_in == Layout::kChannelsFirst) Form(t, Layout::kNative);
@@ -247,6 +247,16 @@ Value Site::Activate(const Value& value, Fused activation) {
   }
 }
 
+// HARD_SWISH is zero below -3, so its input's grid need not reach further. The margin covers the
+// rounding of the zero point.
+Value Site::ActivateLayer(const Value& value, Fused activation) {
+  const int reader = flow_.SoleReader(op().outputs[0]);
+  if (activation != Fused::NONE || reader == kAbsent ||
+      graph_.operators[reader].code != Op::HARD_SWISH)
+    return Activate(value, activation);
+  return Emit("Clip", {value, Scalar(-3.125F)});
+}
+
 void Site::Out(const Value& value, Layout layout, size_t output) {
   const Value viewed = lowered_.links.Viewed(value);
   const bool computed_here = std::ranges::any_of(
@@ -264,8 +274,7 @@ void Site::NameResults() {
     const auto& [value, layout] = result;
     const int t = op().outputs[output];
     const std::string& name = graph_.tensors[t].name;
-    const bool transposed_port =
-        layout == Layout::kChannelsFirst && std::ranges::count(graph_.outputs, t) > 0;
+    const bool transposed_port = layout == Layout::kChannelsFirst && flow_.is_output[t];
     renamed[value] = transposed_port ? fresh_(name + "/nchw") : name;
     if (links.views.contains(value)) renamed[links.Viewed(value)] = fresh_(name + "/product");
     links.values[t] = renamed[links.Viewed(value)];

@@ -56,7 +56,7 @@ void Convolve(Site& s, int64_t groups) {
                                            {options.dilation_h, options.dilation_w});
   attributes["group"] = groups;
   const Value sum = s.Emit("Conv", LayerInputs(s, s.In(0, kChannelsFirst)), attributes);
-  s.Out(s.Activate(sum, options.fused), kChannelsFirst);
+  s.Out(s.ActivateLayer(sum, options.fused), kChannelsFirst);
 }
 
 // The channels of an input whose stored shape is a placeholder are not known.
@@ -98,7 +98,7 @@ void TransposedConvolution(Site& s) {
   attributes["pads"] = pads;
   attributes["output_padding"] = extra;
   const Value sum = s.Emit("ConvTranspose", LayerInputs(s, s.In(2, kChannelsFirst)), attributes);
-  const Value y = s.Activate(sum, options.fused);
+  const Value y = s.ActivateLayer(sum, options.fused);
   if (sized) return s.Out(y, kChannelsFirst);
   const Value shape = s.Emit("Gather", {s.InAsInt64(0), s.List(kChannelsFirstOrder)});
   s.Out(s.View("Reshape", {y, shape}), kChannelsFirst);
@@ -110,8 +110,8 @@ void FullyConnected(Site& s) {
   const Shape input = s.Info(0).Sizes();
   const bool in_rows = input.size() == 2 && input[1] == s.Size(1, 1);
   const Value rows = in_rows ? s.In(0) : s.View("Reshape", {s.In(0), s.List({-1, s.Size(1, 1)})});
-  const Value y =
-      s.Activate(s.Emit("Gemm", LayerInputs(s, rows), {{"transB", int64_t{1}}}), options.fused);
+  const Value y = s.ActivateLayer(s.Emit("Gemm", LayerInputs(s, rows), {{"transB", int64_t{1}}}),
+                                  options.fused);
   if (in_rows || !options.keep_rank) return s.Out(y);
   const Value leading = s.Emit("Shape", {s.In(0)}, {{"end", int64_t{-1}}});
   const Value shape = s.Emit("Concat", {leading, s.List({s.Size(1, 0)})}, {{"axis", int64_t{0}}});

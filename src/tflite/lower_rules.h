@@ -1,11 +1,11 @@
 // What the rules of lowering are written with.
 #pragma once
 
-#include <algorithm>
 #include <functional>
 #include <map>
 #include <string>
 
+#include "src/tflite/edit.h"
 #include "src/tflite/lower.h"
 
 namespace quantplan::tflite::lowering {
@@ -30,9 +30,7 @@ class Site {
   [[nodiscard]] bool Has(size_t input) const { return op().Input(input) != kAbsent; }
   [[nodiscard]] const Variable& Info(size_t input) const;
   [[nodiscard]] const Variable& Result() const { return graph_.tensors[op().outputs[0]]; }
-  [[nodiscard]] bool WritesOutput() const {
-    return std::ranges::count(graph_.outputs, op().outputs[0]) > 0;
-  }
+  [[nodiscard]] bool WritesOutput() const { return flow_.is_output[op().outputs[0]]; }
   // The layout in which an input costs no transpose.
   [[nodiscard]] Layout LayoutOf(size_t input) const;
   // Channels first, if any of the first `count` inputs is and the others can broadcast to it.
@@ -67,6 +65,8 @@ class Site {
   Value View(const std::string& op, Names inputs, Attributes attributes = {});
   Value Cast(const Value& value, Type type);
   Value Activate(const Value& value, Fused activation);
+  // The same for a layer's result, which is also cut off where its one reader ignores it.
+  Value ActivateLayer(const Value& value, Fused activation);
 
   void Out(const Value& value, Layout layout = Layout::kNative, size_t output = 0);
 
@@ -82,6 +82,7 @@ class Site {
   [[nodiscard]] Port PortOf(int tensor) const;
 
   const Subgraph& graph_;
+  Flow flow_{graph_};
   int index_ = 0;
   std::string name_;
   size_t first_node_ = 0;

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "src/tflite/file.h"
+#include "src/tflite/kernels.h"
 #include "src/tflite/lower.h"
 #include "src/tflite/tflite.h"
 
@@ -27,8 +28,7 @@ void Freeze(Subgraph& graph, const Tensors& sample, bool fix_shapes);
 
 struct Options {
   bool integer_io = false;
-  // For TFLite Micro, which needs fixed shapes and has fewer kernels than LiteRT.
-  bool micro = false;
+  Runtime runtime = Runtime::kLiteRt;
 };
 
 // What runs on integers, and which tensors share a grid.

@@ -54,12 +54,12 @@ class Placer {
   // Why an operator cannot run on integers, or nothing.
   [[nodiscard]] std::string Obstacle(const Operator& op, const std::set<int>& available) const {
     const Kernel* kernel = FindKernel(op.code);
-    if (!kernel) return "has no integer kernel";
+    if (!kernel || kernel->WidestIn(options_.runtime) == 0) return "has no integer kernel";
     if (IsLayer(op)) return "";
     if (LayerFormOf(op.code)) return "has weights that are not constant";
     if (kernel->delicate && !options_.integer_io) return "spans too wide a range for a grid";
     // LiteRT can hold such a table with a scale for each row.
-    if (op.code == Op::GATHER && IsConstant(op.inputs[0]) && !options_.micro)
+    if (op.code == Op::GATHER && IsConstant(op.inputs[0]) && options_.runtime == Runtime::kLiteRt)
       return "reads a table";
     for (const int t : Operands(op)) {
       if (!IsFloat(t) || (!IsConstant(t) && !available.contains(t))) return "reads a float tensor";

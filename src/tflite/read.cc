@@ -36,7 +36,11 @@ void CheckFlow(Subgraph& graph) {
     std::ranges::for_each(op.inputs, read);
     std::ranges::for_each(op.outputs, write);
   }
-  std::ranges::for_each(graph.outputs, read);
+  for (const int t : graph.outputs) {
+    read(t);
+    if (graph.tensors[t].type == Element::COMPLEX64)
+      throw InputError("the model's output '{}' is complex", graph.tensors[t].name);
+  }
   if (graph.inputs.empty() || graph.outputs.empty())
     throw InputError("the model has no input or no output");
 }

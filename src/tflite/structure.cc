@@ -183,7 +183,7 @@ class Describer {
   // Tables and recurrent weights are stored as integers, and dequantized when the model runs.
   // TFLite Micro cannot do that by channel, and has no RAM for it.
   void AddOtherWeights() {
-    if (blueprint_.options.micro) return;
+    if (blueprint_.options.runtime != Runtime::kLiteRt) return;
     for (const auto& [place, name] : links_.parameters) {
       const Op code = graph_.operators[place.first].code;
       if (LayerFormOf(code) || IsStreaming(code)) continue;
@@ -228,7 +228,12 @@ class Describer {
   std::set<std::pair<int, int>> planned_;  // Operators and positions of weights and biases.
 };
 
-Names WarningsOf(File& file) {
+Runtime RuntimeOf(const Target& target) {
+  if (target.allows_float) return Runtime::kLiteRt;
+  return target.most_weight_sum > 0 ? Runtime::kEthosU : Runtime::kMicro;
+}
+
+Names WarningsOf(File& file, Runtime runtime) {
   Names warnings;
   if (file.graphs.size() > 1) {
     warnings.push_back(
@@ -245,6 +250,10 @@ Names WarningsOf(File& file) {
                     "ranges and errors after it may be too low.",
                     op->Name()));
   }
+  if (runtime == Runtime::kEthosU &&
+      std::ranges::count(operators, Op::UNIDIRECTIONAL_SEQUENCE_LSTM, &Operator::code) > 0) {
+    warnings.emplace_back("the model's LSTM stays float, and Vela refuses a float LSTM.");
+  }
   if (std::erase_if(file.metadata, [](const auto& entry) {
         return entry.first == "OfflineMemoryAllocation";
       }) > 0) {
@@ -258,10 +267,10 @@ Names WarningsOf(File& file) {
 
 Analysis Analyze(std::string_view bytes, const Tensors& sample, int batch,
                  const std::vector<Pin>& pins, const Target& target, bool integer_io) {
-  const Options options{integer_io, !target.allows_float};
+  const Options options{integer_io, RuntimeOf(target)};
   const auto blueprint = std::make_shared<Blueprint>(OpenFloatFile(bytes), options);
   Subgraph& graph = blueprint->file.graphs[0];
-  Freeze(graph, sample, options.micro);
+  Freeze(graph, sample, options.runtime != Runtime::kLiteRt);
   blueprint->placement = Place(graph, options);
   auto [model, links] = Lower(graph);
   blueprint->links = std::move(links);
@@ -272,8 +281,8 @@ Analysis Analyze(std::string_view bytes, const Tensors& sample, int batch,
   for (Grid& grid : structure.grids) grid.signed_storage = true;
   Schedule(model, structure);
   ComputeLiveness(model, structure);
-  return {std::move(model), std::move(trace), std::move(structure), WarningsOf(blueprint->file),
-          blueprint};
+  return {std::move(model), std::move(trace), std::move(structure),
+          WarningsOf(blueprint->file, options.runtime), blueprint};
 }
 
 }  // namespace quantplan::tflite

@@ -36,7 +36,8 @@ struct Analysis {
 };
 
 // Takes the place of all the passes when a TFLite file is to be written. `sample` is one run's
-// inputs, which hold `batch` samples. A target that allows no float is taken to run TFLite Micro.
+// inputs, which hold `batch` samples. A target that allows no float is taken to run TFLite Micro,
+// and with a limit on the sum of weights also an Ethos-U.
 Analysis Analyze(std::string_view bytes, const Tensors& sample, int batch,
                  const std::vector<Pin>& pins, const Target& target, bool integer_io);
 

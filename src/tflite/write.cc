@@ -176,8 +176,7 @@ class Writer {
     for (const int i : kernel.Operands(op)) bits = std::max(bits, encodings_[op.inputs[i]].bits);
     if (step.layer != kNone && plan_.weights[structure_.layers[step.layer].weight].is_float())
       return kFloatBits;
-    if (bits == 16 && (blueprint_.options.micro ? !kernel.micro_16 : kernel.version_16 == 0))
-      return kFloatBits;
+    if (bits > kernel.WidestIn(blueprint_.options.runtime)) return kFloatBits;
     if (bits != kFloatBits && (op.code == Op::ADD || op.code == Op::SUB)) {
       // The kernel aborts unless it can scale its sum down, from 20 or 15 bits of headroom.
       const float limit = std::ldexp(result.Widened(bits).scale, bits == 8 ? 19 : 14);

@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1] / "tflite"))
-from runtimes import Outputs, operators_left_on_cpu, plan, reported_sqnr, run_litert, widest_gap  # noqa: E402
+import runtimes  # noqa: E402
+from runtimes import Outputs, plan, run_litert, sqnr  # noqa: E402
 
 PUBLISHED = "reference_int8.tflite"
 SETTINGS = [
     "tflite --weight-bits 8",
     "tflite --max-weights 55%",
-    "tflite-micro --weight-bits 8",
     "tflite-micro --max-weights 55%",
     "ethos-u55",
     "ethos-u55 --activation-bits 16",
@@ -64,9 +64,11 @@ def measure(binary: Path, source: Path, out: Path) -> None:
         report = plan(binary, source, out, *data, "--target", *setting.split())
         written = out / "model.tflite"
         actual = run_litert(written, samples)
-        said, found = widest_gap(reported_sqnr(report, out, samples, reference), reference, actual)
-        left = operators_left_on_cpu(written) if setting.startswith("ethos") else ""
-        row(f"`{setting}`", written, actual, f"{said:.1f} | {found:.1f} | {left}")
+        reported = runtimes.reported_sqnr(report, out, samples, reference)
+        said = " / ".join(f"{reported[name]:.1f}" for name in reference)
+        found = " / ".join(f"{sqnr(reference[name], actual[name]):.1f}" for name in reference)
+        left = runtimes.operators_left_on_cpu(written) if setting.startswith("ethos") else ""
+        row(f"`{setting}`", written, actual, f"{said} | {found} | {left}")
 
 
 def main() -> None:

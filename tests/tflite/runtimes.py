@@ -113,9 +113,3 @@ def reported_sqnr(report: Any, folder: Path, samples: np.ndarray, reference: Out
         simulated = run_simulation(folder / "model.onnx", samples)
         reported = {name: sqnr(reference[name], simulated[name]) for name in reference} | reported
     return reported
-
-
-def widest_gap(reported: Scores, reference: Outputs, actual: Outputs) -> tuple[float, float]:
-    """The reported and the true SQNR, of the output on which they differ most."""
-    pairs = [(reported[name], sqnr(reference[name], actual[name])) for name in reference]
-    return max(pairs, key=lambda pair: abs(pair[0] - pair[1]))

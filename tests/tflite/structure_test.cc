@@ -125,6 +125,17 @@ TEST_CASE("shapes are fixed for TFLite Micro, and stay open for LiteRT") {
   CHECK(graph.tensors[graph.outputs[0]].Sizes() == Shape{1, 2, 2, 3});
 }
 
+TEST_CASE("the grid before a TFLite HARD_SWISH stops where the function is flat") {
+  Network net({1, 4, 4, 2});
+  const int a = net.Conv("a", net.input, 2);
+  net["a.b"].data = FloatTensor({2}, {-50, 1});
+  const Analysis analysis = net.Analyzed(net.Add(Op::HARD_SWISH, "y", {a}), kIntegerIo);
+
+  const Tensors values = RunModel(Extract(analysis.model, {}, {"a", "y"}), net.Sample());
+  CHECK(std::ranges::min(values.at("a").floats()) == doctest::Approx(-3).epsilon(0.05));
+  CHECK(values.at("y").floats()[0] == 0);
+}
+
 TEST_CASE("TFLite layers that share weights and a bias get a bias each") {
   Network net({1, 4, 4, 2});
   const int a = net.Conv("a", net.input, 2);

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
-from runtimes import KERNELS, operators_left_on_cpu, plan, run_litert, run_micro, widest_gap
+from runtimes import KERNELS, operators_left_on_cpu, plan, run_litert, run_micro, sqnr
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "fashion"
+OUTPUT = "probabilities"
 SAMPLES = 300
 MOST_GAP_DB = 2
 
@@ -54,12 +55,17 @@ def main() -> None:
             written = folder / "model.tflite"
             runtime = Interpreter(str(written))
             check(runtime.get_signature_list() == signatures, "the signature is kept")
-            check(np.dtype(runtime.get_input_details()[0]["dtype"]) == dtype, f"the input is {dtype}")
-            runs = {f"LiteRT's {name} kernels": run_litert(written, samples, name) for name in KERNELS}
+            check(
+                np.dtype(runtime.get_input_details()[0]["dtype"]) == dtype, f"the input is {dtype}"
+            )
+            runs = {
+                f"LiteRT's {name} kernels": run_litert(written, samples, name) for name in KERNELS
+            }
             if target != "tflite":
                 runs["TFLite Micro"] = run_micro(written, samples)
+            said = report["accuracy"]["measured"]["sqnr_db"][OUTPUT]
             for name, actual in runs.items():
-                said, found = widest_gap(report["accuracy"]["measured"]["sqnr_db"], reference, actual)
+                found = sqnr(reference[OUTPUT], actual[OUTPUT])
                 check(
                     abs(said - found) <= MOST_GAP_DB and found >= least,
                     f"{found:.1f} dB in {name}, {said:.1f} dB reported",

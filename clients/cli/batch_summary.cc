@@ -5,7 +5,7 @@
 
 #include "src/base/json_text.h"
 #include "src/base/text.h"
-#include "src/export/summary.h"
+#include "src/export/csv.h"
 
 namespace quantplan::cli {
 namespace {
@@ -47,11 +47,7 @@ Json RowOf(const JobOutcome& outcome) {
 
 std::string CsvCell(const Json& value) {
   if (!value.is_string()) return value.is_null() ? "" : value.dump();
-  const std::string text = Printable(value.get<std::string>());
-  // A spreadsheet would take these for the start of a formula.
-  std::string cell = Trim(text).find_first_of("=+-@") == 0 ? "\"'" : "\"";
-  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
-  return cell + '"';
+  return CsvText(value);
 }
 
 std::string Csv(const Json& rows) {

@@ -8,6 +8,7 @@
 #include "clients/cli/commands.h"
 #include "clients/cli/interrupts.h"
 #include "clients/cli/solve_command.h"
+#include "clients/cli/stored_commands.h"
 #include "server/assets.h"
 #include "solver/request.h"
 #include "src/base/errors.h"
@@ -21,6 +22,9 @@ struct Arguments {
   std::map<std::string, std::vector<std::string>> options;
   bool json = false;
   bool csv = false;
+  std::string plan, format = "bin";
+  int sample = 0;
+  bool with_floats = false;
 
   [[nodiscard]] Request ToRequest() const {
     Request request{{model}, {calib}, {eval}, {labels}};
@@ -160,6 +164,55 @@ Then open http://localhost:8080, or:
   return command;
 }
 
+// A command that starts from what `plan -o` wrote.
+CLI::App& AddStoredCommand(CLI::App& app, const char* name, const char* help, const char* example,
+                           Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand(name, help);
+  command.add_option("plan", arguments.plan, "The folder that `plan -o` wrote")
+      ->type_name("DIR")
+      ->required();
+  command.footer(example);
+  return command;
+}
+
+CLI::App& AddExportCommand(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      AddStoredCommand(app, "export", "Write a plan for AIMET, ONNX Runtime's quantizer and TIDL",
+                       "Examples:\n  quantplan export out\n  After editing out/plan.json:\n    "
+                       "quantplan export out --model model.onnx --calib calib.npy -o edited",
+                       arguments);
+  command.add_option("--model", arguments.model, "The float model; an edited plan needs it")
+      ->type_name("FILE");
+  command.add_option("--calib", arguments.calib, "Sample inputs; an edited plan needs them")
+      ->type_name("DATA");
+  command.add_option("--eval", arguments.eval, "Inputs to verify an edited plan on")
+      ->type_name("DATA");
+  command.add_option("--labels", arguments.labels, "The classes of those")->type_name("FILE");
+  AddValues(command, "threads", "N", "By default, one a core", arguments.options);
+  command.add_option("-o,--output", arguments.folder, "By default, export/ in the plan's folder")
+      ->type_name("DIR");
+  return command;
+}
+
+CLI::App& AddVectorsCommand(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = AddStoredCommand(
+      app, "vectors", "Write each layer's integers for one sample",
+      "Example: quantplan vectors out --calib calib.npy --sample 3 --format npy", arguments);
+  command.add_option("--calib,--input", arguments.calib, "The data that holds the sample")
+      ->type_name("DATA");
+  AddNumber(command, "--sample", arguments.sample, 0, 1 << 30, "Which one, counted from 0");
+  command.add_option("--format", arguments.format, "bin (raw, little-endian) or npy")
+      ->check(CLI::IsMember({"bin", "npy"}).description(""))
+      ->type_name("FORM")
+      ->capture_default_str();
+  command.add_flag("--float", arguments.with_floats, "Write the float tensors too");
+  command.add_option("--model", arguments.model, "Refuse a plan that is not for this model")
+      ->type_name("FILE");
+  command.add_option("-o,--output", arguments.folder, "By default, vectors/ in the plan's folder")
+      ->type_name("DIR");
+  return command;
+}
+
 constexpr const char* kExamples = R"(Examples:
   quantplan plan model.onnx --calib calib.npy --max-weights 75% -o out
   quantplan plan out/profile.json --max-weights 60%
@@ -193,9 +246,10 @@ int Run(int argc, char** argv) {
       app, "plan", "Plan a model, quantize it and measure the result",
       [](std::string_view) { return true; }, arguments);
   plan.add_option("--eval", arguments.eval,
-                  "Inputs to measure accuracy on; by default a quarter of --calib")
+                  "Inputs to measure accuracy on; by default a part of --calib")
       ->type_name("DATA");
-  plan.add_option("--labels", arguments.labels, "The classes of the samples in --eval, as .npy")
+  plan.add_option("--labels", arguments.labels,
+                  "The classes of the samples in --eval: .npy, text or CSV")
       ->type_name("FILE");
   plan.add_option("-o,--output", arguments.folder, "Write the plan, the model and the profile here")
       ->type_name("DIR");
@@ -227,8 +281,26 @@ int Run(int argc, char** argv) {
 
   CLI::App& inspect = AddModelCommand(
       app, "inspect", "Show the graph, its attributes and why each holds",
-      [](std::string_view name) { return name == "pin"; }, arguments);
+      [](std::string_view name) {
+        return name == "pin" || name == "target" || name == "shape" || name == "io";
+      },
+      arguments);
   inspect.footer("Example: quantplan inspect model.onnx --pin 'conv*=8'");
+
+  CLI::App& exporting = AddExportCommand(app, arguments);
+  CLI::App& vectors = AddVectorsCommand(app, arguments);
+  CLI::App& check =
+      AddStoredCommand(app, "check", "Hold a plan against a target's rules",
+                       "Example: quantplan check out --target my_chip.json", arguments);
+  AddValues(check, "target", "NAME|FILE", "By default, the plan's own", arguments.options);
+  check.add_flag("--json", arguments.json, "Print JSON");
+  CLI::App& targets = *app.add_subcommand("targets", "List the targets, or print the rules of one");
+  targets
+      .add_option("target", arguments.options["target"], "A built-in target, or a target's file")
+      ->type_name("NAME|FILE")
+      ->expected(1);
+  targets.add_flag("--json", arguments.json, "Print JSON");
+  targets.footer("Example: quantplan targets ethos-u55 > my_chip.json");
 
   SolveArguments solve_arguments;
   CLI::App& solve = AddSolveCommand(app, solve_arguments);
@@ -249,6 +321,13 @@ int Run(int argc, char** argv) {
   if (sweep)
     return RunSweep(arguments.ToRequest(), ParseSizeName(over), points, arguments.ToOutput());
   if (inspect) return RunInspect(arguments.ToRequest(), arguments.ToOutput());
+  if (exporting) return RunExport(arguments.plan, arguments.ToRequest(), arguments.ToOutput());
+  if (vectors) {
+    return RunVectors(arguments.plan, arguments.ToRequest(), arguments.sample,
+                      {arguments.format == "npy", arguments.with_floats}, arguments.ToOutput());
+  }
+  if (check) return RunCheck(arguments.plan, arguments.ToRequest(), arguments.ToOutput());
+  if (targets) return RunTargets(arguments.ToRequest(), arguments.ToOutput());
   if (solve) return RunSolve(solve_arguments);
   if (batch) return RunBatch(batch_arguments);
   if (serve) return RunServe(settings);

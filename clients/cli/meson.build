@@ -7,5 +7,5 @@ cli_sources = files(
   'main.cc',
   'progress_bar.cc',
   'remote.cc',
-  'solve_command.cc',
+  'solve_command.cc', 'stored_commands.cc',
 )

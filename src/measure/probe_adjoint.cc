@@ -17,12 +17,8 @@ double Effect(const WeightGradient& gradient, const RoundedWeights& rounded, con
   std::vector<float> change(exact.columns);
   for (int64_t c = 0; c < exact.rows; ++c) {
     rounded.DequantizeRow(c, change);
-    const float* g = gradient.weights.Row(c).data();
-    const float* w = exact.Row(c).data();
-    float sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (int64_t k = 0; k < exact.columns; ++k) sum += g[k] * (change[k] - w[k]);
-    effect += sum;
+    AddTo(change, exact.Row(c), -1);
+    effect += Dot(change, gradient.weights.Row(c));
   }
   return effect;
 }

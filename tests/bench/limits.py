@@ -92,7 +92,10 @@ def write_deep_graph(layers: int, path: Path) -> None:
         x = y
     weights.append(numpy_helper.from_array(np.ones((16, 1), np.float32), "head"))
     nodes.append(helper.make_node("MatMul", [x, "head"], ["y"]))
-    ports = [[helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, size])] for name, size in (("x", 16), ("y", 1))]
+    ports = [
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, size])]
+        for name, size in (("x", 16), ("y", 1))
+    ]
     graph = helper.make_graph(nodes, "deep", ports[0], ports[1], weights)
     opsets = [helper.make_opsetid("", 21)]
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), path)

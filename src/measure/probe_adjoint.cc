@@ -10,6 +10,7 @@ namespace {
 // With few runs, more probes each keep an error's estimate from resting on a handful of draws.
 constexpr int kLeastDraws = 24;
 constexpr int kMostProbes = 8;
+constexpr int64_t kMostGradientsHeld = 1 << 26;  // Elements, over the probes of one weight.
 
 // gradient . (rounded - exact)
 double Effect(const WeightGradient& gradient, const RoundedWeights& rounded, const Matrix& exact) {
@@ -74,7 +75,10 @@ void ProbeAdjoint(const Subject& subject, const Gradients& gradients, const Samp
       obstacle = std::max(obstacle, gradients.Obstacle(tensor));
   }
 
-  const int probes = std::clamp(kLeastDraws / samples.size(), setting.effort.probes, kMostProbes);
+  int probes = std::clamp(kLeastDraws / samples.size(), setting.effort.probes, kMostProbes);
+  for (const Matrix& weights : exact) {
+    while (probes > 1 && probes * std::ssize(weights.values) > kMostGradientsHeld) --probes;
+  }
   std::vector<std::vector<double>> squares(samples.size());
   setting.workers.For("Measuring sensitivity", samples.size(), [&](int i) {
     squares[i] = PriceRun(structure, exact, gradients,

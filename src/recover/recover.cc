@@ -10,6 +10,8 @@ namespace {
 
 // Aims a little inside each rule, since rounding again changes the sums.
 constexpr double kOvershoot = 1.01;
+// On the few check samples, two errors can differ by less than this by chance.
+constexpr double kClearLoss = 1.15;
 
 // The largest share of a limit that one channel takes in any layer that reads it, and that rule.
 std::pair<double, const char*> Load(const Subject& subject, const Target& target, const Plan& plan,
@@ -144,7 +146,7 @@ std::vector<RoundedWeights> Recover(
     setting.workers.For(2, [&](int i) {
       errors[i] = i == 0 ? error(plan, rounded) : error(refitted_plan, refitted);
     });
-    if (errors[0] < errors[1]) return rounded;
+    if (errors[1] > kClearLoss * errors[0]) return rounded;
   }
   plan = std::move(refitted_plan);
   return refitted;

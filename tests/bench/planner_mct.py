@@ -20,7 +20,7 @@ from onnx import numpy_helper
 from torch import nn
 from torch.nn import functional
 
-SETTINGS = {
+SETTINGS: dict[str, dict[str, Any]] = {
     "default": {},
     "hessian": {"use_hessian_based_scores": True},
     "more-images": {"num_of_images": 128},
@@ -78,7 +78,7 @@ class Logits(nn.Module):
         super().__init__()
         constants = {t.name: numpy_helper.to_array(t) for t in graph.initializer}
         self.input = graph.input[0].name
-        self.steps = []
+        self.steps: list[tuple[Any, ...]] = []
         for node in graph.node[: -1 if graph.node[-1].op_type == "Softmax" else None]:
             call = translate(node, [constants[name] for name in node.input if name in constants])
             if isinstance(call, nn.Module):

@@ -226,6 +226,8 @@ class Placer {
                                                          graph_.tensors[op.inputs[0]].name)
                                            : std::format("{}, for a float kernel or output",
                                                          graph_.tensors[op.inputs[0]].name);
+        if (op.code == Op::QUANTIZE && !integers_.contains(op.inputs[0]))
+          why[op.inputs[0]] += "; its quantized copy is " + graph_.tensors[t].name;
         if (rule != GridRule::kMoves && rule != GridRule::kBlends) continue;
         parent[t] = root(Operands(op)[0]);
         why[t] =

@@ -29,7 +29,10 @@ bool TryModel(std::string_view bytes) {
 
 }  // namespace quantplan::tflite
 
+// The test suite has the solver's entry point already.
+#ifdef FUZZ_TFLITE
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   quantplan::tflite::TryModel({reinterpret_cast<const char*>(data), size});
   return 0;
 }
+#endif

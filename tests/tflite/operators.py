@@ -1,4 +1,4 @@
-"""Holds each operator that quantplan reads to LiteRT: in float, at 8 bits and at 16.
+"""Holds each operator that quantplan reads to LiteRT: in float, and at 4, 8 and 16 bits.
 
 Each case sits between two layers. In float the simulating model must compute what the source does,
 and quantized it must be as close to that as the written file is. Needs the packages in vendors.txt.
@@ -166,7 +166,8 @@ def sparse_weights(g: Graph, x: int) -> int:
 
 INT32: dict[str, Any] = {"outType": 2, "dtypes": ["int32"]}
 positive = chain(one("ABS"), one("ADD", 0.5, options="Add"))
-UNARY = "ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH L2_NORMALIZATION LOGISTIC LOG_SOFTMAX NEG ROUND SIGN SIN SQUARE TANH"
+UNARY = """ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH L2_NORMALIZATION LOGISTIC LOG_SOFTMAX NEG
+ROUND SIGN SIN SQUARE TANH"""
 CLAMPS = "RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1"
 CASES: dict[str, Case] = {
     **{code: one(code) for code in UNARY.split()},

@@ -54,7 +54,8 @@ TEST_CASE("a TFLite operator with no integer kernel stays float, and says why") 
 
   CHECK(Operators(analysis) == "CONV_2D DEQUANTIZE SIN QUANTIZE CONV_2D");
   CHECK(Find(analysis, "wave").grid == kNone);
-  CHECK(Find(analysis, "wave").why == "its SIN has no integer kernel");
+  CHECK(Find(analysis, "wave").why ==
+        "its SIN has no integer kernel; its quantized copy is wave/quantized");
 }
 
 TEST_CASE("a TFLite concatenation puts its operands on its own grid") {

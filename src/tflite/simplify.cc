@@ -18,27 +18,18 @@ namespace {
 
 void ReplaceMediaPipeConvolution(Operator& op, Subgraph& graph) {
   std::array<int32_t, 3> fields{};  // Padding (1 is SAME), then the strides across and down.
-  const Shape input = graph.tensors[op.inputs[0]].Sizes();
-  const Shape kernel = op.Input(1) == kAbsent ? Shape{} : graph.tensors[op.inputs[1]].Sizes();
   if (op.custom_options.size() >= sizeof(fields))
     std::memcpy(fields.data(), op.custom_options.data(), sizeof(fields));
-  if (input.size() != 4 || kernel.size() != 4 || std::ranges::min(input) < 1 ||
-      std::ranges::min(fields) < 1) {
-    throw InputError("{} needs a padding, two strides and an input of fixed shape", op.Name());
+  const Variable result = graph.tensors[op.outputs[0]];
+  if (op.Input(1) == kAbsent || std::ranges::min(fields) < 1 || result.rank() != 4 ||
+      std::ranges::min(result.Sizes()) < 1) {
+    throw InputError("{} needs weights, a padding, strides and a result of fixed shape", op.Name());
   }
-  const bool same = fields[0] == 1;
-  const auto size = [&](int axis, int64_t stride) {
-    const int64_t cut =
-        same ? std::max<int64_t>(0, kernel[axis] - (input[axis] - 1) % stride - 1) : 0;
-    return static_cast<int32_t>(stride * (input[axis] - 1) + kernel[axis] - cut);
-  };
-  const int shape = AddConstant(graph, graph.tensors[op.outputs[0]].name + "/shape",
-                                Int32s({static_cast<int32_t>(input[0]), size(1, fields[2]),
-                                        size(2, fields[1]), static_cast<int32_t>(kernel[0])}));
+  const int shape = AddConstant(graph, result.name + "/shape", Int32s(result.shape));
   op = MakeOperator(Op::TRANSPOSE_CONV, {shape, op.inputs[1], op.inputs[0], op.Input(2)},
                     op.outputs[0]);
   auto& options = op.Edit<schema::TransposeConvT>();
-  options.padding = same ? schema::Padding::SAME : schema::Padding::VALID;
+  options.padding = fields[0] == 1 ? schema::Padding::SAME : schema::Padding::VALID;
   options.stride_w = fields[1];
   options.stride_h = fields[2];
 }

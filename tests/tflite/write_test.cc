@@ -136,7 +136,8 @@ TEST_CASE_FIXTURE(TwoLayers, "a TFLite kernel's fixed grid is kept, whatever the
 
 TEST_CASE_FIXTURE(TwoLayers, "a 16-bit HARD_SWISH is written with operators that exist") {
   const int z = net.Add(Op::HARD_SWISH, "z", {y});
-  Network out = Written(net.Analyzed(z, kIntegerIo), {{"x", 16}, {"a", 16}, {"y", 16}, {"z", 16}});
+  Network out =
+      Written(net.Analyzed(z, kIntegerIo), {{"x", 16}, {"a", 16}, {"y", 16}, {"z/nchw", 16}});
   CHECK(OperatorsOf(out.graph()) == "CONV_2D CONV_2D MUL ADD MUL");
 }
 

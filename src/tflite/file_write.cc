@@ -37,6 +37,7 @@ class Packer {
   std::string Pack() && {
     std::vector<std::map<int, int>> numbers;
     std::vector<Offset<schema::GraphEntry>> graphs;
+    graphs.reserve(file_.graphs.size());
     for (const Subgraph& graph : file_.graphs) {
       graphs.push_back(PackGraph(graph, numbers.emplace_back(Renumbering(file_, numbers.size()))));
     }

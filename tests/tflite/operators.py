@@ -135,7 +135,7 @@ def svdf(g: Graph, x: int) -> int:
 
 
 def spectrum(part: str) -> Case:
-    complex64 = {"dtypes": ["complex64"]}
+    complex64: dict[str, Any] = {"dtypes": ["complex64"]}
     return chain(
         one("RESHAPE", [4, 2, 24]),
         one("RFFT2D", [2, 32], **complex64),

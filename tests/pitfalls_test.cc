@@ -266,6 +266,15 @@ TEST_CASE("the plan says which layers run on integers, and why the other operato
         std::ssize(structure.steps) - 1);
 }
 
+TEST_CASE("a product with a separate bias runs on integers, also where its shapes are fixed") {
+  const Job job(
+      OnnxBytes("g (float[1, 5, 32] x) => (float[1, 5, 16] y) { a = MatMul(x, w)  y = Add(a, b) }",
+                RandomTensors({{"w", {32, 16}}, {"b", {16}}})),
+      Inputs({{"x", {5, 32}}}, 32, 1));
+
+  CHECK(job.Plan({{"weight_bits", "8"}}).plan.kernels.at(0).is_integer);
+}
+
 TEST_CASE("with --io integer, the model takes and gives the integers of the plan") {
   const Job job = SmallJob();
   const PlanResult result = job.Plan({{"io", "integer"}, {"weight_bits", "8"}});

@@ -31,7 +31,7 @@ class QdqWriter {
                  replaced[input.name] = fresh_(input.name + "/dequantized"));
     }
     for (Node node : model_.graph.nodes()) {
-      if (lookups_.contains(node.name)) node = lookups_[node.name];
+      if (replacements_.contains(node.name)) node = replacements_[node.name];
       for (std::string& input : node.inputs) {
         if (replaced.contains(input)) input = replaced[input];
       }
@@ -91,7 +91,7 @@ class QdqWriter {
     const int64_t block = planned.block_size > 0 ? planned.block_size : whole_row;
     for (const Node* gather : model_.graph.Consumers(weight.name)) {
       const std::string &indices = gather->inputs[1], &rows = gather->outputs[0];
-      Node& lookup = lookups_[gather->name] = *gather;
+      Node& lookup = replacements_[gather->name] = *gather;
       if (planned.bits <= 4) {
         lookup = {
             "GatherBlockQuantized",
@@ -159,7 +159,13 @@ class QdqWriter {
       return;
     }
     model_.constants[layer.bias] = Dequantized(bias, scales);
-    if (layer.bias_in_accumulator) unfusable_.insert(layer.output);
+    if (layer.bias_in_accumulator) {
+      unfusable_.insert(layer.output);
+    } else if (!plan_.grids[layer.input_grid].is_float()) {
+      // The runtime would make a MatMul and its Add one Gemm, which a float bias keeps in float.
+      const Node& add = *model_.graph.Producer(layer.sum);
+      (replacements_[add.name] = add).op = "Sum";
+    }
   }
 
   void AddGrid(const Grid& grid, const GridPlan& planned) {
@@ -213,7 +219,7 @@ class QdqWriter {
   std::vector<Node> nodes_;
   std::map<std::string, GridNames> grids_;
   std::set<std::string> unfusable_;
-  std::map<std::string, Node> lookups_;  // What replaces each Gather from a table.
+  std::map<std::string, Node> replacements_;  // By the name of the node that each replaces.
 };
 
 }  // namespace

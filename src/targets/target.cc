@@ -153,6 +153,7 @@ Target Resolve(Json given, const std::vector<Target>& known) {
   given.erase("format");
   given.erase("extends");
   for (const auto& [key, value] : given.items()) {
+    if (value.is_null()) throw InputError("'{}' cannot be null", key);
     try {
       whole.merge_patch({{key, value}});
       whole.get<Target>();

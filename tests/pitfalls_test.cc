@@ -155,6 +155,7 @@ TEST_CASE("a float16 model keeps its types, and is judged against itself") {
   CHECK(written.outputs[0].type == Type::kFloat16);
   CHECK(job.Sqnr(result, {{"x", RandomTensor({64, 32}, 2).Cast(Type::kFloat16)}}) > 24);
   CHECK(SizeRatio(job, result) < 0.35);
+  CHECK(WriteOnnx(ReadOnnx(WriteOnnx(written))) == WriteOnnx(written));
 }
 
 TEST_CASE("a weight in a branch that no sample takes stays wide, and the plan warns") {
@@ -344,6 +345,20 @@ TEST_CASE("a model past a stated limit is refused before it runs") {
   std::string many;  // Messages merge when they are joined, and repeated fields add up.
   for (int i = 0; i <= kMostNodes; ++i) many += std::string("\x3a\x02\x0a\x00", 4);
   CHECK_REJECTS(ReadOnnx(one_node + many), "more than 200000 nodes");
+}
+
+TEST_CASE("malformed models that would crash the converter or the runtime are refused") {
+  const auto inspect = [](const std::string& body, const Shape& shape) {
+    const Job job(OnnxBytes(kOld + "g (float[N, 2, 4] x) => (float[N, 2, 4] y) " + body,
+                            RandomTensors({{"w", shape}})),
+                  Inputs({{"x", {2, 4}}}, 4, 1));
+    InspectModel(job.request);
+  };
+  CHECK_REJECTS(inspect("{ z = Conv(x, w) }", {2, 2, 1}), "nothing defines the tensor 'y'");
+  CHECK_REJECTS(inspect(R"({ a = Conv(x, w)  y = Sum(a, "", x) })", {2, 2, 1}),
+                "an input without a name");
+  CHECK_REJECTS(inspect("{ y = ConvTranspose(x, w) }", {2, 2, 0}), "have shape [2, 2, 0]");
+  CHECK_REJECTS(inspect("{ y = Conv<strides = [0]>(x, w) }", {2, 2, 1}), "strides below 1");
 }
 
 TEST_CASE("a cached measurement gives the plan that a fresh one gives") {

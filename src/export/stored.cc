@@ -201,6 +201,8 @@ std::string WeightsNpz(const Model& model, const Profile& profile, const Plan& p
                              const Tensor& values) {
     arrays[kind + "/" + name] = values;
     graph.constants.erase(name);
+    graph.inputs.push_back(
+        {name, model.constants.at(name).type(), model.constants.at(name).shape()});
   };
   for (size_t w = 0; const Weight& weight : profile.structure.weights) {
     const WeightPlan& planned = plan.weights[w++];
@@ -266,6 +268,7 @@ StoredPlan ReadStoredPlan(const std::filesystem::path& folder) try {
             layer.bias);
     model.constants[layer.bias] = Dequantized(bias, scales);
   }
+  std::erase_if(model.inputs, [&](const Port& input) { return model.Constant(input.name); });
   return stored;
 } catch (const Json::exception& error) {
   throw InputError("plan.json is damaged: {}", error.what());

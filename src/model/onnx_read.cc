@@ -121,6 +121,35 @@ onnx::ModelProto Parse(std::string_view bytes) {
   return proto;
 }
 
+// The converter of opsets and the runtime both crash on some of these.
+void CheckNames(const onnx::GraphProto& graph) {
+  std::set<std::string> defined;
+  Names undefined;
+  ScanSubgraph(graph, defined, undefined);
+  if (!undefined.empty())
+    throw InputError("the model is malformed: nothing defines the tensor '{}'", undefined[0]);
+}
+
+void CheckOperands(const onnx::GraphProto& graph) {
+  static const std::set<std::string, std::less<>> kVariadic = {"Concat", "Einsum", "Max",
+                                                               "Mean",   "Min",    "Sum"};
+  for (const auto& output : graph.output()) {
+    if (output.name().empty()) throw InputError("the model is malformed: an output has no name");
+  }
+  for (const auto& node : graph.node()) {
+    for (const auto& attribute : node.attribute()) {
+      const bool is_step = attribute.name() == "strides" || attribute.name() == "dilations";
+      if (is_step && std::ranges::any_of(attribute.ints(), [](int64_t step) { return step < 1; })) {
+        throw InputError("the model is malformed: a {} has {} below 1", node.op_type(),
+                         attribute.name());
+      }
+    }
+    if (kVariadic.contains(node.op_type()) && std::ranges::count(node.input(), "") > 0) {
+      throw InputError("the model is malformed: a {} has an input without a name", node.op_type());
+    }
+  }
+}
+
 // Layers inside a function could not be quantized, and the converter does not look there.
 void InlineFunctions(onnx::ModelProto& proto) try {
   if (!proto.functions().empty()) onnx::inliner::InlineLocalFunctions(proto, true);
@@ -168,6 +197,8 @@ Model ReadOnnx(std::string_view bytes, const std::optional<std::filesystem::path
   for (const auto& output : proto.graph().output()) model.outputs.push_back(ReadPort(output));
   CheckGraphLimits(proto);
   InlineFunctions(proto);
+  ForEachGraph(*proto.mutable_graph(), CheckOperands);
+  CheckNames(proto.graph());
   HoistConstants(*proto.mutable_graph());
   DetachConstants(*proto.mutable_graph(), folder, model);
   ComputeInFloat32(*proto.mutable_graph(), model.constants);

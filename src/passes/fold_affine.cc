@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "src/base/errors.h"
 #include "src/passes/fold.h"
 #include "src/passes/weight_layout.h"
 
@@ -84,6 +85,11 @@ void NormalizeLayers(Model& model) {
   NameSource fresh(model);
   std::vector<Node> nodes = model.graph.nodes();
   for (Node& node : nodes) {
+    if (const Tensor* kernel = model.Constant(node.Input(1));
+        node.op.starts_with("Conv") && kernel && (kernel->size() == 0 || kernel->rank() < 3)) {
+      throw InputError("the model is malformed: the weights of {} have shape {}", node.name,
+                       ShapeText(kernel->shape()));
+    }
     const std::optional<int> axis = WeightAxis(node, model);
     if (!axis) continue;
     const Tensor weights = model.constants.at(node.inputs[1]);

@@ -12,7 +12,8 @@ constexpr double kDropPerDisagreement = 0.25;
 }  // namespace
 
 std::string NameOf(Quantity quantity) {
-  constexpr std::array kNames = {"error", "weights", "flash", "ram", "traffic", "bops", "promotions"};
+  constexpr std::array kNames = {"error",   "weights", "flash",     "ram",
+                                 "traffic", "bops",    "promotions"};
   return kNames[static_cast<int>(quantity)];
 }
 
@@ -47,7 +48,8 @@ double PredictLoss(Criterion criterion, double error, const Conversion& conversi
 std::pair<Criterion, double> Goal::Tightest(const Conversion& conversion) const {
   std::pair<Criterion, double> tightest(Criterion::kKl, INFINITY);
   for (const auto& [criterion, limit] : accuracy) {
-    const double error = std::pow(LossOf(criterion, limit) / PredictLoss(criterion, 1, conversion), ErrorPower(criterion));
+    const double error = std::pow(LossOf(criterion, limit) / PredictLoss(criterion, 1, conversion),
+                                  ErrorPower(criterion));
     if (error < tightest.second) tightest = {criterion, error};
   }
   return tightest;

@@ -1,9 +1,10 @@
 // Minimises sum(value) subject to sum(load) <= room, with one option for each tensor.
 //
 // At the price p of the linear relaxation, an option's reduced cost is value + p load, less the
-// least of that over its tensor. Any solution costs at least the relaxation's bound plus its reduced
-// costs, so only options whose reduced cost is below the gap to the best known solution can improve
-// on it. Dynamic programming over those few, cheapest first, closes the gap (Pisinger 1995).
+// least of that over its tensor. Any solution costs at least the relaxation's bound plus its
+// reduced costs, so only options whose reduced cost is below the gap to the best known solution can
+// improve on it. Dynamic programming over those few, cheapest first, closes the gap (Pisinger
+// 1995).
 #include <algorithm>
 #include <cmath>
 
@@ -41,8 +42,8 @@ void AddHull(const Options& options, int tensor, int from, std::vector<Upgrade>&
 }
 
 struct Relaxed {
-  Choice base;     // The relaxation's answer, rounded down.
-  Choice filled;   // That, with the room left over used greedily.
+  Choice base;    // The relaxation's answer, rounded down.
+  Choice filled;  // That, with the room left over used greedily.
   double price = 0;
 };
 
@@ -51,8 +52,9 @@ Relaxed Relax(const std::vector<Options>& tensors, double room) {
   std::vector<Upgrade> upgrades;
   for (int t = 0; const Options& options : tensors) {
     // From the back, so that a tensor for which nothing matters stays wide.
-    const auto lightest = std::ranges::min_element(options.rbegin(), options.rend(), {},
-                                                   [](const Option& o) { return std::pair(o.load, o.value); });
+    const auto lightest =
+        std::ranges::min_element(options.rbegin(), options.rend(), {},
+                                 [](const Option& o) { return std::pair(o.load, o.value); });
     relaxed.filled.push_back(static_cast<int>(options.rend() - lightest) - 1);
     room -= lightest->load;
     AddHull(options, t++, relaxed.filled.back(), upgrades);
@@ -110,7 +112,8 @@ class CoreSearch {
       work += states_.size();
     }
     answer = best_.change == kNone ? relaxed_.filled : relaxed_.base;
-    for (int c = best_.change; c != kNone; c = changes_[c].before) answer[changes_[c].tensor] = changes_[c].option;
+    for (int c = best_.change; c != kNone; c = changes_[c].before)
+      answer[changes_[c].tensor] = changes_[c].option;
     return work < kMostStates ? 0 : Gap();
   }
 
@@ -132,7 +135,8 @@ class CoreSearch {
       const State step = Departure(tensor, option);
       const auto sorted = std::ssize(states_);
       for (const State& state : before) {
-        const State next{state.load + step.load, state.value + step.value, static_cast<int>(changes_.size())};
+        const State next{state.load + step.load, state.value + step.value,
+                         static_cast<int>(changes_.size())};
         if (Reduced(next) >= Gap()) continue;
         changes_.push_back({state.change, tensor, option});
         states_.push_back(next);
@@ -159,7 +163,8 @@ class CoreSearch {
 
 }  // namespace
 
-std::optional<Found> SearchKnapsack(const Table& table, const Row& objective, const CappedRow& limit) {
+std::optional<Found> SearchKnapsack(const Table& table, const Row& objective,
+                                    const CappedRow& limit) {
   std::vector<Options> tensors;
   tensors.reserve(table.bits.size());
   for (const auto& widths : table.bits) tensors.emplace_back(widths.size());

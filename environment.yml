@@ -28,6 +28,7 @@ dependencies:
   - nlohmann_json=3.12
   - libsqlite
   - openssl
+  - flatbuffers=25.12.19
   - libzip
   - libpng
   - libjpeg-turbo

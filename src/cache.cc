@@ -65,6 +65,7 @@ class Archive {
   void Visit(RoundedWeights& r) { (*this)(r.codes, r.scales, r.bias_change, r.blocks); }
   void Visit(std::map<int, RoundedWeights>& by_width) {
     std::vector<int> widths;
+    widths.reserve(by_width.size());
     for (const auto& [bits, rounded] : by_width) widths.push_back(bits);
     Visit(widths);
     for (const int bits : widths) Visit(by_width[bits]);

@@ -1,8 +1,7 @@
 #include "src/quantplan.h"
 
-#include <omp.h>
-
 #include <algorithm>
+#include <thread>
 
 #include "src/base/errors.h"
 #include "src/base/files.h"
@@ -37,7 +36,9 @@ Setting SettingOf(const Target& target, const Request& request, const Progress& 
   return {target,
           EffortOf(request),
           request.seed.value_or(0),
-          {request.threads > 0 ? request.threads : omp_get_num_procs(), progress}};
+          {request.threads > 0 ? request.threads
+                               : std::max(1, static_cast<int>(std::thread::hardware_concurrency())),
+           progress}};
 }
 
 // Reads a profile, and refuses the options that it was not measured for.

@@ -19,6 +19,7 @@ namespace {
 constexpr int kSyntheticRuns = 64;
 
 Model ReadFloatModel(std::string_view bytes, const Request& request) {
+  if (tflite::IsTflite(bytes)) return tflite::Read(bytes);
   const auto folder =
       request.read_external_data ? std::optional(request.model.path.parent_path()) : std::nullopt;
   Model model = ReadOnnx(bytes, folder);
@@ -182,7 +183,7 @@ void ReadStudyLabels(const Request& request, Study& study) {
 // Runs the passes. Float readers are detached before the pins apply, since that makes new names.
 void FindStructure(const Request& request, int batch, Study& study) {
   Subject& subject = study.subject;
-  const auto analyzer = [&](std::vector<Pin> pins) {
+  const auto analyzer = [&](const std::vector<Pin>& pins) {
     // A simulation of another format's file keeps float inputs and outputs.
     const GridPolicy policy{study.target.products_write_integers,
                             study.integer_io && study.target.file_format == "onnx",
@@ -215,7 +216,9 @@ std::string HashModel(std::string_view bytes, const Model& model) {
 }
 
 Study OpenStudy(std::string_view model_bytes, const Request& request, const Effort& effort) {
-  Study study{.target = TargetOf(request, "onnx"), .held_out_a_quarter = HoldsOutAQuarter(request)};
+  const bool from_tflite = tflite::IsTflite(model_bytes);
+  Study study{.target = TargetOf(request, from_tflite ? "tflite" : "onnx"),
+              .held_out_a_quarter = HoldsOutAQuarter(request)};
   study.integer_io = request.integer_io.value_or(study.target.integer_io);
   if (request.block_size && !study.target.allows_blocks) {
     throw InputError("the target {} has no scales for blocks, so it takes no --block-size",
@@ -223,7 +226,7 @@ Study OpenStudy(std::string_view model_bytes, const Request& request, const Effo
   }
   Model& model = study.subject.model = ReadFloatModel(model_bytes, request);
   study.model_hash = HashModel(model_bytes, model);
-  if (!model.external_files.empty()) study.source = model;
+  if (from_tflite || !model.external_files.empty()) study.source = model;
   const std::vector<Port> inputs = SizedInputs(model, request);
   const unsigned seed = request.seed.value_or(0);
   const Samples samples = request.calib.given()
@@ -239,10 +242,19 @@ Study OpenStudy(std::string_view model_bytes, const Request& request, const Effo
   FoldConstants(model);
   if (request.calib.given())
     std::ranges::copy(RangeWarnings(model, samples), std::back_inserter(study.warnings));
-  NormalizeLayers(model);
-  FoldAffine(model);
-  study.subject.trace = TraceShapes(model, SizingFeed(samples, inputs, request));
-  FindStructure(request, samples.batch(), study);
+  const Tensors feed = SizingFeed(samples, inputs, request);
+  if (from_tflite && study.target.file_format == "tflite") {
+    tflite::Analysis analysis = tflite::Analyze(model_bytes, feed, samples.batch(),
+                                                request.goal.pins, study.target, study.integer_io);
+    study.subject = {analysis.model, analysis.trace, analysis.structure};
+    study.blueprint = analysis.blueprint;
+    std::ranges::copy(analysis.warnings, std::back_inserter(study.warnings));
+  } else {
+    NormalizeLayers(model);
+    FoldAffine(model);
+    study.subject.trace = TraceShapes(model, feed);
+    FindStructure(request, samples.batch(), study);
+  }
   RequireWeights(study.subject);
   study.subject.BudgetCompensation();
   study.outputs = DescribeOutputs(model, study.subject.trace);

@@ -5,6 +5,7 @@
 
 #include "src/measure/measure.h"
 #include "src/request.h"
+#include "src/tflite/tflite.h"
 
 namespace quantplan {
 
@@ -15,6 +16,8 @@ struct Study {
   std::string model_hash;
   // The model as it was read, if the runtime cannot load its file's bytes.
   std::optional<Model> source;
+  // Set if a .tflite file is to be written.
+  std::shared_ptr<const tflite::Blueprint> blueprint;
   Subject subject;
   Outputs outputs;
   Calibration calibration;

@@ -52,8 +52,22 @@ Session Workshop::Load(const Built& built) const {
       ToQdq(study_.subject.model, study_.subject.structure, built.plan, ParametersOf(built)));
 }
 
+std::optional<Session> Workshop::LoadUnrounded(const Built& built) const {
+  const Subject& subject = study_.subject;
+  const std::optional<Classes>& classes = study_.outputs.classes;
+  for (size_t g = 0; classes && g < built.plan.grids.size(); ++g) {
+    const Grid& grid = subject.structure.grids[g];
+    if (grid.fixed != "Softmax" || std::ranges::count(grid.tensors, classes->output) == 0) continue;
+    Plan plan = built.plan;
+    plan.grids[g] = {};
+    return Session(ToQdq(subject.model, subject.structure, plan, ParametersOf(built)));
+  }
+  return std::nullopt;
+}
+
 double Workshop::Error(const Plan& plan) {
-  const Session quantized = Load(Build(plan));
+  const std::optional<Session> unrounded = LoadUnrounded(Build(plan));
+  const Session quantized = unrounded ? *unrounded : Load(Build(plan));
   const Samples& check = study_.calibration.check;
   const Samples fit = study_.calibration.fit.First(3 * check.size());
   std::vector<double> errors(check.size() + fit.size());
@@ -68,9 +82,12 @@ void Workshop::Verify(Plan& plan) {
   Built& built = Build(plan);
   if (!built.plan.measured) {
     const Session quantized = Load(built);
+    const std::optional<Session> unrounded = LoadUnrounded(built);
+    if (unrounded)
+      built.plan.notes.emplace_back("KL is measured before the integer Softmax rounds its result.");
     const auto measure = [&](const Samples& samples, const std::vector<int64_t>& labels) {
       return MeasureAccuracy(reference_, quantized, measurement_.scorer, samples, labels,
-                             study_.verified_on != "eval", setting_.workers);
+                             study_.verified_on != "eval", setting_.workers, unrounded);
     };
     Accuracy& accuracy = built.plan.measured.emplace(measure(study_.verification, study_.labels));
     // A handful of held-out samples may miss the hard cases that the others hold.
@@ -109,7 +126,12 @@ std::map<std::string, std::string> Workshop::Finish(Plan& plan) {
   plan.violations = CheckPlan(structure, plan, target, &parameters);
   std::map<std::string, std::string> files =
       ModelFiles(model, measurement_.profile, plan, parameters, target);
-  files["weights.npz"] = WeightsNpz(model, measurement_.profile, plan, parameters);
+  std::string_view written;
+  if (study_.blueprint) {
+    written = files["model.tflite"] =
+        tflite::Write(*study_.blueprint, model, structure, plan, parameters);
+  }
+  files["weights.npz"] = WeightsNpz(model, measurement_.profile, plan, parameters, written);
   if (!plan.converters.empty()) {
     files["histograms.json"] =
         TileHistograms(model, structure, plan, parameters, study_.calibration.check);

@@ -34,6 +34,8 @@ class Workshop {
   Built& Build(const Plan& plan);
   [[nodiscard]] Parameters ParametersOf(const Built& built) const;
   [[nodiscard]] Session Load(const Built& built) const;
+  // Without the rounding of a final integer Softmax, if there is one.
+  [[nodiscard]] std::optional<Session> LoadUnrounded(const Built& built) const;
 
   const Study& study_;
   const Measurement& measurement_;

@@ -23,6 +23,7 @@ Parameters CollectParameters(const Model& model, const Structure& structure, con
     Tensor& values = parameters.biases[layer.bias] = Tensor::Floats({std::ssize(bias)}, bias);
     if (scales.empty()) continue;
     std::vector<int64_t> codes;
+    codes.reserve(bias.size());
     for (size_t c = 0; c < bias.size(); ++c) {
       codes.push_back(
           static_cast<int64_t>(Round(bias[c] / scales[c % scales.size()], target.rounding)));

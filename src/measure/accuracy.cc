@@ -35,14 +35,14 @@ double Median(const std::vector<Score>& scores, double Score::* member) {
 }
 
 void ScoreClasses(const Classes& classes, const Tensors& reference, const Tensors& actual,
-                  std::span<const int64_t> labels, Score& score) {
+                  const Tensors& fine, std::span<const int64_t> labels, Score& score) {
   const auto want = classes.Rows(reference);
-  auto got = classes.Rows(actual);
-  got.resize(want.size(), std::vector<double>(classes.count));
+  auto got = classes.Rows(fine), written = classes.Rows(actual);
+  for (auto* rows : {&got, &written}) rows->resize(want.size(), std::vector<double>(classes.count));
   const double share = 1 / static_cast<double>(want.size());
   for (size_t row = 0; row < want.size(); ++row) {
     const auto best = std::ranges::max_element(want[row]) - want[row].begin();
-    const auto chosen = std::ranges::max_element(got[row]) - got[row].begin();
+    const auto chosen = std::ranges::max_element(written[row]) - written[row].begin();
     score.kl += share * Divergence(want[row], got[row]);
     score.disagreement += chosen != best ? share : 0;
     if (row < labels.size()) {
@@ -86,6 +86,7 @@ class Estimator {
   // margin can be told from all of them: margins near zero are about uniform.
   [[nodiscard]] double ExpectedDisagreement() const {
     std::vector<double> margins;
+    margins.reserve(scores_.size());
     for (const Score& score : scores_) margins.push_back(score.margin);
     std::ranges::sort(margins);
     const size_t rank = margins.size() / 5;
@@ -105,7 +106,7 @@ class Estimator {
 
 Accuracy MeasureAccuracy(const Session& reference, const Session& quantized, const Scorer& scorer,
                          const Samples& samples, const std::vector<int64_t>& labels, bool held_out,
-                         const Workers& workers) {
+                         const Workers& workers, const std::optional<Session>& unrounded) {
   const Outputs& outputs = scorer.outputs();
   std::vector<Score> scores(samples.size());
   workers.For("Verifying", samples.size(), [&](int run) {
@@ -119,8 +120,9 @@ Accuracy MeasureAccuracy(const Session& reference, const Session& quantized, con
     if (!outputs.classes) return;
     std::span<const int64_t> own = labels;
     if (!own.empty()) own = own.subspan(samples.Position(run) * samples.batch(), samples.batch());
-    ScoreClasses(*outputs.classes, want, got, own, scores[run]);
-    if (held_out) scores[run].steady_kl = scorer.SteadyKl(want, got);
+    const Tensors fine = unrounded ? unrounded->Run(feed) : got;
+    ScoreClasses(*outputs.classes, want, got, fine, own, scores[run]);
+    if (held_out) scores[run].steady_kl = scorer.SteadyKl(want, fine);
   });
 
   Accuracy accuracy{.samples = samples.size() * samples.batch(),

@@ -37,9 +37,10 @@ struct Accuracy {
 
 // `labels` has one for each sample in the file, or none. `held_out` is for samples that were taken
 // from those that the scorer knows. They are few, so the bound on KL also covers its steady
-// estimate.
+// estimate. `unrounded` is the model without the rounding of a final integer Softmax, if it has
+// one. That turns small probabilities to zero, where KL and margins mean nothing.
 Accuracy MeasureAccuracy(const Session& reference, const Session& quantized, const Scorer& scorer,
                          const Samples& samples, const std::vector<int64_t>& labels, bool held_out,
-                         const Workers& workers);
+                         const Workers& workers, const std::optional<Session>& unrounded = {});
 
 }  // namespace quantplan

@@ -21,7 +21,8 @@ class NodeCounter {
       throw InputError("the model's subgraphs or functions are nested more than {} deep",
                        kDeepestSubgraph);
     }
-    if ((count_ += nodes.size()) > kMostNodes) {
+    count_ += nodes.size();
+    if (count_ > kMostNodes) {
       throw InputError("the model has more than {} nodes", kMostNodes);
     }
     for (const auto& node : nodes) {

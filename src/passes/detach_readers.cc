@@ -81,6 +81,7 @@ std::vector<float> SmoothingFactors(const FloatSource& source, const std::vector
   }
   const float least_weight = std::ranges::max(weights) / 256 + 1e-30F;
   std::vector<float> factors;
+  factors.reserve(weights.size());
   for (size_t c = 0; c < weights.size(); ++c) {
     factors.push_back(std::sqrt(largest[c] / std::max(weights[c], least_weight)));
   }

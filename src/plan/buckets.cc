@@ -41,7 +41,8 @@ std::vector<Bucket> Eliminate(const Table& table, Neighbours neighbours) {
   std::vector<Bucket> buckets;
   for (double entries = 0; !queue.empty();) {
     const auto [size, tensor] = queue.extract(queue.begin()).value();
-    if ((entries += size) > kMostEntries) return {};
+    entries += size;
+    if (entries > kMostEntries) return {};
     const std::vector<int> parents(neighbours[tensor].begin(), neighbours[tensor].end());
     Tie(parents, neighbours);
     for (const int parent : parents) {

@@ -84,7 +84,12 @@ void ErrorProgram::AddGrid(const GridProfile& grid, const std::vector<int>& bits
   const gp::Term& c = extent[tensor] =
       Bounded(matters ? model.least : model.most, may_widen ? INFINITY : model.most);
   if (matters || may_widen) {
-    const double rounding = matters ? model.rounding : 1e-12 * std::pow(model.most, -2);
+    double rounding = matters ? model.rounding : 1e-12 * std::pow(model.most, -2);
+    // The fit says nothing past the widest range that was tried, so only a rule may lead there.
+    const double fall =
+        model.power * model.clipping * std::pow(model.most / model.reference, -model.power);
+    if (may_widen)
+      rounding = std::max(rounding, fall / 2 * std::pow(std::exp2(bits.back()) / model.most, 2));
     errors[tensor].push_back(Times(Number(rounding), ScaleOf(tensor), 2));
   }
   ruled[tensor] = may_widen;

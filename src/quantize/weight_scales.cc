@@ -32,8 +32,9 @@ float SearchScale(std::span<const float> weights, const RoundingOptions& options
   const int trials = options.power_of_two ? 4 : format.bits <= 4 ? 24 : format.bits <= 6 ? 12 : 1;
   const float shrink = options.power_of_two ? 0.5F : format.bits <= 3 ? 0.93F : 0.965F;
   std::pair best(INFINITY, scale);
-  for (int i = 0; trials > 1 && i < trials && scale >= options.least_scale; ++i, scale *= shrink) {
+  for (int i = 0; trials > 1 && i < trials && scale >= options.least_scale; ++i) {
     best = std::min(best, std::pair(SquaredError(weights, scale, format), scale));
+    scale *= shrink;
   }
   return best.second;
 }

@@ -29,14 +29,14 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Target::Padding, input_channels,
                                                 one_row, activation_channels)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Target::Tiles, rows, columns, adc_bits)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(
-    Target, name, description, checked_against, unconfirmed, file_format, integer_io, weights,
-    activations, allows_float, operators, per_channel, allows_blocks, narrow_range_from_bits,
-    unsigned_weights, power_of_two_weights, rounding, activation_storage, symmetric_from_bits,
-    power_of_two_activations, activation_rounding, least_scale, products_write_integers,
-    shares_grid, fixed_outputs, bias, bias_bits, wide_bias_bits, integer_kernels_up_to_bits,
-    accumulator_bits, wide_accumulator_bits, most_weight_sum, least_multiplier, most_multiplier,
-    most_elements, stores_implied_constants, channel_bytes, alignment, padding,
-    writes_packed_weights, tiles)
+    Target, name, description, checked_against, unconfirmed, file_format, tflite_runtime,
+    integer_io, weights, activations, allows_float, operators, per_channel, allows_blocks,
+    narrow_range_from_bits, unsigned_weights, power_of_two_weights, rounding, activation_storage,
+    symmetric_from_bits, power_of_two_activations, activation_rounding, least_scale,
+    products_write_integers, shares_grid, fixed_outputs, bias, bias_bits, wide_bias_bits,
+    integer_kernels_up_to_bits, accumulator_bits, wide_accumulator_bits, most_weight_sum,
+    least_multiplier, most_multiplier, most_elements, stores_implied_constants, channel_bytes,
+    alignment, padding, writes_packed_weights, tiles)
 
 namespace {
 
@@ -80,6 +80,9 @@ void TidyWidths(Target::Widths& widths, const std::string& key) {
 void Validate(Target& t) {
   Require(!t.name.empty(), "name", "given");
   Require(t.file_format == "onnx" || t.file_format == "tflite", "file_format", "onnx or tflite");
+  Require(
+      t.tflite_runtime == "litert" || t.tflite_runtime == "micro" || t.tflite_runtime == "ethos-u",
+      "tflite_runtime", "litert, micro or ethos-u");
   TidyWidths(t.weights, "weights");
   TidyWidths(t.activations, "activations");
   const std::set<std::string> kinds = {"conv",  "depthwise", "transposed",

@@ -50,6 +50,7 @@ struct Target {
   std::string checked_against;
   std::vector<std::string> unconfirmed;
   std::string file_format = "onnx";
+  std::string tflite_runtime = "litert";  // Or "micro" or "ethos-u": whose kernels there are.
   bool integer_io = false;
 
   Widths weights;

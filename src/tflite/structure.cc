@@ -229,8 +229,8 @@ class Describer {
 };
 
 Runtime RuntimeOf(const Target& target) {
-  if (target.allows_float) return Runtime::kLiteRt;
-  return target.most_weight_sum > 0 ? Runtime::kEthosU : Runtime::kMicro;
+  if (target.tflite_runtime == "litert") return Runtime::kLiteRt;
+  return target.tflite_runtime == "ethos-u" ? Runtime::kEthosU : Runtime::kMicro;
 }
 
 Names WarningsOf(File& file, Runtime runtime) {

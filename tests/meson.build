@@ -28,6 +28,7 @@ planner_tests = files(
   'quantize/round_weights_test.cc',
   'quantplan_test.cc',
   'recover/recover_test.cc',
+  'released/released_test.cc',
   'request_test.cc',
   'stored_plans_test.cc',
   'support/job.cc',

@@ -7,8 +7,8 @@
 #include <format>
 
 #include "src/data/npy.h"
-#include "src/export/stored.h"
 #include "src/model/onnx_file.h"
+#include "src/stored_plans.h"
 #include "tests/support/checks.h"
 #include "tests/support/job.h"
 
@@ -74,6 +74,14 @@ const std::vector<Case> kCases = {
                    else_branch = b () => (float[N, 32] r) { t = MatMul(x, v)  r = MatMul(t, w) }> })",
      {{"w", {32, 32}}, {"v", {32, 32}}},
      {{"x", {32}}}},
+    {"a branch whose output is a constant",
+     R"(g (float[N, 32] x) => (float[N, 32] y) <float least = {-1e9}> {
+        top = ReduceMax<keepdims = 0>(x)  c = Greater(top, least)  p = MatMul(x, w)
+        k = If(c) <then_branch = a () => (float r) { r = Constant<value = float {2}>() },
+                   else_branch = b () => (float r) { r = Constant<value = float {3}>() }>
+        y = Mul(p, k) })",
+     {{"w", {32, 32}}},
+     {{"x", {32}}}},
     {"weights inside a Loop",
      R"(g (float[N, 32] x) => (float[N, 32] y) <int64 trips = {3}, bool go = {1}> {
         y = Loop(trips, go, x) <body = b (int64 i, bool on, float[N, 32] h) => (bool still, float[N, 32] next) {
@@ -137,6 +145,9 @@ TEST_CASE("models that are known to break quantizers come out accurate and small
     CHECK(result.plan.violations.empty());
     CHECK(job.Sqnr(result, Inputs(c.inputs, 64, 2)) > 24);
     CHECK(SizeRatio(job, result) < 0.6);
+    WriteTogether(job.folder / "plan", FilesOf(result));
+    CHECK(ExportPlan(job.folder / "plan", {}).files.at("model.onnx") ==
+          result.model_files.at("model.onnx"));
   }
 }
 

@@ -9,6 +9,8 @@
 
 namespace quantplan {
 
+inline constexpr const char* kProducer = "quantplan";
+
 // Calls `use` on a graph, then on every subgraph in it.
 void ForEachGraph(onnx::GraphProto& graph, const std::function<void(onnx::GraphProto&)>& use);
 

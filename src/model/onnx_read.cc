@@ -199,9 +199,11 @@ Model ReadOnnx(std::string_view bytes, const std::optional<std::filesystem::path
   InlineFunctions(proto);
   ForEachGraph(*proto.mutable_graph(), CheckOperands);
   CheckNames(proto.graph());
-  HoistConstants(*proto.mutable_graph());
+  // Rewriting a model of our own again would change names that a stored structure refers to.
+  const bool rewritten = proto.producer_name() == kProducer;
+  if (!rewritten) HoistConstants(*proto.mutable_graph());
   DetachConstants(*proto.mutable_graph(), folder, model);
-  ComputeInFloat32(*proto.mutable_graph(), model.constants);
+  if (!rewritten) ComputeInFloat32(*proto.mutable_graph(), model.constants);
   RaiseOpset(proto);
   for (const auto& import : proto.opset_import()) {
     model.opsets[import.domain() == "ai.onnx" ? "" : import.domain()] = import.version();

@@ -168,34 +168,6 @@ class Hoister {
   Renames made_;
 };
 
-// Whether the graph casts its float16 inputs at once and its outputs last, as one that was read
-// and written before does.
-bool CastsAtPorts(const onnx::GraphProto& graph) {
-  std::set<std::string> inputs, outputs;
-  for (const auto& [ports, names] :
-       {std::pair(&graph.input(), &inputs), {&graph.output(), &outputs}}) {
-    for (const auto& port : *ports) {
-      if (port.type().tensor_type().elem_type() == onnx::TensorProto::FLOAT16)
-        names->insert(port.name());
-    }
-  }
-  const bool has_any = !inputs.empty() || !outputs.empty();
-  return has_any && std::ranges::all_of(graph.node(), [&](const onnx::NodeProto& node) {
-           const bool is_cast =
-               node.op_type() == "Cast" && node.input_size() == 1 && node.output_size() == 1;
-           const bool to_half = is_cast && std::ranges::any_of(node.attribute(), [](const auto& a) {
-                                  return a.name() == "to" && a.i() == onnx::TensorProto::FLOAT16;
-                                });
-           if (is_cast)
-             return to_half == outputs.contains(node.output(0)) && !outputs.contains(node.input(0));
-           const auto is_port = [&](const std::string& t) {
-             return inputs.contains(t) || outputs.contains(t);
-           };
-           return std::ranges::none_of(node.input(), is_port) &&
-                  std::ranges::none_of(node.output(), is_port);
-         });
-}
-
 }  // namespace
 
 void ForEachGraph(onnx::GraphProto& graph, const std::function<void(onnx::GraphProto&)>& use) {
@@ -221,18 +193,15 @@ void ComputeInFloat32(onnx::GraphProto& graph, Tensors& detached) {
     if (type_of(info) != kHalf) return;
     info.mutable_type()->mutable_tensor_type()->set_elem_type(kFloat);
   };
-  bool converted = false;
+
   const auto convert = [&](onnx::TensorProto& tensor) {
     if (tensor.data_type() != kHalf) return;
-    converted = true;
     tensor.set_raw_data(ReadTensor(tensor).Cast(Type::kFloat).bytes());
     tensor.set_data_type(kFloat);
     tensor.clear_int32_data();
   };
   for (auto& [name, tensor] : detached) {
-    if (tensor.type() != Type::kFloat16) continue;
-    tensor = tensor.Cast(Type::kFloat);
-    converted = true;
+    if (tensor.type() == Type::kFloat16) tensor = tensor.Cast(Type::kFloat);
   }
   std::set<std::string> constants;
   for (auto& constant : *graph.mutable_initializer()) {
@@ -240,7 +209,6 @@ void ComputeInFloat32(onnx::GraphProto& graph, Tensors& detached) {
     constants.insert(constant.name());
   }
 
-  if (!converted && CastsAtPorts(graph)) return;
   std::multiset<std::string> taken = Definitions(graph);
   Renames inside;
   onnx::GraphProto first, last;

@@ -156,6 +156,7 @@ void DetachConstants(onnx::GraphProto& graph, const std::optional<fs::path>& fol
   // What is passed on unread must not make the runtime open a file.
   ForEachGraph(graph, [&](onnx::GraphProto& each) {
     if (!each.sparse_initializer().empty()) throw InputError("sparse constants are not supported");
+    std::ranges::for_each(*each.mutable_initializer(), put_in_place);
     for (auto& node : *each.mutable_node()) {
       for (auto& attribute : *node.mutable_attribute()) {
         if (attribute.has_t()) put_in_place(*attribute.mutable_t());

@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "src/model/onnx_file.h"
+#include "src/model/onnx_proto.h"
 
 namespace quantplan {
 namespace {
@@ -97,7 +97,7 @@ int64_t IrVersion(int64_t opset) { return opset <= 22 ? 10 : opset - 12; }
 std::string WriteOnnx(const Model& model, Tensors* external) {
   onnx::ModelProto proto;
   proto.set_ir_version(IrVersion(model.opsets.at("")));
-  proto.set_producer_name("quantplan");
+  proto.set_producer_name(kProducer);
   for (const auto& [domain, version] : model.opsets) {
     auto& import = *proto.add_opset_import();
     import.set_domain(domain);

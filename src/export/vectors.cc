@@ -9,6 +9,7 @@
 #include "src/data/npy.h"
 #include "src/measure/survey.h"
 #include "src/passes/weight_layout.h"
+#include "src/passes/window.h"
 #include "src/quantize/patches.h"
 
 namespace quantplan {
@@ -165,6 +166,14 @@ class VectorWriter {
       if (const auto* list = std::get_if<Ints>(&value)) entry_["attributes"][key] = *list;
       if (const auto* number = std::get_if<int64_t>(&value)) entry_["attributes"][key] = *number;
       if (const auto* text = std::get_if<std::string>(&value)) entry_["attributes"][key] = *text;
+    }
+    if (node.Is("Conv")) {
+      const Window window(node, {weight.shape.begin() + 2, weight.shape.end()},
+                          values_.at(layer.input).shape());
+      Ints pads = window.begin;
+      pads.insert(pads.end(), window.end.begin(), window.end.end());
+      entry_["attributes"]["pads"] = pads;
+      entry_["attributes"].erase("auto_pad");
     }
     if (options_.with_floats || planned.is_float())
       AddFloats("weight", weight.name, stored_.model.constants.at(weight.name));

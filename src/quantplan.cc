@@ -1,6 +1,7 @@
 #include "src/quantplan.h"
 
 #include <algorithm>
+#include <memory>
 #include <thread>
 
 #include "src/base/errors.h"
@@ -114,6 +115,13 @@ Plan Decide(const Profile& profile, const Target& target, const Goal& goal, cons
   return refusal;
 }
 
+bool NeedsMoreThanTheDefaults(const Structure& structure, const Target& target, const Goal& goal,
+                              const Plan& plan) {
+  return !plan.feasible() ||
+         !std::ranges::equal(plan.Bits(), MakeMenus(structure, target, goal),
+                             [](int bits, const Menu& menu) { return bits <= menu.bits.back(); });
+}
+
 void AddMessages(const Profile& profile, const Target& target, const Names& warnings, Plan& plan) {
   plan.notes.insert(plan.notes.begin(), profile.notes.begin(), profile.notes.end());
   plan.warnings = warnings;
@@ -181,21 +189,33 @@ PlanResult PlanFromModel(const std::string& bytes, const Request& request,
   }
   Measurement measurement = MeasureStudy(study, request, setting);
   const Session reference = study.source ? Session(*study.source) : Session(bytes);
-  Workshop workshop(study, measurement, reference, setting);
+  auto workshop = std::make_unique<Workshop>(study, measurement, reference, setting);
   // The rewrites may have added to the sizes.
-  if (request.goal.accuracy.empty() && SizeConflicts(structure, target, request.goal).empty()) {
+  const bool fits = SizeConflicts(structure, target, request.goal).empty();
+  if (fits && request.goal.accuracy.empty()) {
     CorrectByRivals(measurement.profile, target, request.goal, setting.effort.Rivals(structure),
-                    [&](const Plan& rival) { return workshop.Error(rival); });
+                    [&](const Plan& rival) { return workshop->Error(rival); });
   }
-  const auto build = [&](Plan& made) {
-    ApplyEdits(structure, request, made);
-    workshop.Verify(made);
+  const auto build_in = [&](Workshop& shop) {
+    return [&](Plan& made) {
+      ApplyEdits(structure, request, made);
+      shop.Verify(made);
+    };
   };
-  Plan plan = Decide(measurement.profile, target, request.goal, build,
-                     setting.effort.RoundsToImprove(study.subject));
+  const int rounds = setting.effort.RoundsToImprove(study.subject);
+  Plan plan = Decide(measurement.profile, target, request.goal, build_in(*workshop), rounds);
+  if (fits && NeedsMoreThanTheDefaults(structure, target, request.goal, plan)) {
+    // A workshop knows its models by their widths alone, so other ranges need another.
+    auto second = std::make_unique<Workshop>(study, measurement, reference, setting);
+    if (auto roomy = PursueWithHeadroom(measurement.profile, target, request.goal,
+                                        build_in(*second), rounds)) {
+      plan = std::move(*roomy);
+      workshop = std::move(second);
+    }
+  }
   plan.cached = measurement.cached;
   Files files;
-  if (plan.feasible()) files = workshop.Finish(plan);
+  if (plan.feasible()) files = workshop->Finish(plan);
   if (plan.feasible() && target.file_format == "tflite" && !files.contains("model.tflite")) {
     plan.notes.emplace_back(
         "No .tflite is written for an ONNX model: model.onnx simulates the plan.");

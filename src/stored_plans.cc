@@ -10,6 +10,7 @@
 #include "src/export/check.h"
 #include "src/export/encodings.h"
 #include "src/model/onnx_file.h"
+#include "src/plan/table.h"
 #include "src/study.h"
 
 namespace quantplan {
@@ -91,7 +92,11 @@ Request RequestForEdits(const StoredPlan& stored, Request request, const Scratch
         ExactPin(grid.tensors[0], now.bits, now.is_float() ? Pin::Sign::kByRule : sign));
     const bool moved = quantizer.scale != before.quantizer.scale ||
                        quantizer.zero_point != before.quantizer.zero_point;
-    if (!now.is_float() && quantizer.scale > 0 && moved)
+    // A range that the profile fixes may be wider than a new measurement would make it.
+    const GridWidth* width = FindWidth(profile.grids[g], now.bits);
+    const bool kept = width && width->model.least == width->model.most && now.bits == before.bits &&
+                      quantizer.format.is_signed == before.quantizer.format.is_signed;
+    if (!now.is_float() && quantizer.scale > 0 && (moved || kept))
       request.edited_scales[grid.tensors[0]] = {{quantizer.scale}, quantizer.zero_point};
     ++g;
   }

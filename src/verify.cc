@@ -46,6 +46,28 @@ double Loosened(Criterion criterion, double value) {
   return (at_least ? std::floor(value * unit) : std::ceil(value * unit)) / unit;
 }
 
+Profile WithHeadroom(Profile profile) {
+  for (size_t g = 0; g < profile.grids.size(); ++g) {
+    if (!profile.structure.grids[g].fixed.empty()) continue;
+    GridProfile& grid = profile.grids[g];
+    const double range = 2 * (grid.high - grid.low);
+    const auto widen = [&](ErrorModel& model) {
+      // A grid with no rounding error holds whole numbers exactly, or does not matter.
+      if (model.rounding == 0 || model.most >= range) return;
+      model = {.rounding = model.rounding, .reference = range, .least = range, .most = range};
+    };
+    widen(grid.model);
+    for (GridWidth& width : grid.widths) {
+      widen(width.model);
+      width.error = width.model.At(width.model.BestRange(width.bits), width.bits);
+    }
+  }
+  profile.notes.emplace_back(
+      "Unseen samples needed wider ranges than the calibration showed, so the activations' ranges "
+      "were doubled. More samples would give a better plan.");
+  return profile;
+}
+
 }  // namespace
 
 std::vector<Conflict> Missed(const Goal& goal, const Conversion& conversion, const Plan& plan) {
@@ -97,6 +119,21 @@ Verdict Pursue(const Planner& planner, const Conversion& conversion, const Build
     budget = error * aim / std::clamp(excess, 1 / kLargestCorrection, kLargestCorrection);
     if (best && (budget <= holds || budget >= fails)) budget = std::sqrt(holds * fails);
   }
+}
+
+std::optional<Plan> PursueWithHeadroom(Profile& profile, const Target& target, Goal goal,
+                                       const Build& build, int rounds_to_improve) {
+  if (goal.weight_bits.empty()) goal.weight_bits = target.weights.default_bits;
+  if (goal.activation_bits.empty()) goal.activation_bits = target.activations.default_bits;
+  Profile roomy = WithHeadroom(profile);
+  const Planner planner(roomy, target, goal);
+  // Where rounding alone is predicted to miss the limit, clipping is not the cause.
+  if (planner.LeastError(false) > goal.Tightest(roomy.conversion).second) return std::nullopt;
+  Verdict verdict = Pursue(planner, roomy.conversion, build, rounds_to_improve);
+  if (!verdict.met) return std::nullopt;
+  planner.AddPrices(verdict.plan, verdict.binding);
+  profile = std::move(roomy);
+  return std::move(verdict.plan);
 }
 
 }  // namespace quantplan

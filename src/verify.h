@@ -21,6 +21,12 @@ struct Verdict {
 Verdict Pursue(const Planner& planner, const Conversion& conversion, const Build& build,
                int rounds_to_improve = 5);
 
+// A few samples can miss extremes that others hold, and then the default widths clip. This gives
+// each activation twice the range that was seen. If that meets the accuracy limits with no tensor
+// raised, it returns the priced plan and leaves those ranges in the profile.
+std::optional<Plan> PursueWithHeadroom(Profile& profile, const Target& target, Goal goal,
+                                       const Build& build, int rounds_to_improve);
+
 // The accuracy limits that a plan misses, each with the nearest value that it meets.
 std::vector<Conflict> Missed(const Goal& goal, const Conversion& conversion, const Plan& plan);
 

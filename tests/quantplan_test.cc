@@ -9,6 +9,7 @@
 #include "src/data/npy.h"
 #include "src/export/export.h"
 #include "src/model/onnx_file.h"
+#include "src/plan/planner.h"
 #include "tests/support/job.h"
 
 namespace quantplan {
@@ -95,6 +96,28 @@ TEST_CASE("an accuracy limit that 8 bits miss raises tensors, unless the widths 
   const std::string nearest = std::to_string(refused.conflicts[0].nearest);
   CHECK(job.Plan({{"min_sqnr", nearest}, {"weight_bits", "8"}, {"activation_bits", "8"}})
             .plan.feasible());
+}
+
+TEST_CASE("samples that outgrow the calibration get wider ranges, and not wider tensors") {
+  const std::string model = OnnxBytes(R"(g (float[N, 16] x) => (float[N, 8] y) {
+    a = MatMul(x, first)
+    y = MatMul(a, second)
+  })",
+                                      RandomTensors({{"first", {16, 16}}, {"second", {16, 8}}}));
+  Job job(model, RandomTensors({{"x", {64, 16}}}, 1));
+  const auto louder = [](unsigned seed) { return RandomTensors({{"x", {256, 16}}}, seed, 2); };
+  job.request.eval = job.Save("eval.npz", WriteNpz(louder(2)));
+
+  const PlanResult narrow = job.Plan({{"weight_bits", "8"}});
+  const PlanResult roomy = job.Plan({{"min_sqnr", "25"}});
+
+  CHECK(job.Sqnr(narrow, louder(3)) < 22);
+  CHECK(job.Sqnr(roomy, louder(3)) > 25);
+  CHECK(std::ranges::max(roomy.plan.Bits()) == 8);
+  const Plan again = Planner(ReadProfile(WriteProfile(roomy.profile)), TargetOf(roomy.profile), {})
+                         .Within(INFINITY)
+                         .value();
+  CHECK(again.grids[0].quantizer.scale == roomy.plan.grids[0].quantizer.scale);
 }
 
 TEST_CASE("limits on accuracy and size that conflict are both named, with values that can be met") {

@@ -115,6 +115,22 @@ TEST_CASE("an edited plan is fitted and verified again") {
   CHECK_REJECTS(ExportPlan(stored.folder, stored.job.request), "gives 'down_w' \"4\" bits");
 }
 
+TEST_CASE("an edit keeps the ranges that were doubled for unseen samples") {
+  Stored stored;
+  const float seen = stored.result.plan.grids[0].quantizer.scale;
+  stored.job.request.eval =
+      stored.job.Save("eval.npz", WriteNpz(RandomTensors({{"x", {256, 3, 8, 8}}}, 2, 2)));
+  const PlanResult roomy =
+      stored.job.Plan({{"min_sqnr", "24"}, {"weight_bits", "8"}, {"activation_bits", "8"}});
+  REQUIRE(roomy.plan.feasible());
+  WriteTogether(stored.folder, FilesOf(roomy));
+  stored.Edit("down_w", {{"scale", std::vector<float>(6, 0.0078125F)}});
+
+  const ExportResult result = ExportPlan(stored.folder, stored.job.request);
+
+  CHECK(result.refitted->plan.grids[0].quantizer.scale > 1.5 * seen);
+}
+
 TEST_CASE("a plan that belongs to another model is refused") {
   const Stored stored(OptionList{{"effort", "fast"}});
   Model changed = ReadOnnx(SmallNetwork());

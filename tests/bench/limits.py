@@ -15,7 +15,8 @@ from corpus import Classifier, classifiers, parser_for
 from onnx import helper, numpy_helper
 
 ANY = "2,3,4,5,6,7,8"
-# Each limit, the widths that are free under it, and the best uniform widths that meet it.
+# Each limit, the widths that are free under it, and the widest uniform widths of about that size.
+# Those run without the limit, since a float output can put them a few bytes over it.
 CONTESTS = (
     ("--max-traffic 50%", f"--weight-bits 8 --activation-bits {ANY}", ["8 4"]),
     ("--max-ram 50%", f"--weight-bits 8 --activation-bits {ANY}", ["8 4"]),
@@ -54,7 +55,7 @@ class Planner:
 def compare_with_uniform(planner: Planner, net: Classifier) -> None:
     for limit, free, uniform in CONTESTS:
         flags = ["--weight-bits {} --activation-bits {}".format(*pair.split()) for pair in uniform]
-        best = min(planner.judged(net, f"{limit} {widths}")["kl"] for widths in flags)
+        best = min(planner.judged(net, widths)["kl"] for widths in flags)
         mixed = planner.judged(net, f"{limit} {free}")["kl"]
         print(f"  {limit}: KL {mixed:.3f} with free widths, {best:.3f} with uniform ones")
     plan = planner.judged(net, "--weight-bits 2,4,8 --activation-bits 8 --max-kl 0.008")

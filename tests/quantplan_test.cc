@@ -92,6 +92,8 @@ TEST_CASE("an accuracy limit that 8 bits miss raises tensors, unless the widths 
 
   CHECK(job.Sqnr(raised, Unseen()) > 54);
   CHECK(std::ranges::max(raised.plan.Bits()) == 16);
+  CHECK(ReportHtml(raised.profile, raised.plan).find("would need fewer tensors") !=
+        std::string::npos);
   REQUIRE(refused.conflicts.size() == 1);
   const std::string nearest = std::to_string(refused.conflicts[0].nearest);
   CHECK(job.Plan({{"min_sqnr", nearest}, {"weight_bits", "8"}, {"activation_bits", "8"}})

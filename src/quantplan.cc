@@ -115,13 +115,6 @@ Plan Decide(const Profile& profile, const Target& target, const Goal& goal, cons
   return refusal;
 }
 
-bool NeedsMoreThanTheDefaults(const Structure& structure, const Target& target, const Goal& goal,
-                              const Plan& plan) {
-  return !plan.feasible() ||
-         !std::ranges::equal(plan.Bits(), MakeMenus(structure, target, goal),
-                             [](int bits, const Menu& menu) { return bits <= menu.bits.back(); });
-}
-
 void AddMessages(const Profile& profile, const Target& target, const Names& warnings, Plan& plan) {
   plan.notes.insert(plan.notes.begin(), profile.notes.begin(), profile.notes.end());
   plan.warnings = warnings;
@@ -204,7 +197,7 @@ PlanResult PlanFromModel(const std::string& bytes, const Request& request,
   };
   const int rounds = setting.effort.RoundsToImprove(study.subject);
   Plan plan = Decide(measurement.profile, target, request.goal, build_in(*workshop), rounds);
-  if (fits && NeedsMoreThanTheDefaults(structure, target, request.goal, plan)) {
+  if (fits && (!plan.feasible() || plan.HasRaisedTensors())) {
     // A workshop knows its models by their widths alone, so other ranges need another.
     auto second = std::make_unique<Workshop>(study, measurement, reference, setting);
     if (auto roomy = PursueWithHeadroom(measurement.profile, target, request.goal,

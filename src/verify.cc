@@ -50,7 +50,7 @@ Profile WithHeadroom(Profile profile) {
   for (size_t g = 0; g < profile.grids.size(); ++g) {
     if (!profile.structure.grids[g].fixed.empty()) continue;
     GridProfile& grid = profile.grids[g];
-    const double range = 2 * (grid.high - grid.low);
+    const double range = kHeadroom * (grid.high - grid.low);
     const auto widen = [&](ErrorModel& model) {
       // A grid with no rounding error holds whole numbers exactly, or does not matter.
       if (model.rounding == 0 || model.most >= range) return;

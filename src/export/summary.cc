@@ -183,9 +183,7 @@ TextTable AccuracyTable(const Profile& profile, const Plan& plan) {
 std::string DescribePrice(const Plan& plan, const Price& price) {
   const std::string flag = FlagOf(price.name);
   const std::string objective = NameOf(plan.objective);
-  const auto raised = [](const TensorPlan& tensor) { return tensor.why.starts_with("raised"); };
-  if (!price.size &&
-      (std::ranges::any_of(plan.weights, raised) || std::ranges::any_of(plan.grids, raised)))
+  if (!price.size && plan.HasRaisedTensors())
     return flag + ": a looser limit would need fewer tensors above their default widths.";
   if (!price.next)
     return std::format("{}: loosening it alone would not lower the {}.", flag, objective);

@@ -170,9 +170,7 @@ class VectorWriter {
     if (node.Is("Conv")) {
       const Window window(node, {weight.shape.begin() + 2, weight.shape.end()},
                           values_.at(layer.input).shape());
-      Ints pads = window.begin;
-      pads.insert(pads.end(), window.end.begin(), window.end.end());
-      entry_["attributes"]["pads"] = pads;
+      entry_["attributes"]["pads"] = window.Pads();
       entry_["attributes"].erase("auto_pad");
     }
     if (options_.with_floats || planned.is_float())

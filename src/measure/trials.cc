@@ -11,8 +11,6 @@ namespace {
 
 // From this width on, rounding error is too small to be worth compensating or trading for clipping.
 constexpr int kFineBits = 12;
-// At such a width, a spare bit for values beyond those seen costs next to nothing.
-constexpr double kFineHeadroom = 2;
 
 GridProfile Observed(const Range& range, const Grid& grid) {
   GridProfile profile = range.Describe();
@@ -35,7 +33,7 @@ std::vector<double> RangesToTry(const Range& range, const GridProfile& observed,
   const double steps = std::exp2(bits) - 1;
   if (full == 0) return {1};
   if (range.all_whole() && full <= steps && full > 1) return {steps};  // A scale of 1 is exact.
-  if (bits >= kFineBits) return {kFineHeadroom * full};
+  if (bits >= kFineBits) return {kHeadroom * full};  // Here it costs next to nothing.
 
   const double widest = full * (1 + 2 * range.MeanExcess() / range.peak());
   std::pair<double, double> best(INFINITY, widest);

@@ -10,11 +10,9 @@ namespace quantplan::adjoint {
 namespace {
 
 Attributes WindowAttributes(const Window& window, int64_t groups) {
-  Ints pads = window.begin;
-  pads.insert(pads.end(), window.end.begin(), window.end.end());
   return {{"strides", window.strides},
           {"dilations", window.dilations},
-          {"pads", pads},
+          {"pads", window.Pads()},
           {"group", groups}};
 }
 

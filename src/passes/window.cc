@@ -21,4 +21,10 @@ Window::Window(const Node& node, Ints kernel_shape, const Shape& input)
   }
 }
 
+Ints Window::Pads() const {
+  Ints pads = begin;
+  pads.insert(pads.end(), end.begin(), end.end());
+  return pads;
+}
+
 }  // namespace quantplan

@@ -15,6 +15,8 @@ struct Window {
   [[nodiscard]] int64_t Extent(size_t axis) const {
     return (kernel[axis] - 1) * dilations[axis] + 1;
   }
+  // As ONNX's `pads` lists them: every beginning, then every end.
+  [[nodiscard]] Ints Pads() const;
 };
 
 }  // namespace quantplan

@@ -4,6 +4,11 @@
 
 namespace quantplan {
 
+bool Plan::HasRaisedTensors() const {
+  const auto raised = [](const TensorPlan& tensor) { return tensor.why == kWhyRaised; };
+  return std::ranges::any_of(weights, raised) || std::ranges::any_of(grids, raised);
+}
+
 double Plan::MeanAdcBits() const {
   double bits = 0, conversions = 0;
   for (const ConverterPlan& converter : converters) {

@@ -10,6 +10,9 @@
 
 namespace quantplan {
 
+// The `why` of a tensor that is wider than its default widths.
+inline constexpr const char* kWhyRaised = "raised to meet the accuracy limit";
+
 struct TensorPlan {
   int bits = kFloatBits;
   double error = 0;
@@ -137,6 +140,7 @@ struct Plan {
   Names warnings;
 
   [[nodiscard]] double MeanAdcBits() const;
+  [[nodiscard]] bool HasRaisedTensors() const;
   [[nodiscard]] bool feasible() const { return conflicts.empty(); }
   [[nodiscard]] double error() const { return totals.at(Quantity::kError); }
   // Weights, then grids.

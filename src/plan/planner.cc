@@ -40,7 +40,7 @@ Quantities Caps(const Goal& goal, const Quantities& at_8_bits) {
 std::string Why(const Menu& menu, int bits) {
   if (!menu.pin.empty()) return "pinned";
   if (!menu.rule.empty() && bits == menu.bits[0]) return menu.rule;
-  if (bits > menu.bits.back()) return "raised to meet the accuracy limit";
+  if (bits > menu.bits.back()) return kWhyRaised;
   return menu.bits.size() == 1 ? "the only width allowed" : "chosen";
 }
 

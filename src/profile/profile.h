@@ -30,6 +30,9 @@ struct ErrorModel {
   [[nodiscard]] double BestRange(double bits) const;
 };
 
+// A range this many times as wide as the one seen spends a bit on values beyond it.
+inline constexpr double kHeadroom = 2;
+
 struct GridWidth {
   int bits = 0;
   double error = 0;  // At the best range.

@@ -127,8 +127,7 @@ void AddMessages(const Profile& profile, const Target& target, const Names& warn
   const auto slow = [&](const Layer& layer) {
     return plan.weights[layer.weight].bits == 4 && !plan.grids[layer.input_grid].is_float();
   };
-  if (target.file_format == "onnx" && target.stores_implied_constants &&
-      std::ranges::any_of(profile.structure.layers, slow)) {
+  if (target.deploys_onnx() && std::ranges::any_of(profile.structure.layers, slow)) {
     plan.notes.emplace_back(
         "ONNX Runtime computes layers with 4-bit weights in float. For speed rather than size, "
         "pass --weight-bits 8.");

@@ -137,7 +137,8 @@ std::map<std::string, std::string> Workshop::Finish(Plan& plan) {
         TileHistograms(model, structure, plan, parameters, study_.calibration.check);
   } else if (target.file_format == "onnx" &&
              (target.stores_implied_constants || target.writes_packed_weights)) {
-    plan.kernels = FindKernels(ToQdq(model, structure, plan, parameters), structure);
+    plan.kernels =
+        FindKernels(ToQdq(model, structure, plan, parameters, target.deploys_onnx()), structure);
     plan.timed = true;
   }
   setting_.workers.Report("Writing", 1, 1);

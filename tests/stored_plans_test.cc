@@ -46,7 +46,7 @@ TEST_CASE("an export reproduces the verified model byte for byte") {
            {{"max_weights", "70%"}},
            {{"target", "generic"}, {"max_weights", "60%"}, {"activation_bits", "6"}},
            {{"block_size", "4"}, {"pin", "stem=float"}},
-           {{"io", "integer"}, {"target", "onnx-avx2"}},
+           {{"io", "integer"}, {"target", "onnx-signed"}},
            {{"target", "tidl"}},
            {{"target", "ethos-u55"}, {"activation_bits", "16"}},
            {{"target", "analog"}}}) {
@@ -71,7 +71,9 @@ TEST_CASE("the encodings, applied to the adjusted float model, give the plan's o
   for (const auto& [name, codes] : parameters.weights) {
     const Json old = Named(first["param_encodings"], name),
                newer = Named(second["encodings"], name);
-    CHECK(newer["output_dtype"] == "int" + old["bw"].dump());
+    const bool shifted = old["bw"] == 8;
+    CHECK(newer["output_dtype"] == (shifted ? "uint8" : "int4"));
+    CHECK(newer.value("y_zero_point", Json::array({0}))[0] == (shifted ? 128 : 0));
     CHECK(old["offset"][0] == -(1 << (old["bw"].get<int>() - 1)));
     const size_t run = codes.size() / old["scale"].size();
     for (size_t i = 0; i < codes.size(); i += 7) {

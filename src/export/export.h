@@ -21,9 +21,10 @@ Parameters CollectParameters(const Model& model, const Structure& structure, con
                              const Target& target, const std::vector<RoundedWeights>& rounded);
 
 // The model with QuantizeLinear and DequantizeLinear around each quantized tensor. Its inputs and
-// outputs keep their names and types.
+// outputs keep their names and types. Weights that could saturate are stored unsigned, so that
+// every processor computes the same, unless `keeps_signs`.
 Model ToQdq(const Model& model, const Structure& structure, const Plan& plan,
-            const Parameters& parameters);
+            const Parameters& parameters, bool keeps_signs = false);
 
 // Takes the Q off each input of such a model and the DQ off each output, where they have one.
 Model WithIntegerPorts(Model model);

@@ -15,8 +15,12 @@ constexpr int64_t kLeastLookupBlock = 16;
 
 class QdqWriter {
  public:
-  QdqWriter(const Model& model, const Structure& structure, const Plan& plan)
-      : model_(model), structure_(structure), plan_(plan), fresh_(model) {}
+  QdqWriter(const Model& model, const Structure& structure, const Plan& plan, bool keeps_signs)
+      : model_(model),
+        structure_(structure),
+        plan_(plan),
+        keeps_signs_(keeps_signs),
+        fresh_(model) {}
 
   Model Write(const Parameters& parameters) && {
     for (size_t w = 0; w < plan_.weights.size(); ++w)
@@ -110,8 +114,10 @@ class QdqWriter {
     }
   }
 
-  void AddWeight(const Weight& weight, const WeightPlan& planned, const Parameters& parameters) {
+  void AddWeight(const Weight& weight, WeightPlan planned, const Parameters& parameters) {
     if (planned.is_float()) return;
+    if (!keeps_signs_)
+      planned.stored_unsigned = weight.SaturatesIfSigned(planned.bits, planned.block_size);
     const Type type = planned.stored_unsigned ? Type::kUint8 : StorageType(planned.bits, true, 4);
     std::vector<int32_t> codes = parameters.weights.at(weight.name);
     for (int32_t& code : codes) code += planned.zero_point();
@@ -215,6 +221,7 @@ class QdqWriter {
   Model model_;
   const Structure& structure_;
   const Plan& plan_;
+  bool keeps_signs_;
   NameSource fresh_;
   std::vector<Node> nodes_;
   std::map<std::string, GridNames> grids_;
@@ -225,8 +232,8 @@ class QdqWriter {
 }  // namespace
 
 Model ToQdq(const Model& model, const Structure& structure, const Plan& plan,
-            const Parameters& parameters) {
-  return QdqWriter(model, structure, plan).Write(parameters);
+            const Parameters& parameters, bool keeps_signs) {
+  return QdqWriter(model, structure, plan, keeps_signs).Write(parameters);
 }
 
 Model WithIntegerPorts(Model model) {

@@ -184,7 +184,7 @@ Tensor Dequantized(const Weight& weight, const WeightPlan& planned, const Tensor
 
 Files ModelFiles(const Model& model, const Profile& profile, const Plan& plan,
                  const Parameters& parameters, const Target& target) {
-  const Model quantized = ToQdq(model, profile.structure, plan, parameters);
+  const Model quantized = ToQdq(model, profile.structure, plan, parameters, target.deploys_onnx());
   const bool integer_io = profile.integer_io && target.file_format == "onnx";
   Files files = OnnxFiles(integer_io ? WithIntegerPorts(quantized) : quantized, "model.onnx");
   if (target.writes_packed_weights)

@@ -26,6 +26,11 @@ struct Weight {
   [[nodiscard]] int64_t channels() const { return shape[axis]; }
   [[nodiscard]] int64_t stored_elements() const { return elements() + padding; }
   [[nodiscard]] int block_axis() const { return axis == 0 ? 1 : 0; }
+  // On x86 without VNNI, ONNX Runtime adds pairs of uint8 * int8 products in 16 bits. Weights of 7
+  // bits fit, as 2 * 255 * 64 < 2^15, and blocks never reach that kernel.
+  [[nodiscard]] bool SaturatesIfSigned(int bits, int64_t block) const {
+    return !layers.empty() && bits == 8 && block == 0;
+  }
 };
 
 struct Layer {

@@ -188,7 +188,9 @@ Plan Planner::Finish(const Table& table, const Found& found) const {
       weight.stretch = extents[t] > 1.0001 ? extents[t] : 1;
       const RoundingOptions rounding = RoundingFor(target_, profile_.structure.weights[t], bits[t]);
       weight.block_size = rounding.blocks.size;
-      weight.stored_unsigned = target_.unsigned_weights && bits[t] == 8 && weight.block_size == 0;
+      weight.stored_unsigned =
+          target_.unsigned_weights &&
+          profile_.structure.weights[t].SaturatesIfSigned(bits[t], weight.block_size);
       for (const float scale : width->scales)
         weight.scales.push_back(rounding.Legal(static_cast<float>(scale * weight.stretch)));
     } else {

@@ -57,9 +57,9 @@ void AddConstantRows(const Structure& structure, const Target& target, Table& ta
         const bool blocked = rounding.blocks.size > 0;
         const bool product =
             !weight.layers.empty() && structure.layers[weight.layers[0]].NeedsZeroPoints(bits);
-        per_scale += blocked ? 0
-                             : integer_biases * kScaleBytes +
-                                   (product || (target.unsigned_weights && bits == 8));
+        const bool shifted =
+            target.unsigned_weights && weight.SaturatesIfSigned(bits, rounding.blocks.size);
+        per_scale += blocked ? 0 : integer_biases * kScaleBytes + (product || shifted);
       }
       return bytes + biases * bias_bytes * channels + rounding.ScaleCount(weight) * per_scale;
     };

@@ -1,7 +1,7 @@
 target_texts = []
 foreach name : [
-  'onnx', 'onnx-avx2', 'generic', 'tflite', 'tflite-micro', 'ethos-u55', 'tidl', 'ascend', 'imx500',
-  'analog',
+  'onnx', 'onnx-signed', 'generic', 'tflite', 'tflite-micro', 'ethos-u55', 'tidl', 'ascend',
+  'imx500', 'analog',
 ]
   target_texts += import('fs').read(name + '.json')
 endforeach

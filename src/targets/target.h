@@ -62,7 +62,7 @@ struct Target {
   bool allows_blocks = false;
   // From this width on, weights leave out the most negative integer.
   int narrow_range_from_bits = 8;
-  bool unsigned_weights = false;  // 8-bit weights are stored with a zero point of 128.
+  bool unsigned_weights = false;  // Layers' 8-bit weights have a zero point of 128.
   bool power_of_two_weights = false;
   Rounding rounding = Rounding::kHalfToEven;  // Of weights and biases.
 
@@ -99,6 +99,10 @@ struct Target {
 
   Tiles tiles;
 
+  // Otherwise the ONNX file only simulates the plan.
+  [[nodiscard]] bool deploys_onnx() const {
+    return file_format == "onnx" && stores_implied_constants;
+  }
   [[nodiscard]] Operator RulesFor(const std::string& kind) const {
     const auto found = operators.find(kind);
     return found == operators.end() ? Operator{} : found->second;

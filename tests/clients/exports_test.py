@@ -39,11 +39,14 @@ def test_the_runtimes_quantizer_makes_our_integers_from_the_overrides(cli, folde
         extra_options={"TensorQuantOverrides": overrides},
     )
 
-    theirs = {t.name: t for t in onnx.load(folder / "theirs.onnx").graph.initializer}
-    ours = {k[7:]: v for k, v in np.load(folder / "out/weights.npz").items() if k[:7] == "weight/"}
-    assert ours
-    for name, integers in ours.items():
-        assert np.array_equal(onnx.numpy_helper.to_array(theirs[f"{name}_quantized"]), integers)
+    theirs, ours = (
+        {t.name: onnx.numpy_helper.to_array(t) for t in onnx.load(folder / path).graph.initializer}
+        for path in ("theirs.onnx", "out/model.onnx")
+    )
+    weights = [key[7:] for key in np.load(folder / "out/weights.npz") if key[:7] == "weight/"]
+    assert weights
+    for name in weights:
+        assert np.array_equal(theirs[f"{name}_quantized"], ours[f"{name}/integers"])
     outputs = [
         onnxruntime.InferenceSession(folder / path).run(None, feed)[0]
         for path in ("theirs.onnx", "out/model.onnx")

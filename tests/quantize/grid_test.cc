@@ -56,7 +56,7 @@ TEST_CASE("a format spans its integers, less the lowest if it is narrow") {
   CHECK(span({4, false, true}) == Ints{1, 15});
   CHECK(span(WeightFormat(FindTarget("onnx"), 8)) == Ints{-127, 127});
   CHECK(span(WeightFormat(FindTarget("generic"), 2)) == Ints{-2, 1});
-  CHECK_REJECTS(FindTarget("abacus"), "no target 'abacus': choose from onnx, onnx-avx2, generic");
+  CHECK_REJECTS(FindTarget("abacus"), "no target 'abacus': choose from onnx, onnx-signed, generic");
 }
 
 TEST_CASE("a grid holds zero exactly, and covers its range with none to spare") {

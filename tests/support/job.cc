@@ -24,8 +24,8 @@ Request Job::With(const OptionList& options) const {
   return changed;
 }
 
-double Job::Sqnr(const PlanResult& result, const Tensors& feed) const {
-  const Tensors actual = Session(result.model_files.at("model.onnx")).Run(feed);
+double Job::Sqnr(const PlanResult& result, const Tensors& feed, Session::Rewrites rewrites) const {
+  const Tensors actual = Session(result.model_files.at("model.onnx"), rewrites).Run(feed);
   double worst = INFINITY;
   for (const auto& [name, reference] : Session(model).Run(feed)) {
     const std::vector<float> want = ValuesOf(reference.Cast(Type::kFloat));

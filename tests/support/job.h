@@ -4,6 +4,7 @@
 #include <initializer_list>
 
 #include "src/quantplan.h"
+#include "src/runtime/session.h"
 #include "tests/support/models.h"
 
 namespace quantplan {
@@ -19,8 +20,9 @@ struct Job {
   [[nodiscard]] PlanResult Plan(const OptionList& options = {}) const {
     return PlanModel(With(options));
   }
-  // Of the written model's worst output, in the runtime with its default settings.
-  [[nodiscard]] double Sqnr(const PlanResult& result, const Tensors& feed) const;
+  // Of the written model's worst output, in the runtime.
+  [[nodiscard]] double Sqnr(const PlanResult& result, const Tensors& feed,
+                            Session::Rewrites rewrites = Session::Rewrites::kDefault) const;
 
   std::string model;
   ScratchFolder folder;

@@ -31,7 +31,10 @@ TEST_CASE("every built-in target gives a legal plan whose simulation is close to
     const PlanResult result = job.Plan({{"target", name}, {"effort", "fast"}});
 
     CHECK(result.plan.violations.empty());
-    CHECK(job.Sqnr(result, Unseen()) > 22);
+    // What the fused kernels make of signed weights depends on the processor.
+    const auto rewrites =
+        name == "onnx-signed" ? Session::Rewrites::kNone : Session::Rewrites::kDefault;
+    CHECK(job.Sqnr(result, Unseen(), rewrites) > 22);
   }
 }
 
@@ -174,13 +177,36 @@ TEST_CASE("ascend counts its padding") {
                 "head has a tensor of 8192 elements");
 }
 
-TEST_CASE("unsigned weights run on the integer kernel that cannot saturate") {
-  const PlanResult result = SmallJob().Plan({{"target", "onnx-avx2"}, {"weight_bits", "8"}});
+TEST_CASE("8-bit weights run on integer kernels, and are signed only where that is asked for") {
+  for (const auto& [target, type] :
+       {std::pair("onnx", Type::kUint8), std::pair("onnx-signed", Type::kInt8)}) {
+    INFO(target);
+    const PlanResult result = SmallJob().Plan({{"target", target}, {"weight_bits", "8"}});
 
-  const Model written = ReadOnnx(result.model_files.at("model.onnx"));
-  CHECK(written.constants.at("stem_w/integers").type() == Type::kUint8);
-  CHECK(written.ConstantBytes() == result.plan.totals.at(Quantity::kFlash));
-  CHECK(std::ranges::all_of(result.plan.kernels, &Kernel::is_integer));
+    const Model written = ReadOnnx(result.model_files.at("model.onnx"));
+    CHECK(written.constants.at("stem_w/integers").type() == type);
+    CHECK(written.ConstantBytes() == result.plan.totals.at(Quantity::kFlash));
+    CHECK(std::ranges::all_of(result.plan.kernels, &Kernel::is_integer));
+  }
+}
+
+TEST_CASE("the largest inputs times the largest weights saturate on no processor") {
+  const Tensor x = RandomTensor({128, 64}, 1);
+  for (float& value : x.floats()) value = value > -1 ? 1 : 0;
+  const Job job(OnnxBytes(R"(g (float[N, 64] x) => (float[N, 2] y) { y = MatMul(x, w) })",
+                          {{"w", FloatTensor({64, 2}, std::vector<float>(128, 1))}}),
+                {{"x", x}});
+  for (const char* target : {"onnx", "generic", "tflite", "ascend", "imx500"}) {
+    INFO(target);
+    const PlanResult result = job.Plan({{"target", target}, {"weight_bits", "8"}});
+
+    // A processor with VNNI gives the right sums for either type.
+    CHECK(ReadOnnx(result.model_files.at("model.onnx")).constants.at("w/integers").type() ==
+          Type::kUint8);
+    CHECK(job.Sqnr(result, {{"x", x}}) > 35);
+  }
+  const PlanResult asked = job.Plan({{"target", "onnx-signed"}, {"weight_bits", "8"}});
+  CHECK(asked.plan.measured->noise.at(0).second.value < 1e-3);
 }
 
 TEST_CASE("an analog plan keeps its mean width, and its simulation converts each tile's sum") {

@@ -40,7 +40,8 @@ def by_mct(net: Classifier, share: float, scratch: Path, settings: list[str]) ->
 
 def by_runtime(net: Classifier, share: float, scratch: Path) -> Result | None:
     """It cannot mix widths, so it has only all weights at 8 bits and all at 4."""
-    weight_type = {1.0: quantization.QuantType.QInt8, 0.5: quantization.QuantType.QInt4}.get(share)
+    # Signed 8-bit weights would saturate on x86 without VNNI.
+    weight_type = {1.0: quantization.QuantType.QUInt8, 0.5: quantization.QuantType.QInt4}.get(share)
     if weight_type is None:
         return None
     feeds = iter(net.calibration)

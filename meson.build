@@ -2,7 +2,11 @@
 project('quantplan', 'c', 'cpp',
   version: '0.1.0',
   meson_version: '>=1.3',
-  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=2'],
+  default_options: [
+    'cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=2',
+    # Most of a file's compile time goes to the libraries' templates, which a group pays for once.
+    'unity=on', 'unity_size=17',
+  ],
 )
 
 cpp = meson.get_compiler('cpp')

@@ -20,8 +20,8 @@ namespace {
 namespace fs = std::filesystem;
 
 // Part of every key, so that an entry in another layout is never opened.
-constexpr std::string_view kFormat = "measurement 1";
-constexpr int64_t kLargestModel = 256 << 20;
+constexpr std::string_view kCacheFormat = "measurement 1";
+constexpr int64_t kLargestCachedModel = 256 << 20;
 
 // Writes values to bytes, or reads them back, by one description of their members.
 template <bool kReads>
@@ -83,7 +83,7 @@ std::string Checksum(std::string_view bytes) {
 }  // namespace
 
 CacheEntry::CacheEntry(const fs::path& folder, std::string_view key, const Workers& workers) {
-  const std::string hash = HashBytes(std::string(kFormat) + std::string(key));
+  const std::string hash = HashBytes(std::string(kCacheFormat) + std::string(key));
   path_ = folder / (hash.substr(hash.find(':') + 1) + ".measurement");
   std::error_code ignored;  // Opening the file reports it.
   fs::create_directories(folder, ignored);
@@ -131,7 +131,7 @@ std::optional<Measurement> CacheEntry::Read(Study& study) const {
 }
 
 void CacheEntry::Write(const Study& study, const Measurement& measurement) const {
-  if (study.subject.model.ConstantBytes() > kLargestModel) return;
+  if (study.subject.model.ConstantBytes() > kLargestCachedModel) return;
   std::string bytes;
   const std::string model = WriteOnnx(study.subject.model),
                     profile = WriteProfile(measurement.profile);

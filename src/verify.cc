@@ -13,7 +13,7 @@ constexpr double kCloseEnough = 0.85;
 constexpr double kLargestCorrection = 16;
 
 // The loss that a limit is held against.
-double Loss(Criterion criterion, const Conversion& conversion, const Plan& plan) {
+double HeldLoss(Criterion criterion, const Conversion& conversion, const Plan& plan) {
   if (!plan.measured) return PredictLoss(criterion, plan.error(), conversion) * (1 - 1e-9);
   const Accuracy& accuracy = *plan.measured;
   if (criterion == Criterion::kKl) return accuracy.kl->bound;
@@ -29,7 +29,7 @@ std::pair<double, Criterion> Excess(const Goal& goal, const Conversion& conversi
                                     const Plan& plan) {
   std::pair worst(0.0, goal.accuracy.begin()->first);
   for (const auto& [criterion, limit] : goal.accuracy) {
-    const double loss = Loss(criterion, conversion, plan);
+    const double loss = HeldLoss(criterion, conversion, plan);
     if (loss > 0)
       worst = std::max(
           worst,
@@ -73,7 +73,7 @@ Profile WithHeadroom(Profile profile) {
 std::vector<Conflict> Missed(const Goal& goal, const Conversion& conversion, const Plan& plan) {
   std::vector<Conflict> conflicts;
   for (const auto& [criterion, limit] : goal.accuracy) {
-    const double loss = Loss(criterion, conversion, plan);
+    const double loss = HeldLoss(criterion, conversion, plan);
     if (loss > LossOf(criterion, limit))
       conflicts.push_back(
           {NameOf(criterion), limit, Loosened(criterion, InUsersUnits(criterion, loss))});

@@ -41,6 +41,8 @@ test('quantplan', executable('quantplan_tests',
   cpp_args: [
     '-DSOURCE_DIR="@0@"'.format(meson.project_source_root()),
     '-DBINARY="@0@"'.format(quantplan.full_path()),
+    # Under Clang, doctest names cases by their lines, which repeat within a unity group.
+    '-DDOCTEST_COUNTER=__COUNTER__',
   ],
   dependencies: [
     doctest, flatbuffers, httplib, onnx, dependency('protobuf', include_type: 'system'), server,

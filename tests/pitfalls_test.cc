@@ -15,7 +15,7 @@
 namespace quantplan {
 namespace {
 
-struct Case {
+struct Pitfall {
   const char* name;
   std::string text;
   Shapes constants;
@@ -35,7 +35,7 @@ double SizeRatio(const Job& job, const PlanResult& result) {
 
 const std::string kOld = "<ir_version: 7, opset_import: [\"\" : 11]> ";
 
-const std::vector<Case> kCases = {
+const std::vector<Pitfall> kCases = {
     {"two layers share weights and bias, on inputs far apart",
      R"(g (float[N, 8, 6, 6] x) => (float[N, 16, 4, 4] y, float[N, 16, 4, 4] z) <float ten = {10}> {
         y = Conv(x, w, b)  large = Mul(x, ten)  z = Conv(large, w, b) })",
@@ -135,7 +135,7 @@ const std::vector<Case> kCases = {
 };
 
 TEST_CASE("models that are known to break quantizers come out accurate and small") {
-  for (const Case& c : kCases) {
+  for (const Pitfall& c : kCases) {
     INFO(std::string(c.name));
     const Job job(OnnxBytes(c.text, RandomTensors(c.constants, 0, 0.15F)), Inputs(c.inputs, 96, 1));
 
@@ -170,8 +170,8 @@ TEST_CASE("a float16 model keeps its types, and is judged against itself") {
 }
 
 TEST_CASE("a weight in a branch that no sample takes stays wide, and the plan warns") {
-  const Case& c = *std::ranges::find_if(
-      kCases, [](const Case& each) { return each.text.find("If(") != std::string::npos; });
+  const Pitfall& c = *std::ranges::find_if(
+      kCases, [](const Pitfall& each) { return each.text.find("If(") != std::string::npos; });
   const Job job(OnnxBytes(c.text, RandomTensors(c.constants)), Inputs(c.inputs, 96, 1));
 
   const Plan plan = job.Plan({{"min_sqnr", "10"}}).plan;

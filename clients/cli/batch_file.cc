@@ -15,7 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
-constexpr int kFormat = 1;
+constexpr int kBatchFormat = 1;
 constexpr size_t kMostJobs = 10000;
 constexpr size_t kLongestName = 200;
 constexpr int kDeepestNesting = 8;
@@ -167,8 +167,8 @@ std::vector<BatchJob> ReadBatch(const fs::path& file) {
     if (!batch.contains("jobs") || !batch["jobs"].is_array() || batch["jobs"].empty())
       throw InputError(R"(expected {{"jobs": [{{"name": "a", "model": "m.onnx"}}, ...]}})");
     for (const auto& [key, value] : batch.items()) {
-      if (key == "format" && value != kFormat)
-        throw InputError("it has format {}, and this release reads {}", value.dump(), kFormat);
+      if (key == "format" && value != kBatchFormat)
+        throw InputError("it has format {}, and this release reads {}", value.dump(), kBatchFormat);
       if (key != "format" && key != "defaults" && key != "jobs")
         throw InputError("there is no key '{}' at the top: choose from defaults, jobs", key);
     }
@@ -204,7 +204,7 @@ std::string WriteBatch(const std::vector<BatchJob>& jobs) {
     }
     list.push_back(std::move(job));
   }
-  return JsonText(Json{{"format", kFormat}, {"jobs", list}});
+  return JsonText(Json{{"format", kBatchFormat}, {"jobs", list}});
 }
 
 }  // namespace quantplan::cli

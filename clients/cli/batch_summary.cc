@@ -12,7 +12,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr int kFormat = 1;
+constexpr int kSummaryFormat = 1;
 
 std::string StatusOf(const Reply& reply) {
   if (reply.status == Cancelled().status) return "cancelled";
@@ -110,7 +110,7 @@ std::string Describe(const JobOutcome& outcome) {
 BatchSummary SummarizeBatch(const std::vector<JobOutcome>& outcomes) {
   Json rows = Json::array();
   for (const JobOutcome& outcome : outcomes) rows.push_back(RowOf(outcome));
-  return {Table(rows), JsonText(Json{{"format", kFormat}, {"jobs", rows}}), Csv(rows)};
+  return {Table(rows), JsonText(Json{{"format", kSummaryFormat}, {"jobs", rows}}), Csv(rows)};
 }
 
 }  // namespace quantplan::cli

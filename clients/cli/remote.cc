@@ -12,8 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
-using Json = nlohmann::json;
-
 constexpr std::chrono::seconds kLongestOutage{60};
 
 // The URL may have a path, as behind a proxy.
@@ -99,11 +97,11 @@ Reply Collect(Connection& server, const std::string& job_path, const Task& task,
   const auto get = [&](const std::string& path) {
     return Insist([&] { return server.client.Get(server.root + path); }, should_stop);
   };
-  Json job;
+  nlohmann::json job;
   while (job["finished"].is_null()) {
     const httplib::Response response = get(job_path + "?wait=0.5");
     if (response.status != 200) return ProblemIn(response);
-    job = Json::parse(response.body);
+    job = nlohmann::json::parse(response.body);
   }
   if (!job["error"].is_null()) return {job["error"]["status"], job["error"].dump(), kProblemType};
   for (const auto& [name, path] : job["files"].items()) {
@@ -122,7 +120,8 @@ void Remote::Check() const try {
   if (!result) throw InputError("cannot reach {}: {}", url, httplib::to_string(result.error()));
   if (result->status == 401) throw InputError("{} needs the right token: set QUANTPLAN_TOKEN", url);
   if (result->status != 200)
-    throw InputError("{}: {}", url, Json::parse(ProblemIn(*result).body).value("detail", ""));
+    throw InputError("{}: {}", url,
+                     nlohmann::json::parse(ProblemIn(*result).body).value("detail", ""));
 } catch (const std::invalid_argument& error) {  // As the library throws on an unknown scheme.
   throw InputError("{}", error.what());
 }

@@ -12,7 +12,7 @@ constexpr double kFirstPenalty = 10;
 constexpr double kLeastPenalty = 1e-3;
 constexpr double kMaxPenalty = 1e5;
 // Steps at the highest penalty that may pass without the violation falling.
-constexpr int kPatience = 8;
+constexpr int kPenaltyPatience = 8;
 
 double Distance(const Vector& a, Vector b) {
   AddScaled(-1, a, b);
@@ -134,7 +134,7 @@ class Descent {
       violation_mark_ = violation;
       idle_ = 0;
     }
-    return ++idle_ > kPatience;
+    return ++idle_ > kPenaltyPatience;
   }
 
   [[nodiscard]] double Violation(const Vector& log_x) const {

@@ -11,7 +11,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr std::size_t kMaxDepth = 16;
+constexpr std::size_t kMaxJsonDepth = 16;
 
 [[noreturn]] void Fail(const std::string& path, const std::string& message) {
   throw InputError("$" + path + ": " + message);
@@ -74,7 +74,7 @@ class Checker : public nlohmann::json_sax<Json> {
     return true;
   }
   bool Enter() {
-    if (levels_.size() == kMaxDepth) Fail(Path(), "nested over 16 deep");
+    if (levels_.size() == kMaxJsonDepth) Fail(Path(), "nested over 16 deep");
     levels_.emplace_back();
     return true;
   }

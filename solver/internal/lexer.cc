@@ -13,7 +13,7 @@ namespace {
 using enum TokenKind;
 
 constexpr std::size_t kMaxNameBytes = 100;
-constexpr std::size_t kMaxDepth = 100;
+constexpr std::size_t kMaxBracketDepth = 100;
 constexpr std::size_t kMaxTokens = 10'000'000;
 
 struct Spelling {
@@ -126,7 +126,7 @@ std::vector<Token> Tokenize(std::string_view source) {
       if (tokens.size() >= kMaxTokens) FailAt(source, at, "the problem has over 10 million tokens");
       const Token& token = tokens.emplace_back(ReadToken(source, at));
       if (token.kind == kOpen) open.push_back(at);
-      if (open.size() > kMaxDepth) FailAt(source, at, "brackets are nested over 100 deep");
+      if (open.size() > kMaxBracketDepth) FailAt(source, at, "brackets are nested over 100 deep");
       if (token.kind == kClose) {
         if (open.empty()) FailAt(source, at, "this ')' closes nothing");
         open.pop_back();

@@ -20,7 +20,7 @@ namespace {
 
 using enum TokenKind;
 
-constexpr int kMaxDepth = 200;
+constexpr int kMaxExpressionDepth = 200;
 // Multiplying out may make this many terms and factors, beyond two for each byte of the source.
 constexpr double kMaxExpansion = 1e6;
 
@@ -239,7 +239,7 @@ class Parser {
   Signomial Power() {
     bool negative = false;
     while (Peek().kind == kPlus || Peek().kind == kMinus) negative ^= Take().kind == kMinus;
-    if (++depth_ > kMaxDepth) Fail(Peek(), "this expression is nested too deeply");
+    if (++depth_ > kMaxExpressionDepth) Fail(Peek(), "this expression is nested too deeply");
     Signomial result = Atom();
     if (Peek().kind == kPower) {
       const Token& operation = Take();

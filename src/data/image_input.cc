@@ -43,7 +43,7 @@ void SpreadOverChannels(std::vector<double>& values, double fallback, int64_t ch
   values.resize(channels, values.empty() ? fallback : values[0]);
 }
 
-std::string SizeText(const ImageSize& size) {
+std::string InputSizeText(const ImageSize& size) {
   const auto side = [](int64_t length) { return length < 0 ? "?" : std::to_string(length); };
   return side(size.height) + "x" + side(size.width);
 }
@@ -98,7 +98,7 @@ ImageInput::Framing ImageInput::Frame(const ImageSize& size, const std::string& 
     throw InputError(
         "{} is {} (height x width), but the input '{}' takes {}: give --resize {}x{} to stretch "
         "it, or --resize {} to scale its shorter side and keep the centre",
-        label, SizeText(size), input_.name, SizeText(wanted),
+        label, InputSizeText(size), input_.name, InputSizeText(wanted),
         wanted.height < 0 ? size.height : wanted.height,
         wanted.width < 0 ? size.width : wanted.width, longest);
   }
@@ -111,15 +111,15 @@ ImageInput::Framing ImageInput::Frame(const ImageSize& size, const std::string& 
                                      wanted.width < 0 ? scaled.width : wanted.width});
   if (!fits(kept)) {
     throw InputError("--resize crops to {}, but the input '{}' takes {} (height x width)",
-                     SizeText(kept), input_.name, SizeText(wanted));
+                     InputSizeText(kept), input_.name, InputSizeText(wanted));
   }
   if (kept.height > scaled.height || kept.width > scaled.width) {
     throw InputError("--resize makes {} {} (height x width), too small to give {}", label,
-                     SizeText(scaled), SizeText(kept));
+                     InputSizeText(scaled), InputSizeText(kept));
   }
   if (kept.height * kept.width > kMostPixels) {
-    throw InputError("--resize makes {} {}, over the limit of {} megapixels", label, SizeText(kept),
-                     kMostPixels / 1'000'000);
+    throw InputError("--resize makes {} {}, over the limit of {} megapixels", label,
+                     InputSizeText(kept), kMostPixels / 1'000'000);
   }
   return {scaled, kept};
 }

@@ -12,7 +12,7 @@
 namespace quantplan {
 namespace {
 
-using Rows = std::vector<TableRow>;
+using TableRows = std::vector<TableRow>;
 
 // Columns past these are not searched for labels or names, which bounds the time.
 constexpr size_t kWidestSearch = 64;
@@ -72,7 +72,7 @@ class SampleFinder {
 
 class LabelTable {
  public:
-  LabelTable(Rows rows, const Samples::Origin& data, const std::string& label)
+  LabelTable(TableRows rows, const Samples::Origin& data, const std::string& label)
       : rows_(std::move(rows)), data_(data), label_(label), find_(data.files) {
     TakeHeader();
     if (rows_.size() == 1 && data.samples > 1 && header_.cells.size() < 2) StandRowOnEnd();
@@ -232,7 +232,7 @@ class LabelTable {
                      label_, row.line, cell);
   }
 
-  Rows rows_;
+  TableRows rows_;
   const Samples::Origin& data_;
   const std::string& label_;
   SampleFinder find_;
@@ -243,7 +243,7 @@ class LabelTable {
 
 }  // namespace
 
-TableLabels LabelsOfTable(Rows rows, const Samples::Origin& data, const std::string& label) {
+TableLabels LabelsOfTable(TableRows rows, const Samples::Origin& data, const std::string& label) {
   return LabelTable(std::move(rows), data, label).Read();
 }
 

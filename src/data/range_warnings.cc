@@ -19,7 +19,7 @@ constexpr int kRunsLookedAt = 8;
 constexpr double kLargestNormalised = 4;
 constexpr double kLeastBytePixels = 32;
 
-struct Moments {
+struct InputMoments {
   double count = 0;
   double sum = 0;
   double squares = 0;
@@ -88,7 +88,7 @@ std::optional<double> SpreadOverTrained(const Model& model, const Port& input,
       norm && norm->Is("BatchNormalization") ? model.Constant(norm->Input(4)) : nullptr;
   if (!recorded) return {};
   const Tensor variances = recorded->Cast(Type::kFloat);
-  std::vector<Moments> channels(variances.size());
+  std::vector<InputMoments> channels(variances.size());
   ForFewValuesOf(norm->Input(0), model, samples, [&](const Tensor& value) {
     if (value.rank() < 2 || value.shape()[1] != variances.size()) return;
     const int64_t plane = ElementCount(std::span(value.shape()).subspan(2));
@@ -116,8 +116,8 @@ std::string FaultOfLogits(const Model& model, const Samples& samples, double pea
   if (!last || !IsAnyOf(*last, {"Add", "Gemm", "MatMul", "Softmax"})) return "";
   if (last->Is("Softmax")) logits = last->Input(0);
 
-  Moments all;
-  std::vector<Moments> classes;
+  InputMoments all;
+  std::vector<InputMoments> classes;
   ForFewValuesOf(logits, model, samples, [&](const Tensor& value) {
     if (value.rank() < 2 || value.shape()[0] * value.shape()[1] != value.size()) return;
     if (classes.empty()) classes.resize(value.shape()[1]);
@@ -133,14 +133,14 @@ std::string FaultOfLogits(const Model& model, const Samples& samples, double pea
     return std::format("the model's class scores then lie {:.0f} apart", all.high - all.low);
   }
   double among_samples = 0;
-  for (const Moments& scores : classes) among_samples += scores.variance() / classes.size();
+  for (const InputMoments& scores : classes) among_samples += scores.variance() / classes.size();
   const bool unmoved = classes[0].count >= kRunsLookedAt && among_samples < 0.01 * all.variance();
   return peak <= kLargestNormalised && unmoved ? "the model gives every sample much the same scores"
                                                : "";
 }
 
 std::string FaultOf(const Model& model, const Port& input, const Samples& samples,
-                    const Moments& values) {
+                    const InputMoments& values) {
   // A state may well be all zeros.
   if (values.low == values.high) return model.inputs.size() == 1 ? "it never varies" : "";
   if (values.peak() > 1e20) return "such sizes suggest bytes of another type";
@@ -160,13 +160,13 @@ std::string FaultOf(const Model& model, const Port& input, const Samples& sample
 }  // namespace
 
 Names RangeWarnings(const Model& model, const Samples& samples) {
-  std::map<std::string, Moments> values;
+  std::map<std::string, InputMoments> values;
   ForFewRuns(samples, [&](const Tensors& feed) {
     for (const auto& [name, tensor] : feed) values[name].Add(tensor.Cast(Type::kFloat).floats());
   });
   Names warnings;
   for (const Port& input : model.inputs) {
-    const Moments& seen = values[input.name];
+    const InputMoments& seen = values[input.name];
     if (!IsFloating(input.type) || seen.count == 0) continue;
     const std::string fault = FaultOf(model, input, samples, seen);
     if (fault.empty()) continue;

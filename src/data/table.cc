@@ -9,7 +9,7 @@
 namespace quantplan {
 namespace {
 
-struct Line {
+struct TextLine {
   int number = 0;
   std::string_view text;
 };
@@ -21,8 +21,8 @@ void CheckCellCount(size_t count, const std::string& label) {
 }
 
 // A quoted cell may run over several lines.
-std::vector<Line> SplitLines(std::string_view text, const std::string& label) {
-  std::vector<Line> lines;
+std::vector<TextLine> SplitLines(std::string_view text, const std::string& label) {
+  std::vector<TextLine> lines;
   for (int number = 1; !text.empty(); ++number) {
     const int first = number;
     const bool comment = Trim(text.substr(0, text.find_first_of("\r\n"))).starts_with('#');
@@ -41,9 +41,9 @@ std::vector<Line> SplitLines(std::string_view text, const std::string& label) {
   return lines;
 }
 
-char SeparatorOf(const std::vector<Line>& lines) {
+char SeparatorOf(const std::vector<TextLine>& lines) {
   for (const char separator : {'\t', ';', ',', '|'}) {
-    const auto has = [&](const Line& line) {
+    const auto has = [&](const TextLine& line) {
       const std::string_view text = separator == '\t' ? Trim(line.text) : line.text;
       return text.find(separator) != std::string_view::npos;
     };
@@ -68,7 +68,7 @@ std::vector<TableRow> ParseTable(std::string_view text, const std::string& label
                      label);
   }
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  const std::vector<Line> lines = SplitLines(text, label);
+  const std::vector<TextLine> lines = SplitLines(text, label);
   const char separator = SeparatorOf(lines);
   using Splitter = boost::escaped_list_separator<char>;
   const Splitter splitter("", separator == ' ' ? " \t" : std::string(1, separator), "\"");

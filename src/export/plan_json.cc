@@ -8,13 +8,13 @@
 namespace quantplan {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
-constexpr int kFormat = 1;
+constexpr int kPlanFormat = 1;
 
-Json Whole(double value) { return static_cast<int64_t>(value); }
+OrderedJson Whole(double value) { return static_cast<int64_t>(value); }
 
-Json Totals(const Quantities& totals) {
+OrderedJson Totals(const Quantities& totals) {
   return {{"weight_bytes", Whole(totals.at(Quantity::kWeights))},
           {"flash_bytes", Whole(totals.at(Quantity::kFlash))},
           {"ram_bytes", Whole(totals.at(Quantity::kRam))},
@@ -22,28 +22,28 @@ Json Totals(const Quantities& totals) {
           {"bops", Whole(totals.at(Quantity::kBops))}};
 }
 
-Json Predicted(const Profile& profile, const Plan& plan) {
+OrderedJson Predicted(const Profile& profile, const Plan& plan) {
   const auto predict = [&](Criterion criterion) {
     return InUsersUnits(criterion, PredictLoss(criterion, plan.error(), profile.conversion));
   };
-  Json json = {{"error", plan.error()}, {"sqnr_db", predict(Criterion::kSqnr)}};
+  OrderedJson json = {{"error", plan.error()}, {"sqnr_db", predict(Criterion::kSqnr)}};
   if (profile.conversion.has_classes) json["kl"] = predict(Criterion::kKl);
   return json;
 }
 
-Json Measured(const Plan& plan) {
+OrderedJson Measured(const Plan& plan) {
   if (!plan.measured) return nullptr;
   const Accuracy& accuracy = *plan.measured;
-  Json json = {{"on", plan.measured_on}, {"samples", accuracy.samples}};
-  Json bounds;
-  const auto add = [&](const Json::json_pointer& key, Criterion criterion,
+  OrderedJson json = {{"on", plan.measured_on}, {"samples", accuracy.samples}};
+  OrderedJson bounds;
+  const auto add = [&](const OrderedJson::json_pointer& key, Criterion criterion,
                        const std::optional<Estimate>& estimate) {
     if (!estimate) return;
     json[key] = InUsersUnits(criterion, estimate->value);
     bounds[key] = InUsersUnits(criterion, estimate->bound);
   };
-  const Json::json_pointer root;
-  json["sqnr_db"] = bounds["sqnr_db"] = Json::object();
+  const OrderedJson::json_pointer root;
+  json["sqnr_db"] = bounds["sqnr_db"] = OrderedJson::object();
   for (const auto& [part, noise] : accuracy.noise)
     add(root / "sqnr_db" / part, Criterion::kSqnr, noise);
   add(root / "kl", Criterion::kKl, accuracy.kl);
@@ -57,29 +57,32 @@ Json Measured(const Plan& plan) {
   return json;
 }
 
-Json Entry(const std::string& name, const char* kind, const Names& layers, int bits,
-           int64_t elements, const std::vector<float>& scales, int axis, const std::string& why) {
-  return {{"name", name},
-          {"kind", kind},
-          {"layers", layers},
-          {"bits", bits},
-          {"signed", true},
-          {"axis", scales.size() > 1 ? Json(axis) : Json()},
-          {"scale", scales.empty() ? Json() : Json(scales)},
-          {"zero_point", scales.empty() ? Json() : Json(std::vector<int>(scales.size()))},
-          {"bytes", PackedBytes(elements, bits)},
-          {"why", why}};
+OrderedJson TensorEntry(const std::string& name, const char* kind, const Names& layers, int bits,
+                        int64_t elements, const std::vector<float>& scales, int axis,
+                        const std::string& why) {
+  return {
+      {"name", name},
+      {"kind", kind},
+      {"layers", layers},
+      {"bits", bits},
+      {"signed", true},
+      {"axis", scales.size() > 1 ? OrderedJson(axis) : OrderedJson()},
+      {"scale", scales.empty() ? OrderedJson() : OrderedJson(scales)},
+      {"zero_point", scales.empty() ? OrderedJson() : OrderedJson(std::vector<int>(scales.size()))},
+      {"bytes", PackedBytes(elements, bits)},
+      {"why", why}};
 }
 
-Json AllTensors(const Structure& structure, const Plan& plan) {
-  Json tensors = Json::array();
+OrderedJson AllTensors(const Structure& structure, const Plan& plan) {
+  OrderedJson tensors = OrderedJson::array();
   for (size_t w = 0; w < plan.weights.size(); ++w) {
     const Weight& weight = structure.weights[w];
     const WeightPlan& planned = plan.weights[w];
     Names layers = weight.readers;
     for (const int l : weight.layers) layers.push_back(structure.layers[l].name);
-    Json entry = Entry(weight.name, "weight", layers, planned.bits, weight.stored_elements(),
-                       planned.scales, weight.axis, planned.why);
+    OrderedJson entry =
+        TensorEntry(weight.name, "weight", layers, planned.bits, weight.stored_elements(),
+                    planned.scales, weight.axis, planned.why);
     entry["shape"] = weight.shape;
     if (planned.stored_unsigned) {
       entry["signed"] = false;
@@ -98,21 +101,21 @@ Json AllTensors(const Structure& structure, const Plan& plan) {
     if (layer.bias.empty()) continue;
     const std::vector<float> scales = BiasScales(layer, plan);
     const BiasPlan& bias = plan.biases.at(layer.bias);
-    tensors.push_back(Entry(layer.bias, "bias", {layer.name}, bias.bits,
-                            structure.weights[layer.weight].channels(), scales, 0,
-                            scales.empty()       ? "added in float"
-                            : bias.own_scale > 0 ? "the target gives it a scale of its own"
-                                                 : "the input's scale times the weights'"));
+    tensors.push_back(TensorEntry(layer.bias, "bias", {layer.name}, bias.bits,
+                                  structure.weights[layer.weight].channels(), scales, 0,
+                                  scales.empty()       ? "added in float"
+                                  : bias.own_scale > 0 ? "the target gives it a scale of its own"
+                                                       : "the input's scale times the weights'"));
   }
   for (const Activation& activation : structure.activations) {
     if (!activation.is_float) continue;
     const GridPlan* grid = activation.grid == kNone ? nullptr : &plan.grids[activation.grid];
     const bool quantized = grid && !grid->is_float();
     const bool first = grid && structure.grids[activation.grid].tensors[0] == activation.name;
-    Json entry = Entry(activation.name, "activation", readers[activation.name],
-                       grid ? grid->bits : kFloatBits, activation.elements,
-                       quantized ? std::vector{grid->quantizer.scale} : std::vector<float>{}, 0,
-                       first ? grid->why : activation.why);
+    OrderedJson entry = TensorEntry(
+        activation.name, "activation", readers[activation.name], grid ? grid->bits : kFloatBits,
+        activation.elements, quantized ? std::vector{grid->quantizer.scale} : std::vector<float>{},
+        0, first ? grid->why : activation.why);
     if (quantized) {
       entry["signed"] = grid->quantizer.format.is_signed;
       entry["zero_point"] = {grid->quantizer.zero_point};
@@ -122,14 +125,17 @@ Json AllTensors(const Structure& structure, const Plan& plan) {
   return tensors;
 }
 
-Json Layers(const Structure& structure, const Plan& plan) {
-  Json layers = Json::array();
+OrderedJson Layers(const Structure& structure, const Plan& plan) {
+  OrderedJson layers = OrderedJson::array();
   for (size_t l = 0; const Layer& layer : structure.layers) {
     const Weight& weight = structure.weights[layer.weight];
-    Json entry = {{"name", layer.name},    {"op", layer.op},
-                  {"weight", weight.name}, {"bias", layer.bias.empty() ? Json() : Json(layer.bias)},
-                  {"input", layer.input},  {"output", layer.output},
-                  {"macs", layer.macs}};
+    OrderedJson entry = {{"name", layer.name},
+                         {"op", layer.op},
+                         {"weight", weight.name},
+                         {"bias", layer.bias.empty() ? OrderedJson() : OrderedJson(layer.bias)},
+                         {"input", layer.input},
+                         {"output", layer.output},
+                         {"macs", layer.macs}};
     if (!plan.kernels.empty()) {
       entry["kernel"] = plan.kernels[l].op;
       entry["integer_kernel"] = plan.kernels[l].is_integer;
@@ -140,8 +146,8 @@ Json Layers(const Structure& structure, const Plan& plan) {
   return layers;
 }
 
-Json FloatOperators(const Structure& structure) {
-  Json operators = Json::array();
+OrderedJson FloatOperators(const Structure& structure) {
+  OrderedJson operators = OrderedJson::array();
   for (const Step& step : structure.steps) {
     if (step.why_float.empty()) continue;
     operators.push_back({{"name", step.nodes[0]}, {"op", step.ops[0]}, {"reason", step.why_float}});
@@ -149,8 +155,8 @@ Json FloatOperators(const Structure& structure) {
   return operators;
 }
 
-Json Converters(const Structure& structure, const Plan& plan) {
-  Json converters = Json::array();
+OrderedJson ConverterEntries(const Structure& structure, const Plan& plan) {
+  OrderedJson converters = OrderedJson::array();
   for (const ConverterPlan& converter : plan.converters) {
     converters.push_back(
         {{"layer", structure.layers[converter.layer].name},
@@ -162,8 +168,8 @@ Json Converters(const Structure& structure, const Plan& plan) {
   return converters;
 }
 
-Json Rules(const Structure& structure, const Plan& plan) {
-  Json rules = Json::array();
+OrderedJson Rules(const Structure& structure, const Plan& plan) {
+  OrderedJson rules = OrderedJson::array();
   for (const auto& [rule, layer, elasticity] : BindingRules(structure, plan)) {
     rules.push_back({{"rule", rule}, {"layer", layer}, {"elasticity", elasticity}});
   }
@@ -172,13 +178,13 @@ Json Rules(const Structure& structure, const Plan& plan) {
   return rules;
 }
 
-Json Sensitivities(const Structure& structure, const Plan& plan) {
-  Json limits = Json::object();
-  Json next_steps = Json::object();
+OrderedJson Sensitivities(const Structure& structure, const Plan& plan) {
+  OrderedJson limits = OrderedJson::object();
+  OrderedJson next_steps = OrderedJson::object();
   for (const Price& price : plan.prices) {
     limits[price.name] = price.elasticity;
     if (!price.next) continue;
-    Json changes = Json::array();
+    OrderedJson changes = OrderedJson::array();
     for (const NextStep::Change& change : price.next->changes) {
       changes.push_back({{"tensor", change.tensor},
                          {"from_bits", change.from_bits},
@@ -186,7 +192,7 @@ Json Sensitivities(const Structure& structure, const Plan& plan) {
                          {"error_change", change.error_change}});
     }
     next_steps[price.name] = {
-        {"limit", price.size ? Whole(price.next->limit) : Json(price.next->limit)},
+        {"limit", price.size ? Whole(price.next->limit) : OrderedJson(price.next->limit)},
         {"objective_change", price.next->objective_change},
         {"changes", changes}};
   }
@@ -204,18 +210,18 @@ Json Sensitivities(const Structure& structure, const Plan& plan) {
   return {{"limits", limits},
           {"rules", Rules(structure, plan)},
           {"next_steps", next_steps},
-          {"tensors", Json::object_t(shares.begin(), shares.end())}};
+          {"tensors", OrderedJson::object_t(shares.begin(), shares.end())}};
 }
 
-Json Heading(const Profile& profile, const Plan& plan) {
-  Json json = {{"format", kFormat},
-               {"status", plan.feasible() ? "ok" : "infeasible"},
-               {"target", plan.target},
-               {"model_hash", profile.model_hash}};
+OrderedJson Heading(const Profile& profile, const Plan& plan) {
+  OrderedJson json = {{"format", kPlanFormat},
+                      {"status", plan.feasible() ? "ok" : "infeasible"},
+                      {"target", plan.target},
+                      {"model_hash", profile.model_hash}};
   if (plan.feasible()) json["metric"] = profile.metric == Metric::kKl ? "kl" : "sqnr";
   for (const auto& [limit, asked, nearest] : plan.conflicts) {
     const auto number = [](double value) {
-      return value == std::floor(value) ? Whole(value) : Json(value);
+      return value == std::floor(value) ? Whole(value) : OrderedJson(value);
     };
     json["conflicts"].push_back(
         {{"limit", limit}, {"asked", number(asked)}, {"nearest", number(nearest)}});
@@ -226,12 +232,12 @@ Json Heading(const Profile& profile, const Plan& plan) {
 }  // namespace
 
 std::string PlanJson(const Profile& profile, const Plan& plan) {
-  Json json = Heading(profile, plan);
+  OrderedJson json = Heading(profile, plan);
   if (plan.feasible()) {
     json["minimize"] = NameOf(plan.objective);
-    json["limits"] = Json::object();
+    json["limits"] = OrderedJson::object();
     for (const Price& price : plan.prices)
-      json["limits"][price.name] = price.size ? Whole(price.limit) : Json(price.limit);
+      json["limits"][price.name] = price.size ? Whole(price.limit) : OrderedJson(price.limit);
     json["totals"] = Totals(plan.totals);
     json["totals_at_8_bits"] = Totals(plan.totals_at_8_bits);
     json["accuracy"] = {{"predicted", Predicted(profile, plan)}, {"measured", Measured(plan)}};
@@ -241,7 +247,7 @@ std::string PlanJson(const Profile& profile, const Plan& plan) {
       json["latency_ms"] = {{"float", 1e3 * plan.measured->float_seconds},
                             {"quantized", 1e3 * plan.measured->seconds}};
     }
-    json["violations"] = Json::array();
+    json["violations"] = OrderedJson::array();
     for (const auto& [layer, rule, value] : plan.violations) {
       json["violations"].push_back({{"layer", layer}, {"rule", rule}, {"value", value}});
     }
@@ -251,7 +257,7 @@ std::string PlanJson(const Profile& profile, const Plan& plan) {
     if (!plan.converters.empty()) {
       json["limits"]["max_adc_bits"] = plan.adc_limit;
       json["totals"]["adc_bits"] = plan.MeanAdcBits();
-      json["converters"] = Converters(profile.structure, plan);
+      json["converters"] = ConverterEntries(profile.structure, plan);
     }
     json["sensitivities"] = Sensitivities(profile.structure, plan);
   }
@@ -261,16 +267,16 @@ std::string PlanJson(const Profile& profile, const Plan& plan) {
 }
 
 std::string TensorsJson(const Profile& profile, const Plan& plan) {
-  Json json = Heading(profile, plan);
+  OrderedJson json = Heading(profile, plan);
   json["tensors"] = AllTensors(profile.structure, plan);
-  json["converters"] = Converters(profile.structure, plan);
+  json["converters"] = ConverterEntries(profile.structure, plan);
   return JsonText(json, -1);
 }
 
 std::string FrontierJson(const Profile& profile, const std::vector<Plan>& plans, Quantity size) {
-  Json json = Heading(profile, plans[0]);
+  OrderedJson json = Heading(profile, plans[0]);
   json["over"] = NameOf(size);
-  json["points"] = Json::array();
+  json["points"] = OrderedJson::array();
   for (const Plan& plan : plans) {
     if (!plan.feasible()) continue;
     std::map<std::string, int> bits;
@@ -279,7 +285,7 @@ std::string FrontierJson(const Profile& profile, const std::vector<Plan>& plans,
     json["points"].push_back({{"totals", Totals(plan.totals)},
                               {"predicted", Predicted(profile, plan)},
                               {"optimality_gap", plan.gap},
-                              {"bits", Json::object_t(bits.begin(), bits.end())}});
+                              {"bits", OrderedJson::object_t(bits.begin(), bits.end())}});
   }
   json["notes"] = plans[0].notes;
   json["warnings"] = plans[0].warnings;
@@ -290,7 +296,7 @@ std::string FrontierCsv(const Profile& profile, const std::vector<Plan>& plans) 
   std::string text;
   for (const Plan& plan : plans) {
     if (!plan.feasible()) continue;
-    Json row = Totals(plan.totals);
+    OrderedJson row = Totals(plan.totals);
     row.update(Predicted(profile, plan));
     Names keys, values;
     for (const auto& [key, value] : row.items()) {

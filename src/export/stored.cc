@@ -15,8 +15,8 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int kFormat = 1;
-constexpr int kDeepest = 16;
+constexpr int kStoredFormat = 1;
+constexpr int kDeepestPlan = 16;
 constexpr int64_t kLeastArrayBytes = 1 << 16;  // Of a constant that is kept outside the graph.
 
 Tensor AsTensor(std::string_view bytes) {
@@ -84,13 +84,13 @@ Plan ReadPlan(std::string_view text, const Profile& profile, const Target& targe
   const Json json = Json::parse(
       text,
       [](int depth, auto, const Json&) {
-        if (depth > kDeepest) throw InputError("plan.json is nested too deeply");
+        if (depth > kDeepestPlan) throw InputError("plan.json is nested too deeply");
         return true;
       },
       true, true);
-  if (json.at("format") != kFormat) {
+  if (json.at("format") != kStoredFormat) {
     throw InputError("plan.json has format {}, and this release reads {}", json.at("format").dump(),
-                     kFormat);
+                     kStoredFormat);
   }
   if (json.at("model_hash") != profile.model_hash) {
     throw InputError("{} belongs to another model than profile.json",
@@ -162,7 +162,7 @@ Names Differences(const Structure& structure, const Plan& a, const Plan& b) {
   return names;
 }
 
-void Require(bool holds, const std::string& name) {
+void RequireMatch(bool holds, const std::string& name) {
   if (!holds)
     throw InputError("weights.npz does not go with profile.json: they differ in '{}'", name);
 }
@@ -171,8 +171,9 @@ void Require(bool holds, const std::string& name) {
 Tensor Dequantized(const Weight& weight, const WeightPlan& planned, const Tensor& codes,
                    const Target& target) {
   const RoundingOptions options = RoundingFor(target, weight, planned.bits);
-  Require(codes.shape() == weight.shape && std::ssize(planned.scales) == options.ScaleCount(weight),
-          weight.name);
+  RequireMatch(
+      codes.shape() == weight.shape && std::ssize(planned.scales) == options.ScaleCount(weight),
+      weight.name);
   const Matrix rows = ChannelRows(codes.Cast(Type::kFloat), weight.axis);
   RoundedWeights rounded{
       {rows.values.begin(), rows.values.end()}, planned.scales, {}, options.blocks};
@@ -194,7 +195,7 @@ Files ModelFiles(const Model& model, const Profile& profile, const Plan& plan,
 
 std::string WeightsNpz(const Model& model, const Profile& profile, const Plan& plan,
                        const Parameters& parameters, std::string_view tflite) {
-  Tensors arrays = {{"format", Tensor::Int64s({kFormat})},
+  Tensors arrays = {{"format", Tensor::Int64s({kStoredFormat})},
                     {"plan", AsTensor(TensorsJson(profile, plan))}};
   Model graph = model;
   const auto set_aside = [&](const std::string& kind, const std::string& name,
@@ -233,10 +234,10 @@ StoredPlan ReadStoredPlan(const std::filesystem::path& folder) try {
     arrays[key] = array.Rows(0, array.shape().empty() ? 1 : array.shape()[0]);
   }
   const auto array = [&](const std::string& key) -> const Tensor& {
-    Require(arrays.contains(key), key);
+    RequireMatch(arrays.contains(key), key);
     return arrays.at(key);
   };
-  if (array("format").ToInt64s() != Ints{kFormat})
+  if (array("format").ToInt64s() != Ints{kStoredFormat})
     throw InputError("weights.npz is of a later format than this release reads");
   const Structure& structure = stored.profile.structure;
   stored.verified = ReadPlan(array("plan").bytes(), stored.profile, stored.target, nullptr);
@@ -251,7 +252,7 @@ StoredPlan ReadStoredPlan(const std::filesystem::path& folder) try {
   }
   for (size_t w = 0; const Weight& weight : structure.weights) {
     const WeightPlan& planned = stored.verified.weights[w++];
-    Require(!planned.is_float() || model.Constant(weight.name), weight.name);
+    RequireMatch(!planned.is_float() || model.Constant(weight.name), weight.name);
     if (planned.is_float()) continue;
     const Tensor codes = array("weight/" + weight.name).Cast(Type::kInt32);
     stored.parameters.weights[weight.name].assign(codes.As<int32_t>().begin(),
@@ -259,13 +260,13 @@ StoredPlan ReadStoredPlan(const std::filesystem::path& folder) try {
     model.constants[weight.name] = Dequantized(weight, planned, codes, stored.target);
   }
   for (const Layer& layer : structure.layers) {
-    Require(model.graph.Producer(layer.product), layer.name);
+    RequireMatch(model.graph.Producer(layer.product), layer.name);
     if (layer.bias.empty()) continue;
     const Tensor& bias = stored.parameters.biases[layer.bias] = array("bias/" + layer.bias);
     const std::vector<float> scales = BiasScales(layer, stored.verified);
-    Require(bias.shape() == Shape{structure.weights[layer.weight].channels()} &&
-                scales.empty() == (bias.type() == Type::kFloat),
-            layer.bias);
+    RequireMatch(bias.shape() == Shape{structure.weights[layer.weight].channels()} &&
+                     scales.empty() == (bias.type() == Type::kFloat),
+                 layer.bias);
     model.constants[layer.bias] = Dequantized(bias, scales);
   }
   std::erase_if(model.inputs, [&](const Port& input) { return model.Constant(input.name); });

@@ -14,8 +14,8 @@ using Perturb = std::function<void(size_t trial, Tensors& values)>;
 // Runs the float model once a sample, then only the nodes after `changed` once a trial, and
 // adds to each trial's error.
 template <typename Trial>
-void Price(const Subject& subject, const Scorer& scorer, const Samples& samples,
-           const Names& changed, const Perturb& perturb, std::vector<Trial>& trials) {
+void PriceTrials(const Subject& subject, const Scorer& scorer, const Samples& samples,
+                 const Names& changed, const Perturb& perturb, std::vector<Trial>& trials) {
   const Model& model = subject.model;
   std::map<std::string, Type> unaffected;
   for (const auto& [name, info] : subject.trace) {
@@ -56,7 +56,7 @@ void PriceWeight(const Subject& subject, const Scorer& scorer, const Samples& sa
   const auto replace = [&](size_t t, Tensors& values) {
     values.insert(replacements[t].begin(), replacements[t].end());
   };
-  Price(subject, scorer, samples, changed, replace, trials);
+  PriceTrials(subject, scorer, samples, changed, replace, trials);
 }
 
 void PriceGrid(const Subject& subject, const Scorer& scorer, const Samples& samples,
@@ -67,7 +67,7 @@ void PriceGrid(const Subject& subject, const Scorer& scorer, const Samples& samp
       values[tensor] = values.at(tensor).Clone();
       trials[t].quantizer.Snap(values[tensor].floats());
     };
-    Price(subject, scorer, samples, {tensor}, snap, trials);
+    PriceTrials(subject, scorer, samples, {tensor}, snap, trials);
   }
 }
 

@@ -58,7 +58,7 @@ Dependencies FindDependencies(const Model& model, const Structure& structure) {
   return d;
 }
 
-struct State {
+struct PartialOrder {
   std::vector<bool> done;
   std::set<int> ready;
   int64_t live = 0;
@@ -67,7 +67,7 @@ struct State {
   int step = kNone;
 };
 
-State Advance(State state, int step, const Dependencies& d) {
+PartialOrder Advance(PartialOrder state, int step, const Dependencies& d) {
   const auto is_done = [&](int s) { return state.done[s]; };
   state.done[step] = true;
   state.step = step;
@@ -83,23 +83,24 @@ State Advance(State state, int step, const Dependencies& d) {
   return state;
 }
 
-std::vector<State> NextLevel(const std::vector<State>& level, size_t expansions,
-                             const Dependencies& d) {
+std::vector<PartialOrder> NextLevel(const std::vector<PartialOrder>& level, size_t expansions,
+                                    const Dependencies& d) {
   // The steps that are ready identify the set of those done.
-  std::map<std::set<int>, State> best;
+  std::map<std::set<int>, PartialOrder> best;
   for (int parent = 0; parent < std::ssize(level) && expansions > 0; ++parent) {
     for (const int step : level[parent].ready) {
-      State state = Advance(level[parent], step, d);
+      PartialOrder state = Advance(level[parent], step, d);
       state.parent = parent;
       const auto [entry, is_new] = best.emplace(state.ready, state);
       if (!is_new && state.peak < entry->second.peak) entry->second = std::move(state);
       if (--expansions == 0) break;
     }
   }
-  std::vector<State> next;
+  std::vector<PartialOrder> next;
   next.reserve(best.size());
   for (auto& [ready, state] : best) next.push_back(std::move(state));
-  std::ranges::stable_sort(next, {}, [](const State& s) { return std::tie(s.peak, s.live); });
+  std::ranges::stable_sort(next, {},
+                           [](const PartialOrder& s) { return std::tie(s.peak, s.live); });
   return next;
 }
 
@@ -108,16 +109,16 @@ std::vector<State> NextLevel(const std::vector<State>& level, size_t expansions,
 void Schedule(const Model& model, Structure& structure) {
   const Dependencies d = FindDependencies(model, structure);
   const int steps = static_cast<int>(structure.steps.size());
-  State as_given{.done = std::vector<bool>(steps), .live = d.input_bytes};
+  PartialOrder as_given{.done = std::vector<bool>(steps), .live = d.input_bytes};
   for (int s = 0; s < steps; ++s) {
     if (d.before[s].empty()) as_given.ready.insert(s);
   }
-  std::vector<State> level = {as_given};
+  std::vector<PartialOrder> level = {as_given};
   std::vector<std::vector<std::pair<int, int>>> moves(steps);  // Each state's parent and step.
   for (int s = 0; s < steps; ++s) {
     as_given = Advance(std::move(as_given), s, d);
     level = NextLevel(level, std::max<size_t>(16, kMostExpansions / steps), d);
-    for (const State& state : level) moves[s].emplace_back(state.parent, state.step);
+    for (const PartialOrder& state : level) moves[s].emplace_back(state.parent, state.step);
   }
   if (level[0].peak >= as_given.peak) return;
 

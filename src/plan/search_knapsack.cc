@@ -15,11 +15,11 @@ namespace {
 
 constexpr size_t kMostStates = 20'000'000;  // Over the whole search: about a second.
 
-struct Option {
+struct KnapsackOption {
   double load = 0;
   double value = 0;
 };
-using Options = std::vector<Option>;
+using KnapsackOptions = std::vector<KnapsackOption>;
 
 // A move between neighbours on a tensor's lower convex hull.
 struct Upgrade {
@@ -27,7 +27,7 @@ struct Upgrade {
   int tensor, from, to;
 };
 
-void AddHull(const Options& options, int tensor, int from, std::vector<Upgrade>& upgrades) {
+void AddHull(const KnapsackOptions& options, int tensor, int from, std::vector<Upgrade>& upgrades) {
   for (double steepest = INFINITY;; from = upgrades.back().to) {
     Upgrade best{0, tensor, from, from};
     for (int to = 0; to < std::ssize(options); ++to) {
@@ -47,14 +47,14 @@ struct Relaxed {
   double price = 0;
 };
 
-Relaxed Relax(const std::vector<Options>& tensors, double room) {
+Relaxed Relax(const std::vector<KnapsackOptions>& tensors, double room) {
   Relaxed relaxed;
   std::vector<Upgrade> upgrades;
-  for (int t = 0; const Options& options : tensors) {
+  for (int t = 0; const KnapsackOptions& options : tensors) {
     // From the back, so that a tensor for which nothing matters stays wide.
-    const auto lightest =
-        std::ranges::min_element(options.rbegin(), options.rend(), {},
-                                 [](const Option& o) { return std::pair(o.load, o.value); });
+    const auto lightest = std::ranges::min_element(
+        options.rbegin(), options.rend(), {},
+        [](const KnapsackOption& o) { return std::pair(o.load, o.value); });
     relaxed.filled.push_back(static_cast<int>(options.rend() - lightest) - 1);
     room -= lightest->load;
     AddHull(options, t++, relaxed.filled.back(), upgrades);
@@ -88,7 +88,7 @@ struct State {
 
 class CoreSearch {
  public:
-  CoreSearch(const std::vector<Options>& tensors, double room)
+  CoreSearch(const std::vector<KnapsackOptions>& tensors, double room)
       : tensors_(tensors), relaxed_(Relax(tensors, room)), slack_(room) {
     for (int t = 0; t < std::ssize(tensors); ++t) {
       slack_ -= tensors[t][relaxed_.base[t]].load;
@@ -119,8 +119,8 @@ class CoreSearch {
 
  private:
   [[nodiscard]] State Departure(int tensor, int option) const {
-    const Option& from = tensors_[tensor][relaxed_.base[tensor]];
-    const Option& to = tensors_[tensor][option];
+    const KnapsackOption& from = tensors_[tensor][relaxed_.base[tensor]];
+    const KnapsackOption& to = tensors_[tensor][option];
     return {to.load - from.load, to.value - from.value};
   }
   [[nodiscard]] double Reduced(const State& s) const { return s.value + relaxed_.price * s.load; }
@@ -152,7 +152,7 @@ class CoreSearch {
     states_ = std::move(front);
   }
 
-  const std::vector<Options>& tensors_;
+  const std::vector<KnapsackOptions>& tensors_;
   Relaxed relaxed_;
   double slack_;
   std::vector<std::pair<double, int>> order_;
@@ -165,7 +165,7 @@ class CoreSearch {
 
 std::optional<Found> SearchKnapsack(const Table& table, const Row& objective,
                                     const CappedRow& limit) {
-  std::vector<Options> tensors;
+  std::vector<KnapsackOptions> tensors;
   tensors.reserve(table.bits.size());
   for (const auto& widths : table.bits) tensors.emplace_back(widths.size());
   for (const auto& [tensor, costs] : objective.entries) {

@@ -38,7 +38,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Profile, model_hash, data_hash, target, metri
 
 namespace {
 
-constexpr int kFormat = 1;
+constexpr int kProfileFormat = 1;
 constexpr int64_t kMostElements = int64_t{1} << 40;
 
 void Require(bool holds, std::string_view what, std::string_view name = "") {
@@ -139,7 +139,7 @@ bool LooksLikeProfile(std::string_view bytes) {
 
 std::string WriteProfile(const Profile& profile) {
   nlohmann::json json = profile;
-  json["format"] = kFormat;
+  json["format"] = kProfileFormat;
   return JsonText(json, -1);
 }
 
@@ -152,8 +152,9 @@ Profile ReadProfile(std::string_view text) try {
   if (!json.contains("structure")) {
     throw InputError("the model is a JSON file, but not the profile.json that `plan` writes");
   }
-  if (const int format = json.at("format"); format != kFormat) {
-    throw InputError("the profile has format {}, and this release reads {}", format, kFormat);
+  if (const int format = json.at("format"); format != kProfileFormat) {
+    throw InputError("the profile has format {}, and this release reads {}", format,
+                     kProfileFormat);
   }
   auto profile = json.get<Profile>();
   Validate(profile);

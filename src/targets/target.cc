@@ -42,11 +42,11 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int kFormat = 1;
+constexpr int kTargetFormat = 1;
 constexpr size_t kLargestFile = 1 << 20;
-constexpr int kDeepest = 8;
+constexpr int kDeepestTarget = 8;
 
-void Require(bool holds, std::string_view key, std::string_view expected) {
+void RequireKey(bool holds, std::string_view key, std::string_view expected) {
   if (!holds) throw InputError("'{}' must be {}", key, expected);
 }
 
@@ -67,8 +67,9 @@ void RequireUnderstood(const Json& given, const Json& read, const std::string& p
 void TidyWidths(std::vector<int>& bits, std::string_view key, const std::vector<int>* within) {
   const std::set<int> sorted(bits.begin(), bits.end());
   bits.assign(sorted.begin(), sorted.end());
-  if (within) return Require(std::ranges::includes(*within, bits), key, "among " + Join(*within));
-  Require(!bits.empty() && bits.front() >= 2 && bits.back() <= 16, key, "widths from 2 to 16");
+  if (within)
+    return RequireKey(std::ranges::includes(*within, bits), key, "among " + Join(*within));
+  RequireKey(!bits.empty() && bits.front() >= 2 && bits.back() <= 16, key, "widths from 2 to 16");
 }
 
 void TidyWidths(Target::Widths& widths, const std::string& key) {
@@ -78,9 +79,9 @@ void TidyWidths(Target::Widths& widths, const std::string& key) {
 }
 
 void Validate(Target& t) {
-  Require(!t.name.empty(), "name", "given");
-  Require(t.file_format == "onnx" || t.file_format == "tflite", "file_format", "onnx or tflite");
-  Require(
+  RequireKey(!t.name.empty(), "name", "given");
+  RequireKey(t.file_format == "onnx" || t.file_format == "tflite", "file_format", "onnx or tflite");
+  RequireKey(
       t.tflite_runtime == "litert" || t.tflite_runtime == "micro" || t.tflite_runtime == "ethos-u",
       "tflite_runtime", "litert, micro or ethos-u");
   TidyWidths(t.weights, "weights");
@@ -88,17 +89,17 @@ void Validate(Target& t) {
   const std::set<std::string> kinds = {"conv",  "depthwise", "transposed",
                                        "dense", "table",     "other"};
   for (auto& [kind, rules] : t.operators) {
-    Require(kinds.contains(kind), "operators." + kind, "one of " + Join(kinds));
+    RequireKey(kinds.contains(kind), "operators." + kind, "one of " + Join(kinds));
     TidyWidths(rules.weight_bits, "operators." + kind + ".weight_bits", &t.weights.bits);
     TidyWidths(rules.input_bits, "operators." + kind + ".input_bits", &t.activations.bits);
   }
   for (const auto& [op, grids] : t.fixed_outputs) {
     for (const Target::FixedGrid& grid : grids) {
-      Require(grid.scale > 0, "fixed_outputs." + op, "of a positive scale");
+      RequireKey(grid.scale > 0, "fixed_outputs." + op, "of a positive scale");
     }
   }
   const auto between = [](double value, std::string_view key, double least, double most) {
-    Require(value >= least && value <= most, key, std::format("from {} to {}", least, most));
+    RequireKey(value >= least && value <= most, key, std::format("from {} to {}", least, most));
   };
   between(t.bias_bits, "bias_bits", 4, t.bias == Target::Bias::kOwnScale ? 32 : 64);
   if (t.wide_bias_bits != 0) between(t.wide_bias_bits, "wide_bias_bits", 4, 64);
@@ -135,12 +136,12 @@ const Target& Find(const std::vector<Target>& targets, const std::string& name) 
 
 Target Resolve(Json given, const std::vector<Target>& known) {
   if (!given.is_object()) throw InputError("it must be one JSON object");
-  if (const Json format = given.value("format", Json(kFormat)); format != kFormat) {
-    throw InputError("it has format {}, and this release reads {}", format.dump(), kFormat);
+  if (const Json format = given.value("format", Json(kTargetFormat)); format != kTargetFormat) {
+    throw InputError("it has format {}, and this release reads {}", format.dump(), kTargetFormat);
   }
   Json whole = Json::object();
   if (given.contains("extends")) {
-    Require(given["extends"].is_string(), "extends", "the name of a built-in target");
+    RequireKey(given["extends"].is_string(), "extends", "the name of a built-in target");
     whole = Find(known, given["extends"]);
     whole["name"] = "custom";
     whole.erase("checked_against");
@@ -191,9 +192,9 @@ const Target& FindTarget(const std::string& name) { return Find(BuiltInTargets()
 
 Target ReadTarget(std::string_view text) try {
   if (text.size() > kLargestFile) throw InputError("it is larger than 1 MiB");
-  std::vector<std::set<std::string>> keys(kDeepest + 2);
+  std::vector<std::set<std::string>> keys(kDeepestTarget + 2);
   const auto check = [&](int depth, Json::parse_event_t event, const Json& parsed) {
-    if (depth > kDeepest) throw InputError("it is nested too deeply");
+    if (depth > kDeepestTarget) throw InputError("it is nested too deeply");
     if (event == Json::parse_event_t::object_start) keys[depth + 1].clear();
     if (event == Json::parse_event_t::key && !keys[depth].insert(parsed).second) {
       throw InputError("the key {} is given twice", parsed.dump());
@@ -207,7 +208,7 @@ Target ReadTarget(std::string_view text) try {
 
 std::string WriteTarget(const Target& target) {
   Json json = target;
-  json["format"] = kFormat;
+  json["format"] = kTargetFormat;
   return JsonText(json);
 }
 

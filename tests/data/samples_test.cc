@@ -25,7 +25,7 @@ Samples Open(const std::string& bytes, const std::vector<Port>& inputs) {
 }
 
 // The elements of an array of three axes, as a file holds them.
-std::string Stored(const Tensor& array, bool fortran, bool big_endian) {
+std::string StoredBytes(const Tensor& array, bool fortran, bool big_endian) {
   const Shape& n = array.shape();
   const int width = BitsOf(array.type()) / 8;
   std::string data(array.byte_size(), '\0');
@@ -55,7 +55,7 @@ TEST_CASE("arrays of every dtype, byte order, axis order and container are read 
       for (const bool fortran : {false, true}) {
         CAPTURE(order + code);
         CAPTURE(fortran);
-        const std::string data = Stored(values.Cast(type), fortran, order == ">");
+        const std::string data = StoredBytes(values.Cast(type), fortran, order == ">");
         const std::string npy = Npy(order + code, "(4, 2, 3)", data, fortran);
         for (const std::string& file :
              {npy, Npy(order + code, "(4, 2, 3)", data, fortran, 2),

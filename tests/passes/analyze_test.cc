@@ -255,7 +255,7 @@ Analysis RandomGraph(unsigned seed) {
                      weights);
 }
 
-int64_t Bytes(const Activation& a) { return a.elements * (a.grid == kNone ? 4 : 1); }
+int64_t BytesOf(const Activation& a) { return a.elements * (a.grid == kNone ? 4 : 1); }
 
 // By definition: a buffer counts at a step if it is used both then or before, and then or after.
 int64_t PeakOf(const Structure& structure, const std::vector<int>& order) {
@@ -275,7 +275,7 @@ int64_t PeakOf(const Structure& structure, const std::vector<int>& order) {
   for (size_t a = 0; a < uses.size(); ++a) {
     if (uses[a].empty()) continue;
     for (int time = *uses[a].begin(); time <= *uses[a].rbegin(); ++time) {
-      bytes[time] += Bytes(structure.activations[a]);
+      bytes[time] += BytesOf(structure.activations[a]);
     }
   }
   return std::ranges::max(bytes);
@@ -306,7 +306,7 @@ TEST_CASE("the schedule has the least peak of memory over all topological orders
     int64_t peak = 0;
     for (const std::vector<int>& live : structure.live) {
       int64_t bytes = 0;
-      for (const int a : live) bytes += Bytes(structure.activations[a]);
+      for (const int a : live) bytes += BytesOf(structure.activations[a]);
       peak = std::max(peak, bytes);
     }
     std::vector<int> order(structure.steps.size());

@@ -12,14 +12,14 @@ namespace {
 
 using enum Quantity;
 
-const std::vector<int> kWidths = {2, 8};
+const std::vector<int> kWidthRange = {2, 8};
 
 struct Problem {
   Profile profile;
   const Target& target = FindTarget("generic");
-  Table table = MakeTable(
-      profile, target,
-      MakeMenus(profile.structure, target, {.weight_bits = kWidths, .activation_bits = kWidths}));
+  Table table = MakeTable(profile, target,
+                          MakeMenus(profile.structure, target,
+                                    {.weight_bits = kWidthRange, .activation_bits = kWidthRange}));
 
   [[nodiscard]] Continuous Solve(Quantity objective, const Quantities& caps) const {
     return SolveContinuous(profile, target, table, objective, caps).value();
@@ -47,7 +47,7 @@ struct Problem {
 TEST_CASE("the limits' elasticities match finite differences") {
   for (unsigned seed = 0; seed < 5; ++seed) {
     CAPTURE(seed);
-    const Problem problem{RandomProfile(seed, 5, kWidths)};
+    const Problem problem{RandomProfile(seed, 5, kWidthRange)};
     const auto share = [&](Quantity size, double part) {
       return std::pair<const Quantity, double>(
           size, part * problem.table.Value(size, problem.table.Widest()));
@@ -60,7 +60,7 @@ TEST_CASE("the limits' elasticities match finite differences") {
 
 // Minimising sum a_i 4^-b_i under sum n_i b_i = M makes a_i 4^-b_i / n_i the same for all i.
 TEST_CASE("free widths equalise the error per element") {
-  Problem problem{RandomProfile(7, 4, kWidths)};
+  Problem problem{RandomProfile(7, 4, kWidthRange)};
   const double cap = 0.62 * problem.table.Value(kWeights, problem.table.Widest());
 
   const Continuous optimum = problem.Solve(kError, {{kWeights, cap}});

@@ -14,7 +14,7 @@
 namespace quantplan {
 namespace {
 
-Tensors Unseen() { return RandomTensors({{"x", {200, 3, 8, 8}}}, 99); }
+Tensors UnseenInputs() { return RandomTensors({{"x", {200, 3, 8, 8}}}, 99); }
 
 PlanResult PlanFor(const Job& job, const std::string& rules, const OptionList& options = {}) {
   Request request = job.With(options);
@@ -34,7 +34,7 @@ TEST_CASE("every built-in target gives a legal plan whose simulation is close to
     // What the fused kernels make of signed weights depends on the processor.
     const auto rewrites =
         name == "onnx-signed" ? Session::Rewrites::kNone : Session::Rewrites::kDefault;
-    CHECK(job.Sqnr(result, Unseen(), rewrites) > 22);
+    CHECK(job.Sqnr(result, UnseenInputs(), rewrites) > 22);
   }
 }
 
@@ -256,7 +256,7 @@ TEST_CASE("tiles that cut through a convolution's taps still add up to it") {
                                             "tiles": {"rows": 7, "columns": 3}})",
       {{"max_adc_bits", "12"}, {"effort", "fast"}});
 
-  CHECK(job.Sqnr(result, Unseen()) > 45);
+  CHECK(job.Sqnr(result, UnseenInputs()) > 45);
 }
 
 }  // namespace

@@ -70,7 +70,9 @@ double Workshop::Error(const Plan& plan) {
   const Session quantized = unrounded ? *unrounded : Load(Build(plan));
   const Samples& check = study_.calibration.check;
   const Samples fit = study_.calibration.fit.First(3 * check.size());
-  std::vector<double> errors(check.size() + fit.size());
+  // Layers are fitted to the samples and a table is not, so only unseen ones judge between them.
+  const bool unseen_only = study_.subject.structure.DominantTable() != kNone;
+  std::vector<double> errors(check.size() + (unseen_only ? 0 : fit.size()));
   setting_.workers.For(static_cast<int>(errors.size()), [&](int i) {
     const Tensors feed = i < check.size() ? check[i] : fit[i - check.size()];
     errors[i] = measurement_.scorer.Error(reference_.Run(feed), quantized.Run(feed));

@@ -23,6 +23,7 @@ planner_tests = files(
   'plan/continuous_test.cc',
   'plan/planner_test.cc',
   'plan/random_profile.cc',
+  'plan/rivals_test.cc',
   'plan/search_test.cc',
   'quantize/grid_test.cc',
   'quantize/round_weights_test.cc',

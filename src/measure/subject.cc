@@ -80,7 +80,8 @@ int Effort::Rivals(const Structure& structure) const {
        structure.layers) {  // Rounding a weight costs about as much as 100 MACs a run.
     macs += layer.macs + 100 * structure.weights[layer.weight].elements();
   }
-  return refit ? static_cast<int>(std::min(kMostRivals, kMacsInAll / macs)) : 0;
+  const int64_t least = structure.DominantTable() == kNone ? 0 : 1;
+  return refit ? static_cast<int>(std::clamp(kMacsInAll / macs, least, kMostRivals)) : 0;
 }
 
 const Effort& FindEffort(const std::string& name) {

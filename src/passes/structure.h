@@ -104,6 +104,22 @@ struct Structure {
   // The activations that are in memory during each step.
   std::vector<std::vector<int>> live;
   int64_t other_constant_bytes = 0;  // Of all constants but the weights and the layers' biases.
+
+  // The largest table if it holds a fifth of the weights, or else kNone. Within a budget, its width
+  // decides those of most layers.
+  [[nodiscard]] int DominantTable() const {
+    int largest = kNone;
+    int64_t most = 0;
+    int64_t total = 0;
+    for (int w = 0; w < std::ssize(weights); ++w) {
+      const int64_t elements = weights[w].elements();
+      total += elements;
+      if (weights[w].kind != "table" || elements <= most) continue;
+      largest = w;
+      most = elements;
+    }
+    return 5 * most >= total ? largest : kNone;
+  }
 };
 
 }  // namespace quantplan

@@ -10,7 +10,8 @@
 namespace quantplan {
 namespace {
 
-// A rival is the best plan if a weight with at least this share of the error were this much worse.
+// A rival is the best plan if a weight with at least this share of the error were this much worse,
+// or if a dominant table were this much better.
 constexpr double kLeastShare = 0.1;
 constexpr double kSuspicion = 3;
 // Standard deviations of the logarithm: of a weight's error after recovery against its probe, of
@@ -29,6 +30,19 @@ std::vector<Plan> FindRivals(Profile& profile, const Target& target, const Goal&
                              int most_rivals) {
   const auto best_plan = [&] { return Planner(profile, target, goal).Within(INFINITY).value(); };
   std::vector<Plan> plans = {best_plan()};
+  const auto add_rival = [&](size_t w, double factor) {
+    const WeightProfile measured = profile.weights[w];
+    ScaleErrors(profile.weights[w], factor);
+    Plan rival = best_plan();
+    profile.weights[w] = measured;
+    rival.totals[Quantity::kError] -= rival.weights[w].error * (1 - 1 / factor);
+    rival.weights[w].error /= factor;
+    if (std::ranges::count(plans, rival.Bits(), &Plan::Bits) == 0)
+      plans.push_back(std::move(rival));
+  };
+  // Every layer comes after a table, so the refit may cancel more of its error than of theirs.
+  if (const int table = profile.structure.DominantTable(); table != kNone)
+    add_rival(table, 1 / kSuspicion);
   std::vector<size_t> order(profile.weights.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater{},
@@ -37,14 +51,7 @@ std::vector<Plan> FindRivals(Profile& profile, const Target& target, const Goal&
     if (std::ssize(plans) > most_rivals ||
         plans[0].weights[w].error <= kLeastShare * plans[0].error())
       break;
-    const WeightProfile measured = profile.weights[w];
-    ScaleErrors(profile.weights[w], kSuspicion);
-    Plan rival = best_plan();
-    profile.weights[w] = measured;
-    rival.totals[Quantity::kError] -= rival.weights[w].error * (1 - 1 / kSuspicion);
-    rival.weights[w].error /= kSuspicion;
-    if (std::ranges::count(plans, rival.Bits(), &Plan::Bits) == 0)
-      plans.push_back(std::move(rival));
+    add_rival(w, kSuspicion);
   }
   return plans;
 }

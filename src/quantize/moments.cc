@@ -1,6 +1,7 @@
 #include "src/quantize/moments.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <numeric>
 
@@ -20,22 +21,29 @@ constexpr int64_t kMostCoupledChannels = 4096;
 constexpr float kChannelCoupling =
     0.4F;  // The share of each correlation between channels that is believed.
 
-// Of the symmetric matrix whose lower triangle `entry` gives, plus `damping` on the diagonal.
+// Factors the symmetric matrix whose lower triangle `entry` gives, plus `damping` on the diagonal.
+// The damping grows tenfold until the sum is positive definite.
 template <typename Entry>
 Curvature Decompose(int size, Entry entry, double damping) {
-  if (!std::isfinite(damping)) throw InputError("the model's values overflow on these samples");
+  // A constant input's variance is only the rounding error of a subtraction, and a compiler may
+  // fuse that subtraction in one place and not in another. Sorting needs one value for each input.
+  std::vector<float> diagonal(size);
+  for (int i = 0; i < size; ++i) diagonal[i] = entry(i, i);
+  const bool finite = std::isfinite(SumOfMagnitudes(diagonal));
+
   Curvature curvature{std::vector<int>(size), Matrix(size, size)};
   std::vector<int>& order = curvature.order;
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](int i) { return entry(i, i); });
-  for (damping = std::max(damping, 1e-30);; damping *= 10) {
+  if (finite) std::ranges::stable_sort(order, {}, [&](int i) { return diagonal[i]; });
+  for (damping = std::max(damping, 1e-30); finite && damping < FLT_MAX; damping *= 10) {
     for (int i = 0; i < size; ++i) {
-      for (int j = 0; j <= i; ++j)
+      for (int j = 0; j < i; ++j)
         curvature.lower(i, j) = entry(std::max(order[i], order[j]), std::min(order[i], order[j]));
-      curvature.lower(i, i) += static_cast<float>(damping);
+      curvature.lower(i, i) = diagonal[order[i]] + static_cast<float>(damping);
     }
     if (Cholesky(curvature.lower)) return curvature;
   }
+  throw InputError("the model's values overflow on these samples");
 }
 
 }  // namespace

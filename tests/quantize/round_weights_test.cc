@@ -228,6 +228,28 @@ TEST_CASE("errors are steered away from the mixes of channels that the model rea
   CHECK(error(coupled, true) < 0.8 * error(independent, true));
 }
 
+TEST_CASE("inputs that are constant, each at its own value, factor with any Fisher matrix") {
+  for (unsigned seed = 0; seed < 200; ++seed) {
+    CAPTURE(seed);
+    const Matrix levels = RandomMatrix(1, 12, seed);
+    Matrix patches(12, 37);
+    for (int k = 0; k < 12; ++k) std::ranges::fill(patches.Row(k), levels(0, k % 3));
+    Fisher fisher;
+    fisher.Add(Matrix(2, 12).View(), 1);
+
+    const Curvature curvature = Factor(MomentsOf(patches), true, fisher).at(0);
+
+    CHECK(std::set(curvature.order.begin(), curvature.order.end()).size() == 12);
+    CHECK(std::isfinite(SumOfMagnitudes(curvature.lower.values)));
+  }
+}
+
+TEST_CASE("inputs whose squares overflow are refused") {
+  Matrix patches = CorrelatedPatches(4, 1);
+  patches(2, 7) = 1e30F;
+  CHECK_REJECTS(Factor(MomentsOf(patches), true), "overflow");
+}
+
 TEST_CASE("zero weights stay zero, and silent or constant inputs do no harm") {
   Matrix weights = RandomMatrix(3, 8, 1);
   std::ranges::fill(weights.Row(1), 0);

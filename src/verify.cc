@@ -96,10 +96,10 @@ Verdict Pursue(const Planner& planner, const Conversion& conversion, const Build
   double holds = 0;         // The largest predicted error that met the limits,
   double fails = INFINITY;  // and the least that did not.
   std::optional<Verdict> best;
+  // Tensors are raised only once the best of the default widths is seen to fail.
+  double floor = least_by_default;
   for (int round = 1;; ++round) {
-    // Tensors are raised only once the best of the default widths is seen to fail.
-    budget = std::max(round < kMostRounds ? budget : 0,
-                      fails > least_by_default ? least_by_default : least);
+    budget = round < kMostRounds ? std::max(budget, floor) : least;
     Plan plan = make(budget);
     const double error = plan.error();
     if (best && error <= holds) return *best;
@@ -110,10 +110,11 @@ Verdict Pursue(const Planner& planner, const Conversion& conversion, const Build
       holds = error;
       if (excess > kCloseEnough || !build) return *best;
     } else {
-      if (error <= least * (1 + 1e-9)) return {std::move(plan), false, binding};
+      if (budget <= least || error <= least * (1 + 1e-9)) return {std::move(plan), false, binding};
+      if (budget <= floor) floor = least;
       fails = error;
     }
-    if (best && round >= rounds_to_improve) return *best;
+    if (best && round >= std::min(rounds_to_improve, kMostRounds)) return *best;
     // The error model is corrected by what was measured. Each miss aims a little lower.
     const double aim = best ? 0.95 : std::pow(0.9, round);
     budget = error * aim / std::clamp(excess, 1 / kLargestCorrection, kLargestCorrection);

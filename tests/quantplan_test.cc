@@ -153,6 +153,14 @@ TEST_CASE("the example keeps its top-1 accuracy within a limit on the drop") {
   CHECK(plan.totals.at(kWeights) < 0.8 * plan.totals_at_8_bits.at(kWeights));
 }
 
+TEST_CASE("two samples and a tight limit end in a plan") {
+  const ArrayFile all = ArrayFile::Open(ExamplePath("calib.npy"), "calib.npy").at("");
+  Job job(ReadFile(ExamplePath("model.onnx")), {});
+  job.request.calib = job.Save("two.npy", WriteNpy(all.Rows(0, 2)));
+
+  CHECK(job.Plan({{"min_sqnr", "40"}}).plan.feasible());
+}
+
 TEST_CASE("the seed decides the files, and the number of threads does not") {
   const Job job = SmallJob();
   const auto files = [&](const char* seed, const char* threads) {

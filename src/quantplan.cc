@@ -19,13 +19,11 @@
 namespace quantplan {
 namespace {
 
-constexpr uintmax_t kLargestModel = (uintmax_t{1} << 31) - 1;  // Protocol Buffers' limit.
-
 std::string ReadModelFile(const InputFile& file) {
   std::error_code unreadable;
   const uintmax_t size = std::filesystem::file_size(file.path, unreadable);
   if (unreadable) throw InputError("cannot read {}: {}", file.label, unreadable.message());
-  if (size > kLargestModel) throw InputError("{} is larger than 2 GiB", file.label);
+  if (size > kLargestModelFile) throw InputError("{} is larger than 2 GiB", file.label);
   return ReadFile(file.path);
 }
 

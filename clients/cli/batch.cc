@@ -12,6 +12,7 @@
 #include "clients/cli/batch_file.h"
 #include "clients/cli/batch_summary.h"
 #include "clients/cli/interrupts.h"
+#include "clients/cli/output_folder.h"
 #include "clients/cli/progress_bar.h"
 #include "clients/cli/remote.h"
 #include "server/assets.h"
@@ -25,26 +26,11 @@ namespace fs = std::filesystem;
 
 // A job's receipt is written last. It has a line for each thing that went in, and each file that
 // came out; the job is done and unchanged if the same text would be written now.
-constexpr const char* kReceipt = ".receipt";
+
 constexpr int kReceiptFormat = 1;
 constexpr std::string_view kOutputLine = "output ";
 
 bool Interrupted() { return PendingInterrupts() > 0; }
-
-// The files that an ONNX model keeps tensors in. Each is the value of a key "location", which in
-// the wire format is followed by a tag, a length and the name.
-Names ExternalData(const fs::path& model) {
-  constexpr std::string_view kKey = "\n\x08location\x12";
-  const std::string bytes = ReadFile(model);
-  std::set<std::string> names;
-  for (size_t at = 0; (at = bytes.find(kKey, at)) != std::string::npos;) {
-    at += kKey.size();
-    size_t length = static_cast<unsigned char>(bytes[at]);
-    if (length > 127 && at + 1 < bytes.size()) length = length - 128 + 128 * bytes[++at];
-    if (at < bytes.size()) names.insert(bytes.substr(at + 1, length));
-  }
-  return {names.begin(), names.end()};
-}
 
 std::string Fingerprint(const std::string& part, const fs::path& path) {
   const bool is_folder = is_directory(path);
@@ -58,13 +44,21 @@ std::string Fingerprint(const std::string& part, const fs::path& path) {
   return lines;
 }
 
-std::string OutputLines(const fs::path& folder, const Names& names) {
-  std::string lines;
-  for (const std::string& name : names) {
-    if (is_regular_file(folder / name))
-      lines += std::format("{}{} {}\n", kOutputLine, name, HashFile(folder / name));
+// As much of a job's request as decides which files it reads and writes.
+Request FilesAndTargetOf(const Task& task) {
+  Request request;
+  for (const auto& [part, file] : {std::pair("model", &request.model),
+                                   {"calib", &request.calib},
+                                   {"eval", &request.eval},
+                                   {"labels", &request.labels},
+                                   {"target_file", &request.target_file}}) {
+    if (task.files.contains(part)) *file = task.files.at(part);
   }
-  return lines;
+  // A server may know targets that this release does not.
+  for (const auto& [name, value] : task.fields) {
+    if (name == "target" && std::ranges::count(TargetNames(), value) > 0) request.target = value;
+  }
+  return request;
 }
 
 Names OutputsIn(const std::string& receipt) {
@@ -138,7 +132,8 @@ class Batch {
     Task task = job.task;
     // A server may know options that this release does not.
     if (arguments_.server.empty()) CheckTask(task);
-    if (task.files.contains("model")) CheckFolder(folder, task.files.at("model").path);
+    const Request request = FilesAndTargetOf(task);
+    const OutputFolder destination(folder, InputsOf(request));
     const std::string inputs = InputLines(task);
     const std::string receipt = exists(folder / kReceipt) ? ReadFile(folder / kReceipt) : "";
     const Names earlier = OutputsIn(receipt);
@@ -147,6 +142,8 @@ class Batch {
       return;
     }
 
+    destination.Check(PlanFileNames(request));
+    destination.Check({kReceipt});
     const ScratchFolder staging(scratch_);
     task.output = staging / "out";
     task.cache = MeasurementsIn(cache_);
@@ -157,13 +154,16 @@ class Batch {
     if (!outcome.reply.ok()) return;
 
     Names written = FilesUnder(task.output);
+    destination.Check(written);
+    Names stale;
+    std::ranges::copy_if(earlier, std::back_inserter(stale), [&](const std::string& name) {
+      return std::ranges::count(written, name) == 0 && destination.Owns(name);
+    });
     WriteFile(task.output / kReceipt, inputs + OutputLines(task.output, written));
     written.emplace_back(kReceipt);
     fs::create_directory(folder);
     for (const std::string& name : written) fs::rename(task.output / name, folder / name);
-    for (const std::string& name : earlier) {
-      if (std::ranges::count(written, name) == 0) fs::remove(folder / name);
-    }
+    for (const std::string& name : stale) fs::remove(folder / name);
   }
 
   std::string InputLines(const Task& task) {
@@ -198,6 +198,7 @@ int RunBatch(const BatchArguments& arguments) {
     return kDone;
   }
   if (arguments.folder.empty()) throw InputError("a batch needs a folder to write to: give -o DIR");
+  OutputFolder(arguments.folder, {arguments.jobs}).Check({"summary.json", "summary.csv"});
   if (!arguments.server.empty()) {
     std::signal(SIGPIPE, SIG_IGN);
     Remote{arguments.server, arguments.token}.Check();

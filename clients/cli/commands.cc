@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "clients/cli/interrupts.h"
+#include "clients/cli/output_folder.h"
 #include "clients/cli/progress_bar.h"
 #include "server/server.h"
 #include "src/base/errors.h"
@@ -19,13 +20,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void Save(const fs::path& folder, const std::map<std::string, std::string>& files) {
-  const DeferInterrupts until_written;
-  WriteTogether(folder, files);
+void Save(const OutputFolder& destination, const fs::path& folder,
+          const std::map<std::string, std::string>& files) {
+  destination.Save(files);
   std::cerr << std::format("Wrote {} to {}\n", Join(files | std::views::keys),
                            Printable(folder.string()));
   for (const char* name : {"model.onnx", "model.tflite", "weights.bin"}) {
-    if (files.contains("plan.json") && !files.contains(name) && fs::exists(folder / name)) {
+    if (files.contains("plan.json") && !files.contains(name) && destination.Owns(name)) {
       std::cerr << std::format("Warning: the {} there is from an earlier plan.\n", name);
     }
   }
@@ -42,35 +43,26 @@ int Conclude(const Plan& plan, const Output& output) {
 
 }  // namespace
 
-void CheckFolder(const fs::path& folder, const fs::path& model) {
-  if (folder.empty()) return;
-  if (fs::exists(folder) && !fs::is_directory(folder))
-    throw InputError("-o {} is a file, not a folder", folder.string());
-  std::error_code absent;
-  for (const char* name : {"model.onnx", "model.tflite"}) {
-    if (!fs::equivalent(folder / name, model, absent)) continue;
-    throw InputError("-o {} would overwrite the float model: choose another folder",
-                     folder.string());
-  }
-}
-
 int RunPlan(const Request& request, const Output& output) {
-  CheckFolder(output.folder, request.model.path);
+  const OutputFolder folder(output.folder, InputsOf(request));
+  folder.Check(PlanFileNames(request));
   ProgressBar bar;
   const PlanResult result = PlanModel(request, std::ref(bar));
-  if (result.plan.feasible() && !output.folder.empty()) Save(output.folder, FilesOf(result));
+  if (result.plan.feasible() && !output.folder.empty())
+    Save(folder, output.folder, FilesOf(result));
   std::cout << (output.json ? PlanJson(result.profile, result.plan)
                             : ToText(Summarize(result.profile, result.plan)));
   return Conclude(result.plan, output);
 }
 
 int RunSweep(const Request& request, Quantity size, int points, const Output& output) {
-  CheckFolder(output.folder, {});
+  const OutputFolder folder(output.folder, InputsOf(request));
+  folder.Check({"profile.json", "sweep.json"});
   ProgressBar bar;
   const auto [profile, plans] = SweepModel(request, size, points, std::ref(bar));
   const std::string json = FrontierJson(profile, plans, size);
   if (plans[0].feasible() && !output.folder.empty())
-    Save(output.folder, {{"profile.json", WriteProfile(profile)}, {"sweep.json", json}});
+    Save(folder, output.folder, {{"profile.json", WriteProfile(profile)}, {"sweep.json", json}});
   std::cout << (output.json  ? json
                 : output.csv ? FrontierCsv(profile, plans)
                              : ToText(SummarizeFrontier(profile, plans, size)));

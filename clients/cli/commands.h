@@ -21,8 +21,4 @@ int RunSweep(const Request& request, Quantity size, int points, const Output& ou
 int RunInspect(const Request& request, const Output& output);
 int RunServe(const ServerSettings& settings);
 
-// Throws InputError if a plan's files cannot go there, or would replace the model. Checked before
-// the work, so that none is wasted.
-void CheckFolder(const std::filesystem::path& folder, const std::filesystem::path& model);
-
 }  // namespace quantplan::cli

@@ -5,7 +5,9 @@ cli_sources = files(
   'commands.cc',
   'interrupts.cc',
   'main.cc',
+  'output_folder.cc',
   'progress_bar.cc',
   'remote.cc',
-  'solve_command.cc', 'stored_commands.cc',
+  'solve_command.cc',
+  'stored_commands.cc',
 )

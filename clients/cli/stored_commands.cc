@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <ranges>
 
-#include "clients/cli/interrupts.h"
+#include "clients/cli/output_folder.h"
 #include "clients/cli/progress_bar.h"
 #include "src/base/files.h"
 #include "src/base/json_text.h"
@@ -18,10 +18,25 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void Save(const fs::path& folder, const Files& files, const std::string& what) {
-  const DeferInterrupts until_written;
-  WriteTogether(folder, files);
+void SayWritten(const std::string& what, const fs::path& folder) {
   std::cerr << Printable(std::format("Wrote {} to {}", what, folder.string())) << '\n';
+}
+
+// The files that `export` will write for a plan.
+Names ExportFileNames(const StoredPlan& stored) {
+  Names names = {"model.onnx",
+                 "adjusted_float.onnx",
+                 "aimet-1.0.0.encodings",
+                 "aimet-2.0.0.encodings",
+                 "ort-overrides.json",
+                 "tidl.json",
+                 "layers.csv"};
+  if (stored.target.writes_packed_weights) names.emplace_back("weights.bin");
+  if (!stored.tflite.empty()) names.emplace_back("model.tflite");
+  if (stored.edited.empty()) return names;
+  names.insert(names.end(), {"plan.json", "profile.json", "report.html", "weights.npz"});
+  if (stored.target.tiles.rows > 0) names.emplace_back("histograms.json");
+  return names;
 }
 
 std::string Widths(const std::vector<int>& bits) {
@@ -33,10 +48,12 @@ std::string Widths(const std::vector<int>& bits) {
 
 int RunExport(const fs::path& plan, const Request& request, const Output& output) {
   const fs::path folder = output.folder.empty() ? plan / "export" : output.folder;
-  CheckFolder(folder, request.model.path);
+  const OutputFolder destination(folder, InputsOf(request));
+  destination.Check(ExportFileNames(ReadStoredPlan(plan)));
   ProgressBar progress;
   const ExportResult result = ExportPlan(plan, request, std::ref(progress));
-  Save(folder, result.files, Join(result.files | std::views::keys));
+  destination.Save(result.files);
+  SayWritten(Join(result.files | std::views::keys), folder);
   if (result.refitted)
     std::cout << ToText(Summarize(result.refitted->profile, result.refitted->plan));
   std::cout << ToText({{}, result.notes});
@@ -45,10 +62,13 @@ int RunExport(const fs::path& plan, const Request& request, const Output& output
 
 int RunVectors(const fs::path& plan, const Request& request, int sample,
                const VectorOptions& options, const Output& output) {
+  const fs::path folder = output.folder.empty() ? plan / "vectors" : output.folder;
+  const OutputFolder destination(folder, InputsOf(request));
+  destination.Check({"manifest.json"});
   const Files files = PlanVectors(plan, request, sample, options);
   if (!request.calib.given()) std::cerr << "Warning: without --calib, the sample is random.\n";
-  Save(output.folder.empty() ? plan / "vectors" : output.folder, files,
-       std::format("{} tensors and manifest.json", files.size() - 1));
+  destination.Save(files);
+  SayWritten(std::format("{} tensors and manifest.json", files.size() - 1), folder);
   return kDone;
 }
 

@@ -15,6 +15,7 @@ namespace quantplan {
 inline constexpr int64_t kLeastOpset = 21;
 
 // What is past these is refused.
+inline constexpr uintmax_t kLargestModelFile = (uintmax_t{1} << 31) - 1;  // Protocol Buffers'.
 inline constexpr int64_t kMostNodes = 200'000;
 inline constexpr int64_t kMostTensorElements = (int64_t{1} << 31) - 1;
 inline constexpr int64_t kMostInputElements = int64_t{1} << 28;

@@ -34,6 +34,19 @@ def test_plan_takes_arrays_and_gives_a_model_and_a_profile(where, tmp_path):
     assert quantplan.plan(plan.profile, max_weights=400, **where)["totals"]["weight_bytes"] == 384
 
 
+def test_save_replaces_an_earlier_result_and_never_a_float_model(small, folder):
+    quantplan.plan(**small, max_weights="60%", binary=BINARY).save(folder / "out")
+    plan = quantplan.plan(**small, binary=BINARY)
+    source = (folder / "model.onnx").read_bytes()
+
+    plan.save(folder / "out")
+    with pytest.raises(quantplan.InputError, match="model.onnx"):
+        plan.save(folder)
+
+    assert (folder / "out/model.onnx").read_bytes() == plan.model
+    assert (folder / "model.onnx").read_bytes() == source
+
+
 def test_plan_takes_a_folder_and_a_target_file(where, server, small, tmp_path):
     (tmp_path / "samples").mkdir()
     for i, sample in enumerate(networks.samples(12)):

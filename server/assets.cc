@@ -13,7 +13,7 @@ constexpr unsigned char kApiScript[] = {
 #embed "page/api.js"
 };
 constexpr unsigned char kPageStyle[] = {
-#embed "../src/export/report.css"
+#embed "../src/report/report.css"
     ,
 #embed "page/page.css"
 };

@@ -11,7 +11,7 @@
 #include "src/base/files.h"
 #include "src/base/text.h"
 #include "src/export/export.h"
-#include "src/export/summary.h"
+#include "src/report/summary.h"
 
 namespace quantplan {
 namespace {

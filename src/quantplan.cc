@@ -9,12 +9,12 @@
 #include "src/base/text.h"
 #include "src/export/check.h"
 #include "src/export/export.h"
-#include "src/export/stored.h"
+#include "src/pipeline/build.h"
+#include "src/pipeline/prepare.h"
+#include "src/pipeline/search.h"
 #include "src/plan/frontier.h"
 #include "src/plan/rivals.h"
-#include "src/study.h"
-#include "src/verify.h"
-#include "src/workshop.h"
+#include "src/store/stored_plan.h"
 
 namespace quantplan {
 namespace {
@@ -94,7 +94,7 @@ Plan Decide(const Profile& profile, const Target& target, const Goal& goal, cons
   Plan refusal{.target = target.name, .conflicts = SizeConflicts(profile.structure, target, goal)};
   if (!refusal.feasible()) return refusal;
   const Planner planner(profile, target, goal);
-  Verdict verdict = Pursue(planner, profile.conversion, build, rounds);
+  Verdict verdict = SearchErrorBudget(planner, profile.conversion, build, rounds);
   if (verdict.met) {
     planner.AddPrices(verdict.plan, verdict.binding);
     return std::move(verdict.plan);
@@ -105,7 +105,7 @@ Plan Decide(const Profile& profile, const Target& target, const Goal& goal, cons
     without.sizes.erase(size);
     without.minimize = size;
     const Verdict other =
-        Pursue(Planner(profile, target, without), profile.conversion, build, rounds);
+        SearchErrorBudget(Planner(profile, target, without), profile.conversion, build, rounds);
     const double asked = planner.caps().at(size);
     if (other.met && other.plan.totals.at(size) > asked)
       refusal.conflicts.push_back({"max_" + NameOf(size), asked, other.plan.totals.at(size)});
@@ -169,49 +169,49 @@ void WarnOfSureSamples(const Profile& profile, const Request& request, Names& wa
 
 PlanResult PlanFromModel(const std::string& bytes, const Request& request,
                          const Progress& progress) {
-  Study study = OpenStudy(bytes, request, EffortOf(request));
-  const Target& target = study.target;
+  PlanningInputs inputs = Prepare(bytes, request, EffortOf(request));
+  const Target& target = inputs.target;
   const Setting setting = SettingOf(target, request, progress);
-  const Structure& structure = study.subject.structure;
+  const Structure& structure = inputs.analyzed.structure;
   if (auto conflicts = SizeConflicts(structure, target, request.goal); !conflicts.empty()) {
-    return {{.model_hash = study.model_hash},
+    return {{.model_hash = inputs.model_hash},
             {.target = target.name, .conflicts = std::move(conflicts)}};
   }
-  Measurement measurement = MeasureStudy(study, request, setting);
-  const Session reference = study.source ? Session(*study.source) : Session(bytes);
-  auto workshop = std::make_unique<Workshop>(study, measurement, reference, setting);
+  Measurement measurement = MeasureInputs(inputs, request, setting);
+  const Session reference = inputs.source ? Session(*inputs.source) : Session(bytes);
+  auto builder = std::make_unique<CandidateBuilder>(inputs, measurement, reference, setting);
   // The rewrites may have added to the sizes.
   const bool fits = SizeConflicts(structure, target, request.goal).empty();
   if (fits && request.goal.accuracy.empty()) {
     CorrectByRivals(measurement.profile, target, request.goal, setting.effort.Rivals(structure),
-                    [&](const Plan& rival) { return workshop->Error(rival); });
+                    [&](const Plan& rival) { return builder->Error(rival); });
   }
-  const auto build_in = [&](Workshop& shop) {
+  const auto build_in = [&](CandidateBuilder& shop) {
     return [&](Plan& made) {
       ApplyEdits(structure, request, made);
       shop.Verify(made);
     };
   };
-  const int rounds = setting.effort.RoundsToImprove(study.subject);
-  Plan plan = Decide(measurement.profile, target, request.goal, build_in(*workshop), rounds);
+  const int rounds = setting.effort.RoundsToImprove(inputs.analyzed);
+  Plan plan = Decide(measurement.profile, target, request.goal, build_in(*builder), rounds);
   if (fits && (!plan.feasible() || plan.HasRaisedTensors())) {
-    // A workshop knows its models by their widths alone, so other ranges need another.
-    auto second = std::make_unique<Workshop>(study, measurement, reference, setting);
+    // A builder knows its models by their widths alone, so other ranges need another.
+    auto second = std::make_unique<CandidateBuilder>(inputs, measurement, reference, setting);
     if (auto roomy = PursueWithHeadroom(measurement.profile, target, request.goal,
                                         build_in(*second), rounds)) {
       plan = std::move(*roomy);
-      workshop = std::move(second);
+      builder = std::move(second);
     }
   }
   plan.cached = measurement.cached;
   Files files;
-  if (plan.feasible()) files = workshop->Finish(plan);
+  if (plan.feasible()) files = builder->Finish(plan);
   if (plan.feasible() && target.file_format == "tflite" && !files.contains("model.tflite")) {
     plan.notes.emplace_back(
         "No .tflite is written for an ONNX model: model.onnx simulates the plan.");
   }
-  WarnOfSureSamples(measurement.profile, request, study.warnings);
-  AddMessages(measurement.profile, target, study.warnings, plan);
+  WarnOfSureSamples(measurement.profile, request, inputs.warnings);
+  AddMessages(measurement.profile, target, inputs.warnings, plan);
   return {std::move(measurement.profile), std::move(plan), std::move(files)};
 }
 
@@ -252,9 +252,9 @@ SweepResult SweepModel(const Request& request, Quantity size, int points,
   if (LooksLikeProfile(bytes)) {
     result.profile = OpenProfile(bytes, request);
   } else {
-    Study study = OpenStudy(bytes, request, EffortOf(request));
+    PlanningInputs inputs = Prepare(bytes, request, EffortOf(request));
     result.profile =
-        MeasureStudy(study, request, SettingOf(study.target, request, progress)).profile;
+        MeasureInputs(inputs, request, SettingOf(inputs.target, request, progress)).profile;
   }
   const Profile& profile = result.profile;
   const Target target = TargetOf(profile);
@@ -268,7 +268,7 @@ SweepResult SweepModel(const Request& request, Quantity size, int points,
 Structure InspectModel(const Request& request) {
   const std::string bytes = ReadModelFile(request.model);
   if (LooksLikeProfile(bytes)) return OpenProfile(bytes, request).structure;
-  return OpenStudy(bytes, request, FindEffort("fast")).subject.structure;
+  return Prepare(bytes, request, FindEffort("fast")).analyzed.structure;
 }
 
 }  // namespace quantplan

@@ -10,8 +10,8 @@
 #include "src/base/errors.h"
 #include "src/base/files.h"
 #include "src/base/text.h"
-#include "src/export/summary.h"
-#include "src/measure/subject.h"
+#include "src/measure/analyzed_model.h"
+#include "src/report/summary.h"
 
 namespace quantplan {
 namespace {

@@ -7,8 +7,8 @@
 #include <format>
 
 #include "src/data/npy.h"
-#include "src/model/onnx_file.h"
-#include "src/stored_plans.h"
+#include "src/formats/onnx/onnx.h"
+#include "src/pipeline/stored_plans.h"
 #include "tests/support/checks.h"
 #include "tests/support/job.h"
 

@@ -8,7 +8,7 @@
 #include "src/base/errors.h"
 #include "src/data/npy.h"
 #include "src/export/export.h"
-#include "src/model/onnx_file.h"
+#include "src/formats/onnx/onnx.h"
 #include "src/plan/planner.h"
 #include "tests/support/job.h"
 

@@ -1,4 +1,4 @@
-#include "src/stored_plans.h"
+#include "src/pipeline/stored_plans.h"
 
 #include <doctest/doctest.h>
 
@@ -8,7 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "src/data/npy.h"
-#include "src/model/onnx_file.h"
+#include "src/formats/onnx/onnx.h"
 #include "tests/support/checks.h"
 #include "tests/support/job.h"
 

@@ -7,7 +7,7 @@
 #include "src/base/files.h"
 #include "src/base/json_text.h"
 #include "src/base/text.h"
-#include "src/export/summary.h"
+#include "src/report/summary.h"
 
 namespace quantplan::cli {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "src/base/json_text.h"
 #include "src/base/text.h"
-#include "src/export/csv.h"
+#include "src/report/csv.h"
 
 namespace quantplan::cli {
 namespace {

@@ -12,8 +12,8 @@
 #include "src/base/files.h"
 #include "src/base/text.h"
 #include "src/export/export.h"
-#include "src/export/summary.h"
 #include "src/quantplan.h"
+#include "src/report/summary.h"
 
 namespace quantplan::cli {
 namespace {

@@ -12,7 +12,7 @@
 #include "server/assets.h"
 #include "solver/request.h"
 #include "src/base/errors.h"
-#include "src/export/summary.h"
+#include "src/report/summary.h"
 
 namespace quantplan::cli {
 namespace {

@@ -11,9 +11,9 @@
 #include "src/base/errors.h"
 #include "src/base/files.h"
 #include "src/data/npy.h"
-#include "src/export/stored.h"
-#include "src/model/onnx_file.h"
-#include "src/tflite/tflite.h"
+#include "src/formats/onnx/onnx.h"
+#include "src/formats/tflite/tflite.h"
+#include "src/store/stored_plan.h"
 
 namespace quantplan::cli {
 namespace {

@@ -10,8 +10,8 @@
 #include "src/base/json_text.h"
 #include "src/base/text.h"
 #include "src/export/check.h"
-#include "src/export/summary.h"
-#include "src/stored_plans.h"
+#include "src/pipeline/stored_plans.h"
+#include "src/report/summary.h"
 
 namespace quantplan::cli {
 namespace {

@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "src/base/json_text.h"
-#include "src/export/csv.h"
-#include "src/plan/table.h"
+#include "src/plan/allocation_problem.h"
+#include "src/report/csv.h"
 
 namespace quantplan {
 namespace {

@@ -1,7 +1,7 @@
 // A plan in the forms that other tools read.
 #pragma once
 
-#include "src/export/stored.h"
+#include "src/store/stored_plan.h"
 
 namespace quantplan {
 

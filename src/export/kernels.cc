@@ -4,7 +4,7 @@
 
 #include "src/base/files.h"
 #include "src/export/export.h"
-#include "src/model/onnx_file.h"
+#include "src/formats/onnx/onnx.h"
 
 namespace quantplan {
 

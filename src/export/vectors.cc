@@ -7,7 +7,7 @@
 
 #include "src/base/json_text.h"
 #include "src/data/npy.h"
-#include "src/measure/survey.h"
+#include "src/measure/activation_statistics.h"
 #include "src/passes/weight_layout.h"
 #include "src/passes/window.h"
 #include "src/quantize/patches.h"

@@ -1,7 +1,7 @@
 // Test vectors: the integers that go into and come out of each step for one sample.
 #pragma once
 
-#include "src/export/stored.h"
+#include "src/store/stored_plan.h"
 
 namespace quantplan {
 

@@ -17,13 +17,13 @@ constexpr int64_t kMostPositions = 1024;  // A run.
 
 class TiledLayer {
  public:
-  TiledLayer(const Subject& subject, int index, const Target::Tiles& size)
-      : subject_(subject),
+  TiledLayer(const AnalyzedModel& analyzed, int index, const Target::Tiles& size)
+      : analyzed_(analyzed),
         index_(index),
-        layer_(subject.structure.layers[index]),
-        weight_(subject.structure.weights[layer_.weight]),
+        layer_(analyzed.structure.layers[index]),
+        weight_(analyzed.structure.weights[layer_.weight]),
         size_(size),
-        exact_(ChannelRows(subject.model.constants.at(weight_.name), weight_.axis)),
+        exact_(ChannelRows(analyzed.model.constants.at(weight_.name), weight_.axis)),
         row_tiles_((exact_.columns - 1) / size.rows + 1),
         column_tiles_((exact_.rows - 1) / size.columns + 1),
         ranges_(row_tiles_ * column_tiles_),
@@ -31,7 +31,7 @@ class TiledLayer {
 
   void Add(const Gradients::Run& run, unsigned seed) {
     if (!run.values.contains(layer_.input)) return;
-    PatchSample sample(subject_.NodeOf(layer_), weight_.shape);
+    PatchSample sample(analyzed_.NodeOf(layer_), weight_.shape);
     std::mt19937 random(seed);
     sample.AddRun(run.values.at(layer_.input).shape(), kMostPositions, random);
     const Matrix x =
@@ -93,7 +93,7 @@ class TiledLayer {
                                 by_channel.columns)};
   }
 
-  const Subject& subject_;
+  const AnalyzedModel& analyzed_;
   int index_;
   const Layer& layer_;
   const Weight& weight_;
@@ -107,12 +107,13 @@ class TiledLayer {
 
 }  // namespace
 
-std::vector<ConverterProfile> MeasureConverters(const Subject& subject, const Gradients& gradients,
-                                                const Samples& samples, const Setting& setting) {
+std::vector<ConverterProfile> MeasureConverters(const AnalyzedModel& analyzed,
+                                                const Gradients& gradients, const Samples& samples,
+                                                const Setting& setting) {
   std::vector<TiledLayer> layers;
-  for (int l = 0; const Layer& layer : subject.structure.layers) {
-    if (HasPatches(subject.NodeOf(layer)) && gradients.Obstacle(layer.sum).empty()) {
-      layers.emplace_back(subject, l, setting.target.tiles);
+  for (int l = 0; const Layer& layer : analyzed.structure.layers) {
+    if (HasPatches(analyzed.NodeOf(layer)) && gradients.Obstacle(layer.sum).empty()) {
+      layers.emplace_back(analyzed, l, setting.target.tiles);
     }
     ++l;
   }

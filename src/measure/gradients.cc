@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "src/measure/survey.h"
+#include "src/measure/activation_statistics.h"
 #include "src/quantize/patches.h"
 
 namespace quantplan {
@@ -28,34 +28,35 @@ void Standardize(WeightGradient& gradient, const std::vector<float>& mean_patch)
 
 }  // namespace
 
-Gradients::Gradients(const Subject& subject, const Scorer& scorer, const Workers& workers)
-    : subject_(subject), scorer_(scorer) {
-  for (const Grid& grid : subject.structure.grids)
+Gradients::Gradients(const AnalyzedModel& analyzed, const Scorer& scorer, const Workers& workers)
+    : analyzed_(analyzed), scorer_(scorer) {
+  for (const Grid& grid : analyzed.structure.grids)
     std::ranges::copy(grid.Rounded(), std::back_inserter(wanted_));
   exposed_ = wanted_;
-  for (const Layer& layer : subject.structure.layers) {
+  for (const Layer& layer : analyzed.structure.layers) {
     wanted_.push_back(layer.sum);
     exposed_.push_back(layer.input);
   }
-  const std::shared_ptr<Backward> backward = Build(subject.trace);
+  const std::shared_ptr<Backward> backward = Build(analyzed.trace);
   blocked_ = backward->adjoint.blocked;
   for (const Port& input : backward->adjoint.model.inputs) {
-    if (subject.trace.contains(input.name)) exposed_.push_back(input.name);
+    if (analyzed.trace.contains(input.name)) exposed_.push_back(input.name);
   }
   std::ranges::copy(scorer.Seeds(), std::back_inserter(exposed_));
-  std::ranges::copy(NamesOf(subject.model.inputs), std::back_inserter(exposed_));
-  std::erase_if(exposed_, [&](const std::string& name) { return subject.model.Constant(name); });
-  for (const std::string& name : exposed_) backward->shapes.push_back(subject.trace.at(name).shape);
+  std::ranges::copy(NamesOf(analyzed.model.inputs), std::back_inserter(exposed_));
+  std::erase_if(exposed_, [&](const std::string& name) { return analyzed.model.Constant(name); });
+  for (const std::string& name : exposed_)
+    backward->shapes.push_back(analyzed.trace.at(name).shape);
   recent_.push_back(backward);
   workers.For(backward->adjoint.gradients.empty() ? 0 : 2, [&](int which) {
     which == 0 ? backward->session = Session(backward->adjoint.model)
-               : forward_ = Expose(subject.model, exposed_);
+               : forward_ = Expose(analyzed.model, exposed_);
   });
 }
 
 std::shared_ptr<Gradients::Backward> Gradients::Build(const Trace& trace) const {
   auto backward = std::make_shared<Backward>();
-  backward->adjoint = BuildAdjoint(subject_.model, trace, scorer_.Seeds(), wanted_);
+  backward->adjoint = BuildAdjoint(analyzed_.model, trace, scorer_.Seeds(), wanted_);
   return backward;
 }
 
@@ -66,14 +67,14 @@ std::shared_ptr<const Gradients::Backward> Gradients::BackwardFor(const Tensors&
   std::unique_lock lock(mutex_);
   const auto known = std::ranges::find(recent_, shapes, &Backward::shapes);
   if (known != recent_.end()) return *known;
-  if (!tracer_) tracer_.emplace(subject_.model);
+  if (!tracer_) tracer_.emplace(analyzed_.model);
   lock.unlock();
   const std::shared_ptr<Backward> backward = Build((*tracer_)(feed));
   backward->shapes = std::move(shapes);
   // A rule may fail for these shapes, or read a tensor that it did not need before.
   const bool usable = !backward->adjoint.gradients.empty() &&
                       std::ranges::all_of(backward->adjoint.model.inputs, [&](const Port& input) {
-                        return values.contains(input.name) || !subject_.trace.contains(input.name);
+                        return values.contains(input.name) || !analyzed_.trace.contains(input.name);
                       });
   if (usable) backward->session = Session(backward->adjoint.model);
   lock.lock();
@@ -88,9 +89,9 @@ std::string Gradients::Obstacle(const std::string& tensor) const {
 std::string Gradients::Obstacle(const Weight& weight) const {
   if (weight.layers.empty()) return "weights that are not a layer's";
   for (const int l : weight.layers) {
-    const Layer& layer = subject_.structure.layers[l];
+    const Layer& layer = analyzed_.structure.layers[l];
     std::string obstacle =
-        HasPatches(subject_.NodeOf(layer)) ? Obstacle(layer.sum) : "the weights of " + layer.op;
+        HasPatches(analyzed_.NodeOf(layer)) ? Obstacle(layer.sum) : "the weights of " + layer.op;
     if (!obstacle.empty()) return obstacle;
   }
   return "";
@@ -130,7 +131,7 @@ std::vector<WeightGradient> Gradients::At(const Weight& weight, const Run& run) 
            std::vector<float>(weight.channels())};
   }
   for (const int l : weight.layers) {
-    const Layer& layer = subject_.structure.layers[l];
+    const Layer& layer = analyzed_.structure.layers[l];
     if (run.probes[0].contains(layer.sum)) AddLayer(layer, run, sums);
   }
   return sums;
@@ -139,9 +140,9 @@ std::vector<WeightGradient> Gradients::At(const Weight& weight, const Run& run) 
 // The gradient at the weights is g x', summed over the positions.
 void Gradients::AddLayer(const Layer& layer, const Run& run,
                          std::vector<WeightGradient>& sums) const {
-  const Weight& weight = subject_.structure.weights[layer.weight];
+  const Weight& weight = analyzed_.structure.weights[layer.weight];
   const Tensor& input = run.values.at(layer.input);
-  const Patches patches(subject_.NodeOf(layer), weight.shape, input.shape());
+  const Patches patches(analyzed_.NodeOf(layer), weight.shape, input.shape());
   const int64_t per_group = weight.channels() / patches.groups();
   const int64_t length = patches.length() / patches.groups();
   const int64_t held = std::min(
@@ -171,20 +172,20 @@ void Gradients::AddLayer(const Layer& layer, const Run& run,
   }
 }
 
-std::vector<Fisher> EstimateFishers(const Subject& subject, const Gradients& gradients,
+std::vector<Fisher> EstimateFishers(const AnalyzedModel& analyzed, const Gradients& gradients,
                                     const std::vector<Moments>& moments, const Samples& samples,
                                     const Setting& setting) {
-  const std::vector<Weight>& weights = subject.structure.weights;
+  const std::vector<Weight>& weights = analyzed.structure.weights;
   std::vector<Fisher> fishers(weights.size());
-  for (int first = 0; first < samples.size(); first += subject.RunsHeld()) {
+  for (int first = 0; first < samples.size(); first += analyzed.RunsHeld()) {
     setting.workers.Report("Weighing directions", first, samples.size());
-    std::vector<Gradients::Run> runs(std::min(subject.RunsHeld(), samples.size() - first));
+    std::vector<Gradients::Run> runs(std::min(analyzed.RunsHeld(), samples.size() - first));
     setting.workers.For(static_cast<int>(runs.size()), [&](int i) {
       runs[i] = gradients.Take(samples[first + i], 1, ~(setting.seed * 65537 + first + i));
     });
     setting.workers.For(static_cast<int>(weights.size()), [&](int w) {
       if (moments[w].count == 0 || !gradients.Obstacle(weights[w]).empty()) return;
-      const bool has_bias = !subject.LinearLayer(weights[w])->bias.empty();
+      const bool has_bias = !analyzed.LinearLayer(weights[w])->bias.empty();
       const std::vector<float> mean = has_bias ? moments[w].Mean() : std::vector<float>{};
       for (const Gradients::Run& run : runs) {
         WeightGradient gradient = std::move(gradients.At(weights[w], run)[0]);

@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include "src/measure/analyzed_model.h"
 #include "src/measure/scorer.h"
-#include "src/measure/subject.h"
 #include "src/passes/adjoint.h"
 #include "src/quantize/moments.h"
 
@@ -27,7 +27,7 @@ class Gradients {
     std::vector<Tensors> probes;  // By the name of the forward tensor, if it reaches an output.
   };
 
-  Gradients(const Subject& subject, const Scorer& scorer, const Workers& workers);
+  Gradients(const AnalyzedModel& analyzed, const Scorer& scorer, const Workers& workers);
 
   // The operator without a rule that stands between this and the outputs, or nothing.
   [[nodiscard]] std::string Obstacle(const std::string& tensor) const;
@@ -40,7 +40,7 @@ class Gradients {
  private:
   void AddLayer(const Layer& layer, const Run& run, std::vector<WeightGradient>& sums) const;
 
-  const Subject& subject_;
+  const AnalyzedModel& analyzed_;
   const Scorer& scorer_;
   // The backward graph has its shapes built in, so samples of other shapes each need their own.
   struct Backward {
@@ -65,7 +65,7 @@ class Gradients {
 Samples GroupedByShape(const Samples& samples);
 
 // One for each weight; empty where it has no moments or has an obstacle.
-std::vector<Fisher> EstimateFishers(const Subject& subject, const Gradients& gradients,
+std::vector<Fisher> EstimateFishers(const AnalyzedModel& analyzed, const Gradients& gradients,
                                     const std::vector<Moments>& moments, const Samples& samples,
                                     const Setting& setting);
 

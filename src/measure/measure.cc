@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "src/base/text.h"
+#include "src/measure/activation_statistics.h"
 #include "src/measure/fit_errors.h"
-#include "src/measure/survey.h"
 #include "src/measure/trials.h"
 #include "src/passes/weight_layout.h"
 
@@ -22,12 +22,12 @@ std::string ProbeName(const std::string& obstacle) {
 
 // No sample took the branch that such a weight is in. Its error is taken to be the same multiple
 // of its own relative noise as that of a typical weight.
-void PriceUnreached(const Subject& subject, Measurement& measurement) {
+void PriceUnreached(const AnalyzedModel& analyzed, Measurement& measurement) {
   Profile& profile = measurement.profile;
   const auto noise = [&](size_t w, int bits) {
-    const Weight& weight = subject.structure.weights[w];
+    const Weight& weight = analyzed.structure.weights[w];
     Tensor lost = measurement.rounded[w].at(bits).Dequantized(weight);
-    const std::span<const float> exact = subject.model.constants.at(weight.name).floats();
+    const std::span<const float> exact = analyzed.model.constants.at(weight.name).floats();
     AddTo(lost.floats(), exact, -1);
     return Dot(lost.floats(), lost.floats()) / (Dot(exact, exact) + 1e-30);
   };
@@ -35,7 +35,7 @@ void PriceUnreached(const Subject& subject, Measurement& measurement) {
   for (size_t w = 0; w < profile.weights.size(); ++w) {
     const WeightWidth& narrowest = profile.weights[w].widths[0];
     if (narrowest.error > 0) reached.push_back(w);
-    if (narrowest.error == 0 && subject.structure.weights[w].layers.empty() &&
+    if (narrowest.error == 0 && analyzed.structure.weights[w].layers.empty() &&
         noise(w, narrowest.bits) > 1e-12)
       unreached.push_back(w);
   }
@@ -53,7 +53,7 @@ void PriceUnreached(const Subject& subject, Measurement& measurement) {
       width.error = std::exp(log_rate) * noise(w, width.bits);
     FitPowerLaw(weight.widths, weight);
     weight.probe = "none";
-    names.push_back(subject.structure.weights[w].name);
+    names.push_back(analyzed.structure.weights[w].name);
   }
   profile.warnings.push_back(
       std::format("no sample reaches {} of the weights, such as {}, so what quantizing them does "
@@ -61,10 +61,10 @@ void PriceUnreached(const Subject& subject, Measurement& measurement) {
                   names.size(), names[0]));
 }
 
-void NoteObstacles(const Subject& subject, const Experiment& experiment, Names& notes) {
+void NoteObstacles(const AnalyzedModel& analyzed, const Experiment& experiment, Names& notes) {
   std::multiset<std::string> obstacles;
   for (size_t w = 0; w < experiment.weights.size(); ++w) {
-    if (!subject.structure.weights[w].layers.empty())
+    if (!analyzed.structure.weights[w].layers.empty())
       obstacles.insert(experiment.weights[w].obstacle);
   }
   for (const auto& trials : experiment.grids) obstacles.insert(trials.obstacle);
@@ -78,45 +78,46 @@ void NoteObstacles(const Subject& subject, const Experiment& experiment, Names& 
 
 }  // namespace
 
-Measurement Measure(const Subject& subject, const Outputs& outputs, const WantedWidths& widths,
-                    const Calibration& calibration, const Setting& setting, Profile heading) {
-  const Structure& structure = subject.structure;
+Measurement Measure(const AnalyzedModel& analyzed, const Outputs& outputs,
+                    const WantedWidths& widths, const Calibration& calibration,
+                    const Setting& setting, Profile heading) {
+  const Structure& structure = analyzed.structure;
   const int weights = static_cast<int>(structure.weights.size());
   const int grids = static_cast<int>(structure.grids.size());
-  Survey survey = TakeSurvey(subject, outputs, calibration, setting);
-  const Scorer scorer(outputs, heading.metric, survey.outputs);
+  ActivationStatistics statistics = GatherStatistics(analyzed, outputs, calibration, setting);
+  const Scorer scorer(outputs, heading.metric, statistics.outputs);
 
-  const Gradients gradients(subject, scorer, setting.workers);
+  const Gradients gradients(analyzed, scorer, setting.workers);
   std::vector<Fisher> fishers = EstimateFishers(
-      subject, gradients, survey.moments,
-      GroupedByShape(calibration.fit.First(setting.effort.FisherRuns(subject))), setting);
+      analyzed, gradients, statistics.moments,
+      GroupedByShape(calibration.fit.First(setting.effort.FisherRuns(analyzed))), setting);
 
-  std::vector<Stakes> stakes(weights);
+  std::vector<LayerHessian> hessians(weights);
   Experiment experiment{std::vector<Trials<WeightTrial>>(weights),
                         std::vector<Trials<GridTrial>>(grids)};
   setting.workers.For("Rounding weights", weights, [&](int i) {
     const int w =
         weights - 1 - i;  // The largest layers tend to be the last, and should start first.
     const Weight& weight = structure.weights[w];
-    const Moments moments = std::exchange(survey.moments[w], {});
+    const Moments moments = std::exchange(statistics.moments[w], {});
     if (moments.count > 0)
-      stakes[w] =
-          Weigh(moments, !subject.LinearLayer(weight)->bias.empty(), std::exchange(fishers[w], {}));
+      hessians[w] = EstimateHessian(moments, !analyzed.LinearLayer(weight)->bias.empty(),
+                                    std::exchange(fishers[w], {}));
     experiment.weights[w].all =
-        ProposeWeightTrials(subject, weight, moments, stakes[w], widths.weights[w], setting);
+        ProposeWeightTrials(analyzed, weight, moments, hessians[w], widths.weights[w], setting);
   });
   setting.workers.For(grids, [&](int g) {
     experiment.grids[g].all =
-        ProposeGridTrials(survey.ranges[g], structure.grids[g], widths.grids[g], setting);
+        ProposeGridTrials(statistics.ranges[g], structure.grids[g], widths.grids[g], setting);
   });
-  ProbeAdjoint(subject, gradients, GroupedByShape(calibration.check), setting, experiment);
-  ProbeForward(subject, scorer, calibration.check.First(kMostForwardRuns), setting.workers,
+  ProbeAdjoint(analyzed, gradients, GroupedByShape(calibration.check), setting, experiment);
+  ProbeForward(analyzed, scorer, calibration.check.First(kMostForwardRuns), setting.workers,
                experiment);
 
   Measurement measurement{.profile = std::move(heading),
-                          .outputs = survey.outputs,
+                          .outputs = statistics.outputs,
                           .scorer = scorer,
-                          .stakes = std::move(stakes)};
+                          .hessians = std::move(hessians)};
   Profile& profile = measurement.profile;
   profile.temperature = scorer.temperature();
   profile.conversion = scorer.conversion();
@@ -127,26 +128,26 @@ Measurement Measure(const Subject& subject, const Outputs& outputs, const Wanted
   setting.workers.For(weights, [&](int w) {
     const Weight& weight = structure.weights[w];
     profile.weights[w] = ConcludeWeight(
-        weight, ChannelRows(subject.model.constants.at(weight.name), weight.axis),
+        weight, ChannelRows(analyzed.model.constants.at(weight.name), weight.axis),
         std::move(experiment.weights[w].all), setting.target, measurement.rounded[w]);
     profile.weights[w].probe = ProbeName(experiment.weights[w].obstacle);
   });
   setting.workers.For(grids, [&](int g) {
-    profile.grids[g] =
-        ConcludeGrid(survey.ranges[g], structure.grids[g], experiment.grids[g].all, setting.target);
+    profile.grids[g] = ConcludeGrid(statistics.ranges[g], structure.grids[g],
+                                    experiment.grids[g].all, setting.target);
     profile.grids[g].probe = ProbeName(experiment.grids[g].obstacle);
   });
   for (const Layer& layer : structure.layers) {
     profile.largest_biases.push_back(
-        !layer.bias.empty() ? LargestMagnitude(subject.model.constants.at(layer.bias).floats())
+        !layer.bias.empty() ? LargestMagnitude(analyzed.model.constants.at(layer.bias).floats())
                             : 0);
   }
   if (setting.target.tiles.rows > 0) {
     profile.converters =
-        MeasureConverters(subject, gradients, GroupedByShape(calibration.check), setting);
+        MeasureConverters(analyzed, gradients, GroupedByShape(calibration.check), setting);
   }
-  PriceUnreached(subject, measurement);
-  NoteObstacles(subject, experiment, profile.notes);
+  PriceUnreached(analyzed, measurement);
+  NoteObstacles(analyzed, experiment, profile.notes);
   return measurement;
 }
 

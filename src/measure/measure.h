@@ -3,8 +3,8 @@
 #include <map>
 #include <set>
 
+#include "src/measure/analyzed_model.h"
 #include "src/measure/scorer.h"
-#include "src/measure/subject.h"
 #include "src/profile/profile.h"
 #include "src/quantize/round_weights.h"
 
@@ -24,18 +24,20 @@ struct Measurement {
   Scorer scorer;
   // For each weight and width, the rounding whose error the profile holds.
   std::vector<std::map<int, RoundedWeights>> rounded;
-  std::vector<Stakes> stakes;  // For each weight; empty without patches.
+  std::vector<LayerHessian> hessians;  // For each weight; empty without patches.
   bool cached = false;
 };
 
 // Measures what each width of each tensor costs. `heading` is a profile with the metric, and
 // whatever else the caller wants in it.
-Measurement Measure(const Subject& subject, const Outputs& outputs, const WantedWidths& widths,
-                    const Calibration& calibration, const Setting& setting, Profile heading);
+Measurement Measure(const AnalyzedModel& analyzed, const Outputs& outputs,
+                    const WantedWidths& widths, const Calibration& calibration,
+                    const Setting& setting, Profile heading);
 
 // The partial sums of each tile on an analog core, and what each width of its converter costs.
-std::vector<ConverterProfile> MeasureConverters(const Subject& subject, const Gradients& gradients,
-                                                const Samples& samples, const Setting& setting);
+std::vector<ConverterProfile> MeasureConverters(const AnalyzedModel& analyzed,
+                                                const Gradients& gradients, const Samples& samples,
+                                                const Setting& setting);
 
 // Rewrites that leave the float model's outputs as they are. Each is made wherever it lowers the
 // error on the check samples at the given widths, and returns in how many places that was.
@@ -48,8 +50,8 @@ struct RewriteTrial {
   const Setting& setting;
 };
 // Equalises the channels between pairs of convolutions.
-int TryEqualizing(Subject& subject, const RewriteTrial& trial);
+int TryEqualizing(AnalyzedModel& analyzed, const RewriteTrial& trial);
 // Moves the outliers of dense layers' inputs into their weights.
-int TrySmoothing(Subject& subject, const RewriteTrial& trial);
+int TrySmoothing(AnalyzedModel& analyzed, const RewriteTrial& trial);
 
 }  // namespace quantplan

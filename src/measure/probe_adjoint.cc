@@ -58,15 +58,15 @@ std::vector<double> PriceRun(const Structure& structure, const std::vector<Matri
 
 }  // namespace
 
-void ProbeAdjoint(const Subject& subject, const Gradients& gradients, const Samples& samples,
+void ProbeAdjoint(const AnalyzedModel& analyzed, const Gradients& gradients, const Samples& samples,
                   const Setting& setting, Experiment& experiment) {
-  const Structure& structure = subject.structure;
+  const Structure& structure = analyzed.structure;
   std::vector<Matrix> exact;
   for (const Weight& weight : structure.weights) {
     const std::string& obstacle = experiment.weights[exact.size()].obstacle =
         gradients.Obstacle(weight);
     exact.push_back(obstacle.empty()
-                        ? ChannelRows(subject.model.constants.at(weight.name), weight.axis)
+                        ? ChannelRows(analyzed.model.constants.at(weight.name), weight.axis)
                         : Matrix());
   }
   for (size_t g = 0; g < structure.grids.size(); ++g) {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "src/measure/activation_statistics.h"
 #include "src/measure/probes.h"
-#include "src/measure/survey.h"
 #include "src/passes/weight_layout.h"
 
 namespace quantplan {
@@ -14,11 +14,11 @@ using Perturb = std::function<void(size_t trial, Tensors& values)>;
 // Runs the float model once a sample, then only the nodes after `changed` once a trial, and
 // adds to each trial's error.
 template <typename Trial>
-void PriceTrials(const Subject& subject, const Scorer& scorer, const Samples& samples,
+void PriceTrials(const AnalyzedModel& analyzed, const Scorer& scorer, const Samples& samples,
                  const Names& changed, const Perturb& perturb, std::vector<Trial>& trials) {
-  const Model& model = subject.model;
+  const Model& model = analyzed.model;
   std::map<std::string, Type> unaffected;
-  for (const auto& [name, info] : subject.trace) {
+  for (const auto& [name, info] : analyzed.trace) {
     if (!model.Constant(name) && BitsOf(info.type) > 0) unaffected[name] = info.type;
   }
   for (const Node& node : model.graph.Downstream(changed)) {
@@ -38,17 +38,17 @@ void PriceTrials(const Subject& subject, const Scorer& scorer, const Samples& sa
   }
 }
 
-void PriceWeight(const Subject& subject, const Scorer& scorer, const Samples& samples,
+void PriceWeight(const AnalyzedModel& analyzed, const Scorer& scorer, const Samples& samples,
                  const Weight& weight, std::vector<WeightTrial>& trials) {
   const std::string bias =
-      weight.layers.empty() ? "" : subject.structure.layers[weight.layers[0]].bias;
+      weight.layers.empty() ? "" : analyzed.structure.layers[weight.layers[0]].bias;
   std::vector<Tensors> replacements;
   for (WeightTrial& trial : trials) {
     trial.error = 0;
     Tensors& constants = replacements.emplace_back();
     constants[weight.name] = trial.rounded.Dequantized(weight);
     if (bias.empty()) continue;
-    constants[bias] = subject.model.constants.at(bias).Clone();
+    constants[bias] = analyzed.model.constants.at(bias).Clone();
     AddTo(constants[bias].floats().first(trial.rounded.bias_change.size()),
           trial.rounded.bias_change);
   }
@@ -56,10 +56,10 @@ void PriceWeight(const Subject& subject, const Scorer& scorer, const Samples& sa
   const auto replace = [&](size_t t, Tensors& values) {
     values.insert(replacements[t].begin(), replacements[t].end());
   };
-  PriceTrials(subject, scorer, samples, changed, replace, trials);
+  PriceTrials(analyzed, scorer, samples, changed, replace, trials);
 }
 
-void PriceGrid(const Subject& subject, const Scorer& scorer, const Samples& samples,
+void PriceGrid(const AnalyzedModel& analyzed, const Scorer& scorer, const Samples& samples,
                const Grid& grid, std::vector<GridTrial>& trials) {
   for (GridTrial& trial : trials) trial.error = 0;
   for (const std::string& tensor : grid.Rounded()) {
@@ -67,26 +67,26 @@ void PriceGrid(const Subject& subject, const Scorer& scorer, const Samples& samp
       values[tensor] = values.at(tensor).Clone();
       trials[t].quantizer.Snap(values[tensor].floats());
     };
-    PriceTrials(subject, scorer, samples, {tensor}, snap, trials);
+    PriceTrials(analyzed, scorer, samples, {tensor}, snap, trials);
   }
 }
 
 }  // namespace
 
-void ProbeForward(const Subject& subject, const Scorer& scorer, const Samples& samples,
+void ProbeForward(const AnalyzedModel& analyzed, const Scorer& scorer, const Samples& samples,
                   const Workers& workers, Experiment& experiment) {
-  const Structure& structure = subject.structure;
+  const Structure& structure = analyzed.structure;
   std::vector<std::function<void()>> tasks;
   for (size_t w = 0; w < experiment.weights.size(); ++w) {
     if (experiment.weights[w].obstacle.empty()) continue;
     tasks.emplace_back([&, w] {
-      PriceWeight(subject, scorer, samples, structure.weights[w], experiment.weights[w].all);
+      PriceWeight(analyzed, scorer, samples, structure.weights[w], experiment.weights[w].all);
     });
   }
   for (size_t g = 0; g < experiment.grids.size(); ++g) {
     if (experiment.grids[g].obstacle.empty()) continue;
     tasks.emplace_back([&, g] {
-      PriceGrid(subject, scorer, samples, structure.grids[g], experiment.grids[g].all);
+      PriceGrid(analyzed, scorer, samples, structure.grids[g], experiment.grids[g].all);
     });
   }
   if (tasks.empty()) return;

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "src/measure/analyzed_model.h"
 #include "src/measure/gradients.h"
-#include "src/measure/subject.h"
 #include "src/quantize/round_weights.h"
 
 namespace quantplan {
@@ -37,11 +37,11 @@ struct Experiment {
 
 // Prices every trial at once. With g the gradient of a random cotangent at a tensor, a change d of
 // it costs the mean of (g . d)^2. Sets the obstacle of each tensor that it cannot reach.
-void ProbeAdjoint(const Subject& subject, const Gradients& gradients, const Samples& samples,
+void ProbeAdjoint(const AnalyzedModel& analyzed, const Gradients& gradients, const Samples& samples,
                   const Setting& setting, Experiment& experiment);
 
 // Prices the trials that have an obstacle, by running the rest of the model once for each.
-void ProbeForward(const Subject& subject, const Scorer& scorer, const Samples& samples,
+void ProbeForward(const AnalyzedModel& analyzed, const Scorer& scorer, const Samples& samples,
                   const Workers& workers, Experiment& experiment);
 
 }  // namespace quantplan

@@ -64,12 +64,12 @@ void AddUnseenClipping(const Range& range, std::span<GridTrial> trials) {
 
 }  // namespace
 
-std::vector<WeightTrial> ProposeWeightTrials(const Subject& subject, const Weight& weight,
-                                             const Moments& moments, const Stakes& stakes,
+std::vector<WeightTrial> ProposeWeightTrials(const AnalyzedModel& analyzed, const Weight& weight,
+                                             const Moments& moments, const LayerHessian& hessian,
                                              const std::set<int>& widths, const Setting& setting) {
-  const Matrix exact = ChannelRows(subject.model.constants.at(weight.name), weight.axis);
+  const Matrix exact = ChannelRows(analyzed.model.constants.at(weight.name), weight.axis);
   const bool linear = moments.count > 0;
-  const bool has_bias = linear && !subject.LinearLayer(weight)->bias.empty();
+  const bool has_bias = linear && !analyzed.LinearLayer(weight)->bias.empty();
   std::vector<WeightTrial> trials;
   for (const int bits : widths) {
     const RoundingOptions options =
@@ -78,7 +78,7 @@ std::vector<WeightTrial> ProposeWeightTrials(const Subject& subject, const Weigh
     trials.push_back(
         {bits, "nearest", RoundNearest(exact, scales, options.format, options.blocks)});
     if (!linear || bits >= kFineBits) continue;
-    trials.push_back({bits, "compensated", RoundCompensated(exact, stakes, scales, options)});
+    trials.push_back({bits, "compensated", RoundCompensated(exact, hessian, scales, options)});
   }
   for (WeightTrial& trial : trials) {
     if (has_bias) trial.rounded.bias_change = BiasCorrection(exact, trial.rounded, moments.Mean());

@@ -9,8 +9,8 @@
 namespace quantplan {
 
 // Nearest rounding at each width and, where there are moments, compensated rounding too.
-std::vector<WeightTrial> ProposeWeightTrials(const Subject& subject, const Weight& weight,
-                                             const Moments& moments, const Stakes& stakes,
+std::vector<WeightTrial> ProposeWeightTrials(const AnalyzedModel& analyzed, const Weight& weight,
+                                             const Moments& moments, const LayerHessian& hessian,
                                              const std::set<int>& widths, const Setting& setting);
 
 // For each width, clipping ranges on both sides of the one that the histogram favours.

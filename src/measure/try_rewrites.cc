@@ -2,8 +2,8 @@
 #include <cmath>
 #include <mutex>
 
+#include "src/measure/activation_statistics.h"
 #include "src/measure/measure.h"
-#include "src/measure/survey.h"
 #include "src/passes/detach_readers.h"
 #include "src/passes/equalize.h"
 
@@ -17,9 +17,10 @@ constexpr double kClearGain = 0.8;
 constexpr float kOutlier = 3;
 
 // The largest magnitude of each channel of each tensor. `axis` is 1, or -1 for the last.
-std::vector<std::vector<float>> ChannelPeaks(const Subject& subject, const Names& tensors, int axis,
-                                             const Samples& samples, const Workers& workers) {
-  const Session session = Expose(subject.model, tensors);
+std::vector<std::vector<float>> ChannelPeaks(const AnalyzedModel& analyzed, const Names& tensors,
+                                             int axis, const Samples& samples,
+                                             const Workers& workers) {
+  const Session session = Expose(analyzed.model, tensors);
   std::vector<std::vector<float>> peaks(tensors.size());
   std::mutex mutex;
   workers.For("Measuring channels", samples.size(), [&](int run) {
@@ -46,7 +47,7 @@ std::vector<std::vector<float>> ChannelPeaks(const Subject& subject, const Names
 
 // A quick measurement before and after a rewrite. For each place, whether the errors of its layers'
 // weights and of the first one's input clearly fell.
-std::vector<bool> Gains(Subject before, Subject after, const std::vector<Names>& places,
+std::vector<bool> Gains(AnalyzedModel before, AnalyzedModel after, const std::vector<Names>& places,
                         const RewriteTrial& trial, std::string_view stage) {
   const Setting& setting = trial.setting;
   const Calibration few{trial.calibration.fit.First(kRangeRuns), trial.calibration.check};
@@ -60,13 +61,13 @@ std::vector<bool> Gains(Subject before, Subject after, const std::vector<Names>&
   const Setting quick{
       digital, FindEffort("fast"), setting.seed, {setting.workers.threads, heartbeat}};
   std::vector<double> errors[2];
-  for (Subject* subject : {&before, &after}) {
-    Structure& structure = subject->structure;
+  for (AnalyzedModel* analyzed : {&before, &after}) {
+    Structure& structure = analyzed->structure;
     std::erase_if(structure.weights, [](const Weight& weight) { return weight.layers.empty(); });
     const WantedWidths widths{{structure.weights.size(), {trial.weight_bits}},
                               {structure.grids.size(), {trial.activation_bits}}};
     const Profile profile =
-        Measure(*subject, trial.outputs, widths, few, quick, {.metric = trial.metric}).profile;
+        Measure(*analyzed, trial.outputs, widths, few, quick, {.metric = trial.metric}).profile;
     for (const Names& place : places) {
       double& error = errors[done].emplace_back();
       for (const std::string& name : place) {
@@ -82,19 +83,19 @@ std::vector<bool> Gains(Subject before, Subject after, const std::vector<Names>&
   return gains;
 }
 
-Subject Detached(Subject subject, const std::vector<FloatSource>& sources,
-                 const std::vector<std::vector<float>>& factors) {
-  DetachReaders(sources, factors, subject.structure, subject.model, subject.trace);
-  subject.structure = subject.analyze(subject.model, subject.trace);
-  return subject;
+AnalyzedModel Detached(AnalyzedModel analyzed, const std::vector<FloatSource>& sources,
+                       const std::vector<std::vector<float>>& factors) {
+  DetachReaders(sources, factors, analyzed.structure, analyzed.model, analyzed.trace);
+  analyzed.structure = analyzed.analyze(analyzed.model, analyzed.trace);
+  return analyzed;
 }
 
 }  // namespace
 
-int TryEqualizing(Subject& subject, const RewriteTrial& trial) {
-  const Structure& structure = subject.structure;
+int TryEqualizing(AnalyzedModel& analyzed, const RewriteTrial& trial) {
+  const Structure& structure = analyzed.structure;
   const bool per_channel = trial.setting.target.per_channel;
-  const std::vector<LayerPair> pairs = FindEqualizable(subject.model, structure, per_channel);
+  const std::vector<LayerPair> pairs = FindEqualizable(analyzed.model, structure, per_channel);
   if (pairs.empty()) return 0;
   Names between;
   std::vector<Names> places;
@@ -105,21 +106,21 @@ int TryEqualizing(Subject& subject, const RewriteTrial& trial) {
     if (!per_channel) places.back().push_back(structure.layers[first].name);
   }
   const auto peaks =
-      ChannelPeaks(subject, between, 1, trial.calibration.fit, trial.setting.workers);
-  Subject equalized = subject;
+      ChannelPeaks(analyzed, between, 1, trial.calibration.fit, trial.setting.workers);
+  AnalyzedModel equalized = analyzed;
   for (size_t p = 0; p < pairs.size(); ++p)
     Equalize(pairs[p], peaks[p], per_channel, structure, equalized.model);
   const std::vector<bool> gains =
-      Gains(subject, std::move(equalized), places, trial, "Equalising channels");
+      Gains(analyzed, std::move(equalized), places, trial, "Equalising channels");
   for (size_t p = 0; p < pairs.size(); ++p) {
-    if (gains[p]) Equalize(pairs[p], peaks[p], per_channel, structure, subject.model);
+    if (gains[p]) Equalize(pairs[p], peaks[p], per_channel, structure, analyzed.model);
   }
   return static_cast<int>(std::ranges::count(gains, true));
 }
 
-int TrySmoothing(Subject& subject, const RewriteTrial& trial) {
-  if (!subject.analyze) return 0;
-  std::vector<FloatSource> sources = FindFloatSources(subject.model, subject.structure);
+int TrySmoothing(AnalyzedModel& analyzed, const RewriteTrial& trial) {
+  if (!analyzed.analyze) return 0;
+  std::vector<FloatSource> sources = FindFloatSources(analyzed.model, analyzed.structure);
   std::vector<size_t> dense;
   Names tensors;
   for (size_t s = 0; s < sources.size(); ++s) {
@@ -131,7 +132,7 @@ int TrySmoothing(Subject& subject, const RewriteTrial& trial) {
   std::vector<std::vector<float>> factors(sources.size());
   std::vector<size_t> tried;
   std::vector<Names> places;
-  const auto peaks = ChannelPeaks(subject, tensors, -1, trial.calibration.fit.First(kRangeRuns),
+  const auto peaks = ChannelPeaks(analyzed, tensors, -1, trial.calibration.fit.First(kRangeRuns),
                                   trial.setting.workers);
   for (size_t i = 0; i < dense.size(); ++i) {
     std::vector<float> sorted = peaks[i];
@@ -139,17 +140,17 @@ int TrySmoothing(Subject& subject, const RewriteTrial& trial) {
     if (!(sorted.back() > kOutlier * sorted[sorted.size() / 2]) || std::isinf(sorted.back()))
       continue;
     const FloatSource& source = sources[tried.emplace_back(dense[i])];
-    factors[dense[i]] = SmoothingFactors(source, peaks[i], subject.model, subject.structure);
+    factors[dense[i]] = SmoothingFactors(source, peaks[i], analyzed.model, analyzed.structure);
     Names& layers = places.emplace_back();
-    for (const int l : source.dense_layers) layers.push_back(subject.structure.layers[l].name);
+    for (const int l : source.dense_layers) layers.push_back(analyzed.structure.layers[l].name);
   }
   if (tried.empty()) return 0;
   const std::vector<bool> gains =
-      Gains(subject, Detached(subject, sources, factors), places, trial, "Moving outliers");
+      Gains(analyzed, Detached(analyzed, sources, factors), places, trial, "Moving outliers");
   for (size_t i = 0; i < tried.size(); ++i) {
     if (!gains[i]) factors[tried[i]].clear();
   }
-  subject = Detached(subject, sources, factors);
+  analyzed = Detached(analyzed, sources, factors);
   return static_cast<int>(std::ranges::count(gains, true));
 }
 

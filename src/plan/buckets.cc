@@ -27,14 +27,14 @@ std::vector<int> TensorsOf(const Row& row) {
 }
 
 // Always eliminates the tensor whose bucket is smallest. Empty if the entries grow too many.
-std::vector<Bucket> Eliminate(const Table& table, Neighbours neighbours) {
+std::vector<Bucket> Eliminate(const AllocationProblem& problem, Neighbours neighbours) {
   std::vector<double> sizes(neighbours.size());
   std::set<std::pair<double, int>> queue;
   const auto enqueue = [&](int tensor) {
     queue.erase({sizes[tensor], tensor});
-    sizes[tensor] = static_cast<double>(table.bits[tensor].size());
+    sizes[tensor] = static_cast<double>(problem.bits[tensor].size());
     for (const int other : neighbours[tensor])
-      sizes[tensor] *= static_cast<double>(table.bits[other].size());
+      sizes[tensor] *= static_cast<double>(problem.bits[other].size());
     queue.emplace(sizes[tensor], tensor);
   };
   for (int tensor = 0; tensor < std::ssize(sizes); ++tensor) enqueue(tensor);
@@ -49,7 +49,7 @@ std::vector<Bucket> Eliminate(const Table& table, Neighbours neighbours) {
       neighbours[parent].erase(tensor);
       enqueue(parent);
     }
-    buckets.push_back({tensor, static_cast<int>(table.bits[tensor].size()), parents});
+    buckets.push_back({tensor, static_cast<int>(problem.bits[tensor].size()), parents});
     buckets.back().barred.resize(static_cast<size_t>(size));
   }
   return buckets;
@@ -57,9 +57,10 @@ std::vector<Bucket> Eliminate(const Table& table, Neighbours neighbours) {
 
 }  // namespace
 
-std::optional<Buckets> Buckets::Make(const Table& table, const std::vector<Row>& summed,
+std::optional<Buckets> Buckets::Make(const AllocationProblem& problem,
+                                     const std::vector<Row>& summed,
                                      const std::vector<CappedRow>& ties) {
-  Neighbours neighbours(table.bits.size());
+  Neighbours neighbours(problem.bits.size());
   for (const CappedRow& tie : ties) {
     if (std::exp2(tie.row.entries.size()) > kMostEntries) return std::nullopt;
     Tie(TensorsOf(tie.row), neighbours);
@@ -68,8 +69,8 @@ std::optional<Buckets> Buckets::Make(const Table& table, const std::vector<Row>&
     for (const Row::Product& product : row.products)
       Tie({product.first, product.second}, neighbours);
   }
-  Buckets made(table);
-  std::vector<Bucket>& buckets = made.buckets_ = Eliminate(table, std::move(neighbours));
+  Buckets made(problem);
+  std::vector<Bucket>& buckets = made.buckets_ = Eliminate(problem, std::move(neighbours));
   if (buckets.empty()) return std::nullopt;
 
   // Each term goes to the bucket of whichever of its tensors is eliminated first.
@@ -87,7 +88,7 @@ std::optional<Buckets> Buckets::Make(const Table& table, const std::vector<Row>&
       own_terms[home({p.first, p.second})][r].products.push_back(p);
   }
   for (const CappedRow& tie : ties) own_ties[home(TensorsOf(tie.row))].push_back(&tie);
-  Choice choice = table.Narrowest();
+  Choice choice = problem.Narrowest();
   for (int b = 0; b < std::ssize(buckets); ++b) {
     made.Fill(buckets[b], own_terms[b], own_ties[b], choice);
     if (!buckets[b].parents.empty()) buckets[home(buckets[b].parents)].children.emplace_back(b, 0);
@@ -101,13 +102,13 @@ void Buckets::Fill(Bucket& bucket, const std::vector<Row>& summed,
     choice[bucket.tensor] = static_cast<int>(entry % bucket.options);
     size_t rest = entry / bucket.options;
     for (const int parent : bucket.parents | std::views::reverse) {
-      choice[parent] = static_cast<int>(rest % table_->bits[parent].size());
-      rest /= table_->bits[parent].size();
+      choice[parent] = static_cast<int>(rest % problem_->bits[parent].size());
+      rest /= problem_->bits[parent].size();
     }
     for (const CappedRow* tie : ties) {
-      if (table_->Value(tie->row, choice) > tie->cap) bucket.barred[entry] = INFINITY;
+      if (problem_->Value(tie->row, choice) > tie->cap) bucket.barred[entry] = INFINITY;
     }
-    for (const Row& row : summed) bucket.loads.push_back(table_->Value(row, choice));
+    for (const Row& row : summed) bucket.loads.push_back(problem_->Value(row, choice));
     for (auto& [child, indices] : bucket.children) {
       indices.push_back(
           static_cast<int>(FirstEntry(buckets_[child], choice) / buckets_[child].options));
@@ -133,7 +134,7 @@ std::optional<Choice> Buckets::Minimize(const std::vector<double>& prices) {
     }
     if (bucket.parents.empty() && std::isinf(bucket.least[0])) return std::nullopt;
   }
-  Choice choice = table_->Widest();  // A tensor for which nothing matters stays wide.
+  Choice choice = problem_->Widest();  // A tensor for which nothing matters stays wide.
   for (const Bucket& bucket : buckets_ | std::views::reverse) {
     const double* regrets = &bucket.regrets[FirstEntry(bucket, choice)];
     while (regrets[choice[bucket.tensor]] > 0) --choice[bucket.tensor];

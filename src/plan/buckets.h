@@ -29,7 +29,8 @@ struct Bucket {
 class Buckets {
  public:
   // Nothing if the ties are so entangled that the buckets would be too large.
-  static std::optional<Buckets> Make(const Table& table, const std::vector<Row>& summed,
+  static std::optional<Buckets> Make(const AllocationProblem& problem,
+                                     const std::vector<Row>& summed,
                                      const std::vector<CappedRow>& ties);
 
   // The choice with the least sum(prices[r] * summed[r]). Nothing if no choice keeps the ties.
@@ -41,16 +42,16 @@ class Buckets {
   [[nodiscard]] size_t FirstEntry(const Bucket& bucket, const Choice& choice) const {
     size_t index = 0;
     for (const int parent : bucket.parents)
-      index = index * table_->bits[parent].size() + choice[parent];
+      index = index * problem_->bits[parent].size() + choice[parent];
     return index * bucket.options;
   }
 
  private:
-  explicit Buckets(const Table& table) : table_(&table) {}
+  explicit Buckets(const AllocationProblem& problem) : problem_(&problem) {}
   void Fill(Bucket& bucket, const std::vector<Row>& summed, std::span<const CappedRow* const> ties,
             Choice& choice) const;
 
-  const Table* table_;
+  const AllocationProblem* problem_;
   std::vector<Bucket> buckets_;
 };
 

@@ -28,9 +28,9 @@ struct Line {
   double total_slope = 0;
   double most = 0;
 
-  Line(const Table& table, const Row& row) : offset(row.fixed), most(row.fixed) {
+  Line(const AllocationProblem& problem, const Row& row) : offset(row.fixed), most(row.fixed) {
     for (const auto& [tensor, costs] : row.entries) {
-      const std::vector<int>& bits = table.bits[tensor];
+      const std::vector<int>& bits = problem.bits[tensor];
       const double slope = (costs.back() - costs.front()) / (bits.back() - bits.front());
       offset += costs.front() - slope * bits.front();
       most += costs.back();
@@ -63,13 +63,13 @@ Posynomial BopsBound(const ErrorProgram& base, const Row& row, const std::vector
 
 // The first local program has to be feasible: widths that go equally far towards their widest, and
 // meet the cap on bit operations.
-std::vector<double> BopsStart(const Table& table, double cap) {
-  std::vector<double> bits(table.bits.size());
+std::vector<double> BopsStart(const AllocationProblem& problem, double cap) {
+  std::vector<double> bits(problem.bits.size());
   for (int tenths = 10; tenths >= 0; --tenths) {
     for (size_t t = 0; t < bits.size(); ++t)
-      bits[t] = std::lerp(table.bits[t].front(), table.bits[t].back(), tenths / 10.0);
+      bits[t] = std::lerp(problem.bits[t].front(), problem.bits[t].back(), tenths / 10.0);
     double bops = 0;
-    for (const auto& [first, second, factor] : table.rows.at(Quantity::kBops)[0].products)
+    for (const auto& [first, second, factor] : problem.rows.at(Quantity::kBops)[0].products)
       bops += factor * bits[first] * bits[second];
     if (bops <= cap) break;
   }
@@ -84,8 +84,9 @@ Posynomial TotalError(const ErrorProgram& base) {
 
 class LocalProgram {
  public:
-  LocalProgram(const ErrorProgram& base, const Table& table, const std::vector<double>& about)
-      : base_(base), table_(table), about_(about), program_(base.program) {}
+  LocalProgram(const ErrorProgram& base, const AllocationProblem& problem,
+               const std::vector<double>& about)
+      : base_(base), problem_(problem), about_(about), program_(base.program) {}
 
   void Cap(Quantity quantity, double cap) {
     if (quantity == Quantity::kError) {
@@ -93,8 +94,8 @@ class LocalProgram {
       return AddRow(quantity, TotalError(base_), std::max(cap - base_.fixed_error, 1.0001 * least));
     }
     if (quantity == Quantity::kBops) return AddRow(quantity, Bops(), cap * (1 + 1e-7));
-    for (const Row& row : table_.rows.at(quantity)) {
-      const Line line(table_, row);
+    for (const Row& row : problem_.rows.at(quantity)) {
+      const Line line(problem_, row);
       if (line.most <= cap || line.slopes.empty()) continue;
       // The dual is with respect to 2^(cap / unit).
       priced_.push_back({quantity, program_.inequalities.size(), ln2 * cap / line.total_slope});
@@ -110,9 +111,9 @@ class LocalProgram {
     // Minimises t = 2^(size / unit), which no row may exceed.
     const gp::Term t{0, {{program_.variable_count++, 1}}};
     program_.objective = {t};
-    unit_ = table_.Value(objective, table_.Widest()) / 8;
-    for (const Row& row : table_.rows.at(objective)) {
-      program_.inequalities.push_back({Times(Line(table_, row).Excess(base_, 0, unit_), t, -1)});
+    unit_ = problem_.Value(objective, problem_.Widest()) / 8;
+    for (const Row& row : problem_.rows.at(objective)) {
+      program_.inequalities.push_back({Times(Line(problem_, row).Excess(base_, 0, unit_), t, -1)});
     }
   }
 
@@ -137,7 +138,7 @@ class LocalProgram {
   };
 
   [[nodiscard]] Posynomial Bops() const {
-    return BopsBound(base_, table_.rows.at(Quantity::kBops)[0], about_);
+    return BopsBound(base_, problem_.rows.at(Quantity::kBops)[0], about_);
   }
 
   void AddRow(Quantity quantity, Posynomial terms, double cap) {
@@ -148,7 +149,7 @@ class LocalProgram {
   }
 
   const ErrorProgram& base_;
-  const Table& table_;
+  const AllocationProblem& problem_;
   const std::vector<double>& about_;
   gp::Program program_;
   std::vector<Priced> priced_;
@@ -158,15 +159,15 @@ class LocalProgram {
 }  // namespace
 
 std::optional<Continuous> SolveContinuous(const Profile& profile, const Target& target,
-                                          const Table& table, Quantity objective,
+                                          const AllocationProblem& problem, Quantity objective,
                                           const Quantities& caps) {
-  ErrorProgram base(profile, target, table.bits);
-  base.fixed_error = table.converter_error;
+  ErrorProgram base(profile, target, problem.bits);
+  base.fixed_error = problem.converter_error;
   const auto solve = [&](Quantity goal, const Quantities& limits, std::vector<double> about) {
     const bool local = goal == Quantity::kBops || limits.contains(Quantity::kBops);
     std::optional<Continuous> result;
     for (int i = 0; i < (local ? kMostLocalPrograms : 1); ++i) {
-      LocalProgram program(base, table, about);
+      LocalProgram program(base, problem, about);
       for (const auto& [quantity, cap] : limits) program.Cap(quantity, cap);
       program.Minimize(goal);
       std::optional<Continuous> next = program.Solve();
@@ -179,7 +180,7 @@ std::optional<Continuous> SolveContinuous(const Profile& profile, const Target& 
     return result;
   };
   std::vector<double> about =
-      BopsStart(table, caps.contains(Quantity::kBops) ? caps.at(Quantity::kBops) : INFINITY);
+      BopsStart(problem, caps.contains(Quantity::kBops) ? caps.at(Quantity::kBops) : INFINITY);
   if (caps.contains(Quantity::kBops) && caps.contains(Quantity::kError)) {
     Quantities sizes = caps;
     sizes.erase(Quantity::kError);

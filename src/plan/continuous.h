@@ -4,8 +4,8 @@
 
 #include <optional>
 
+#include "src/plan/allocation_problem.h"
 #include "src/plan/plan.h"
-#include "src/plan/table.h"
 
 namespace quantplan {
 
@@ -22,7 +22,7 @@ inline constexpr double kLeastElasticity = 1e-5;
 // Lets each width vary between its narrowest and widest. A cap on the error that the fitted model
 // cannot reach is raised to what it can. Gives nothing if the solver finds no optimum.
 std::optional<Continuous> SolveContinuous(const Profile& profile, const Target& target,
-                                          const Table& table, Quantity objective,
+                                          const AllocationProblem& problem, Quantity objective,
                                           const Quantities& caps);
 
 // With the widths fixed: the stretch of each weight and the range of each grid that give the least

@@ -70,16 +70,16 @@ Ranges Solve(const Profile& profile, double mean_bits, const std::vector<int>& b
 
 Converters PlanConverters(const Profile& profile, double mean_bits) {
   if (profile.converters.empty()) return {};
-  Table table;
+  AllocationProblem problem;
   Row errors, bit_count;
   double conversions = 0;
   for (int l = 0; const ConverterProfile& layer : profile.converters) {
     conversions += static_cast<double>(layer.conversions);
-    table.bits.emplace_back();
+    problem.bits.emplace_back();
     errors.entries.emplace_back(l);
     bit_count.entries.emplace_back(l);
     for (const GridWidth& width : layer.tiles[0].widths) {
-      table.bits[l].push_back(width.bits);
+      problem.bits[l].push_back(width.bits);
       bit_count.entries[l].costs.push_back(static_cast<double>(layer.conversions * width.bits));
       double& error = errors.entries[l].costs.emplace_back();
       for (const GridProfile& tile : layer.tiles) {
@@ -91,12 +91,12 @@ Converters PlanConverters(const Profile& profile, double mean_bits) {
     ++l;
   }
   const std::optional<Found> found =
-      SearchKnapsack(table, errors, {bit_count, std::floor(mean_bits * conversions + 1e-6)});
+      SearchKnapsack(problem, errors, {bit_count, std::floor(mean_bits * conversions + 1e-6)});
   if (!found) throw InputError("the profile has no converters as narrow as {} bits", mean_bits);
-  const std::vector<int> bits = table.BitsOf(found->choice);
+  const std::vector<int> bits = problem.BitsOf(found->choice);
   const Ranges ranges = Solve(profile, mean_bits, bits);
   Converters result{
-      {}, table.Value(errors, found->choice), Solve(profile, mean_bits, {}).elasticity};
+      {}, problem.Value(errors, found->choice), Solve(profile, mean_bits, {}).elasticity};
   for (size_t l = 0; const ConverterProfile& layer : profile.converters) {
     ConverterPlan& plan =
         result.layers.emplace_back(layer.layer, bits[l], layer.conversions,

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "solver/program.h"
-#include "src/plan/table.h"
+#include "src/plan/allocation_problem.h"
 
 namespace quantplan {
 

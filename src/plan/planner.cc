@@ -15,10 +15,10 @@ namespace {
 constexpr size_t kRaisedNamed = 8;
 
 // Down to meet limits on size, up to meet one on error.
-Choice RoundWidths(const Table& table, const std::vector<double>& bits, bool up) {
+Choice RoundWidths(const AllocationProblem& problem, const std::vector<double>& bits, bool up) {
   Choice choice;
   for (size_t t = 0; t < bits.size(); ++t) {
-    const std::vector<int>& widths = table.bits[t];
+    const std::vector<int>& widths = problem.bits[t];
     const auto at =
         up ? std::ranges::lower_bound(widths, bits[t] - 1e-4, std::less<double>{}) - widths.begin()
            : std::ranges::upper_bound(widths, bits[t] + 1e-4, std::less<double>{}) -
@@ -37,7 +37,7 @@ Quantities Caps(const Goal& goal, const Quantities& at_8_bits) {
   return caps;
 }
 
-std::string Why(const Menu& menu, int bits) {
+std::string Why(const AllowedFormats& menu, int bits) {
   if (!menu.pin.empty()) return "pinned";
   if (!menu.rule.empty() && bits == menu.bits[0]) return menu.rule;
   if (bits > menu.bits.back()) return kWhyRaised;
@@ -46,8 +46,9 @@ std::string Why(const Menu& menu, int bits) {
 
 // No measurement vouches for a weight that no sample reached. Unless a size needs it to, it does
 // not go below the widest of its widths.
-std::vector<Menu> CautiousMenus(const Profile& profile, const Target& target, const Goal& goal) {
-  std::vector<Menu> menus = MakeMenus(profile.structure, target, goal);
+std::vector<AllowedFormats> CautiousMenus(const Profile& profile, const Target& target,
+                                          const Goal& goal) {
+  std::vector<AllowedFormats> menus = AllowFormats(profile.structure, target, goal);
   for (size_t w = 0; goal.sizes.empty() && w < profile.weights.size(); ++w) {
     if (profile.weights[w].probe != "none" || menus[w].bits.size() == 1) continue;
     menus[w].bits = {menus[w].bits.back()};
@@ -58,8 +59,8 @@ std::vector<Menu> CautiousMenus(const Profile& profile, const Target& target, co
 
 }  // namespace
 
-std::vector<Menu> DefaultsOnly(std::vector<Menu> menus) {
-  for (Menu& menu : menus) menu.reserve.clear();
+std::vector<AllowedFormats> DefaultsOnly(std::vector<AllowedFormats> menus) {
+  for (AllowedFormats& menu : menus) menu.reserve.clear();
   return menus;
 }
 
@@ -69,7 +70,7 @@ Planner::Planner(const Profile& profile, const Target& target, Goal goal)
       goal_(std::move(goal)),
       menus_(CautiousMenus(profile, target, goal_)),
       converters_(PlanConverters(profile, goal_.max_adc_bits.value_or(kDefaultAdcBits))),
-      table_(MakeTable(profile, target, DefaultsOnly(menus_), converters_.error)),
+      problem_(MakeProblem(profile, target, DefaultsOnly(menus_), converters_.error)),
       at_8_bits_(SizesOf(profile.structure, target, std::vector<int>(menus_.size(), 8))),
       caps_(Caps(goal_, at_8_bits_)) {
   if (goal_.NeedsClasses() && !profile.conversion.has_classes) {
@@ -81,7 +82,8 @@ Planner::Planner(const Profile& profile, const Target& target, Goal goal)
 std::vector<Conflict> SizeConflicts(const Structure& structure, const Target& target,
                                     const Goal& goal) {
   std::vector<int> narrowest;
-  for (const Menu& menu : MakeMenus(structure, target, goal)) narrowest.push_back(menu.bits[0]);
+  for (const AllowedFormats& menu : AllowFormats(structure, target, goal))
+    narrowest.push_back(menu.bits[0]);
   const Quantities least = SizesOf(structure, target, narrowest);
   std::vector<Conflict> conflicts;
   for (const auto& [size, cap] :
@@ -98,37 +100,37 @@ std::vector<Conflict> SizeConflicts(const Structure& structure, const Target& ta
   return conflicts;
 }
 
-Table Planner::TableWithReserve() const {
-  return MakeTable(profile_, target_, menus_, converters_.error);
+AllocationProblem Planner::TableWithReserve() const {
+  return MakeProblem(profile_, target_, menus_, converters_.error);
 }
 
 double Planner::LeastError(bool promoting) const {
-  const Table table = promoting ? TableWithReserve() : table_;
-  return table.Value(Quantity::kError, Search(table, Quantity::kError, caps_).value().choice);
+  const AllocationProblem problem = promoting ? TableWithReserve() : problem_;
+  return problem.Value(Quantity::kError, Search(problem, Quantity::kError, caps_).value().choice);
 }
 
 // Among the choices with the least objective, the one with the least error.
-std::optional<Found> Planner::Best(const Table& table, Quantity objective, Quantities caps,
-                                   const Choice& start, Patience patience) const {
+std::optional<Found> Planner::Best(const AllocationProblem& problem, Quantity objective,
+                                   Quantities caps, const Choice& start, Patience patience) const {
   double budget = INFINITY;
   if (objective == Quantity::kError && caps.contains(objective))
     budget = caps.extract(objective).mapped();
-  std::optional<Found> found = Search(table, objective, caps, start, patience);
+  std::optional<Found> found = Search(problem, objective, caps, start, patience);
   if (!found &&
       caps.contains(Quantity::kError)) {  // A search that is cut short may miss the few that fit.
     Quantities sizes = caps;
     sizes.erase(Quantity::kError);
-    if (const auto accurate = Search(table, Quantity::kError, sizes, {}, patience))
-      found = Search(table, objective, caps, accurate->choice, patience);
+    if (const auto accurate = Search(problem, Quantity::kError, sizes, {}, patience))
+      found = Search(problem, objective, caps, accurate->choice, patience);
   }
-  if (!found || table.Value(Quantity::kError, found->choice) > budget * (1 + 1e-12))
+  if (!found || problem.Value(Quantity::kError, found->choice) > budget * (1 + 1e-12))
     return std::nullopt;
   if (objective == Quantity::kError) return found;
   caps.erase(Quantity::kError);
-  caps[objective] = table.Value(objective, found->choice);
+  caps[objective] = problem.Value(objective, found->choice);
   const Choice polished =
-      Search(table, Quantity::kError, caps, found->choice, patience).value().choice;
-  if (table.Value(Quantity::kError, polished) < table.Value(Quantity::kError, found->choice))
+      Search(problem, Quantity::kError, caps, found->choice, patience).value().choice;
+  if (problem.Value(Quantity::kError, polished) < problem.Value(Quantity::kError, found->choice))
     found->choice = polished;
   return found;
 }
@@ -138,21 +140,21 @@ std::optional<Plan> Planner::Within(double budget) const {
   if (std::isfinite(budget)) caps[Quantity::kError] = budget;
   const Quantity objective = goal_.objective();
   const std::optional<Continuous> relaxed =
-      SolveContinuous(profile_, target_, table_, objective, caps);
+      SolveContinuous(profile_, target_, problem_, objective, caps);
   const Choice start =
-      relaxed ? RoundWidths(table_, relaxed->bits, objective != Quantity::kError) : Choice{};
-  if (const auto found = Best(table_, objective, caps, start)) {
-    Plan plan = Finish(table_, *found);
+      relaxed ? RoundWidths(problem_, relaxed->bits, objective != Quantity::kError) : Choice{};
+  if (const auto found = Best(problem_, objective, caps, start)) {
+    Plan plan = Finish(problem_, *found);
     if (relaxed) plan.elasticities = relaxed->elasticities;
     return plan;
   }
-  const Table table = TableWithReserve();
-  const auto found = Best(table, Quantity::kPromotions, caps, {});
-  return found ? std::optional(Finish(table, *found)) : std::nullopt;
+  const AllocationProblem problem = TableWithReserve();
+  const auto found = Best(problem, Quantity::kPromotions, caps, {});
+  return found ? std::optional(Finish(problem, *found)) : std::nullopt;
 }
 
-Plan Planner::Finish(const Table& table, const Found& found) const {
-  const std::vector<int> bits = table.BitsOf(found.choice);
+Plan Planner::Finish(const AllocationProblem& problem, const Found& found) const {
+  const std::vector<int> bits = problem.BitsOf(found.choice);
 
   Plan plan{.target = target_.name,
             .objective = goal_.objective(),
@@ -160,7 +162,7 @@ Plan Planner::Finish(const Table& table, const Found& found) const {
             .totals_at_8_bits = at_8_bits_,
             .gap = found.gap};
   const std::vector<double> extents = SolveScales(profile_, target_, bits, &plan.rules);
-  plan.totals[Quantity::kError] = table.Value(Quantity::kError, found.choice);
+  plan.totals[Quantity::kError] = problem.Value(Quantity::kError, found.choice);
   plan.converters = converters_.layers;
   for (ConverterPlan& converter : plan.converters) {
     converter.tile_rows = target_.tiles.rows;

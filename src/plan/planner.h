@@ -30,21 +30,23 @@ class Planner {
   void AddPrices(Plan& plan, Criterion binding) const;
 
   // The least that a size can come to.
-  [[nodiscard]] double Least(Quantity size) const { return table_.Value(size, table_.Narrowest()); }
+  [[nodiscard]] double Least(Quantity size) const {
+    return problem_.Value(size, problem_.Narrowest());
+  }
 
  private:
-  [[nodiscard]] Table TableWithReserve() const;
-  [[nodiscard]] std::optional<Found> Best(const Table& table, Quantity objective, Quantities caps,
-                                          const Choice& start,
+  [[nodiscard]] AllocationProblem TableWithReserve() const;
+  [[nodiscard]] std::optional<Found> Best(const AllocationProblem& problem, Quantity objective,
+                                          Quantities caps, const Choice& start,
                                           Patience patience = Patience::kThorough) const;
-  [[nodiscard]] Plan Finish(const Table& table, const Found& found) const;
+  [[nodiscard]] Plan Finish(const AllocationProblem& problem, const Found& found) const;
 
   const Profile& profile_;
   const Target& target_;
   Goal goal_;
-  std::vector<Menu> menus_;
+  std::vector<AllowedFormats> menus_;
   Converters converters_;
-  Table table_;
+  AllocationProblem problem_;
   Quantities at_8_bits_;
   Quantities caps_;
 };
@@ -54,6 +56,6 @@ std::vector<Conflict> SizeConflicts(const Structure& structure, const Target& ta
                                     const Goal& goal);
 
 // The menus without their reserves.
-std::vector<Menu> DefaultsOnly(std::vector<Menu> menus);
+std::vector<AllowedFormats> DefaultsOnly(std::vector<AllowedFormats> menus);
 
 }  // namespace quantplan

@@ -16,12 +16,12 @@ double ErrorOf(const Profile& profile, size_t tensor, int bits) {
                           : FindWidth(profile.grids[tensor - weights], bits)->error;
 }
 
-NextStep Describe(const Profile& profile, const Plan& plan, const Table& table, const Choice& next,
-                  Quantity loosened) {
-  NextStep step{table.Value(loosened, next),
-                table.Value(plan.objective, next) / plan.totals.at(plan.objective) - 1};
+NextStep Describe(const Profile& profile, const Plan& plan, const AllocationProblem& problem,
+                  const Choice& next, Quantity loosened) {
+  NextStep step{problem.Value(loosened, next),
+                problem.Value(plan.objective, next) / plan.totals.at(plan.objective) - 1};
   const std::vector<int> from = plan.Bits();
-  const std::vector<int> to = table.BitsOf(next);
+  const std::vector<int> to = problem.BitsOf(next);
   for (size_t t = 0; t < from.size(); ++t) {
     if (from[t] == to[t]) continue;
     step.changes.push_back({TensorName(profile.structure, t), from[t], to[t],
@@ -41,7 +41,7 @@ void Planner::AddPrices(Plan& plan, Criterion binding) const {
     caps[Quantity::kError] = plan.error();
 
   // Prices are for the tensors that are free to move. Those that were raised stay where they are.
-  std::vector<Menu> menus = DefaultsOnly(menus_);
+  std::vector<AllowedFormats> menus = DefaultsOnly(menus_);
   const std::vector<int> bits = plan.Bits();
   bool raised = false;
   for (size_t t = 0; t < bits.size(); ++t) {
@@ -49,9 +49,10 @@ void Planner::AddPrices(Plan& plan, Criterion binding) const {
     menus[t].bits = {bits[t]};
     raised = true;
   }
-  const Table table = raised ? MakeTable(profile_, target_, menus, table_.converter_error) : table_;
+  const AllocationProblem problem =
+      raised ? MakeProblem(profile_, target_, menus, problem_.converter_error) : problem_;
   if (const auto relaxed =
-          raised ? SolveContinuous(profile_, target_, table, objective, caps) : std::nullopt) {
+          raised ? SolveContinuous(profile_, target_, problem, objective, caps) : std::nullopt) {
     plan.elasticities = relaxed->elasticities;
   }
 
@@ -66,17 +67,17 @@ void Planner::AddPrices(Plan& plan, Criterion binding) const {
     const bool can_improve =
         loosened != objective && now > 0 && !(raised && loosened == Quantity::kError);
     if (const auto next =
-            can_improve ? Best(table, loosened, better, {}, Patience::kQuick) : std::nullopt) {
-      price.next = Describe(profile_, plan, table, next->choice, loosened);
+            can_improve ? Best(problem, loosened, better, {}, Patience::kQuick) : std::nullopt) {
+      price.next = Describe(profile_, plan, problem, next->choice, loosened);
     }
     return plan.prices.emplace_back(std::move(price));
   };
-  if (!table.pairings.empty()) {
-    Table unpaired = table;
+  if (!problem.pairings.empty()) {
+    AllocationProblem unpaired = problem;
     unpaired.pairings.clear();
     if (const auto found = Best(unpaired, objective, caps, {}, Patience::kQuick)) {
       plan.pairing_cost =
-          std::max(0.0, 1 - table.Value(objective, found->choice) / plan.totals.at(objective));
+          std::max(0.0, 1 - problem.Value(objective, found->choice) / plan.totals.at(objective));
     }
   }
   for (const auto& [size, cap] : caps_)

@@ -8,20 +8,20 @@ namespace quantplan {
 namespace {
 
 // Turns each product with a fixed factor into an entry, and leaves one entry a tensor.
-Row Simplify(const Table& table, const Row& row) {
+Row Simplify(const AllocationProblem& problem, const Row& row) {
   if (row.products.empty()) return row;
   Row simple{row.fixed};
   std::map<int, std::vector<double>> costs;
   for (const Row::Entry& entry : row.entries) costs[entry.tensor] = entry.costs;
   for (auto [first, second, factor] : row.products) {
-    if (table.bits[second].size() > 1) std::swap(first, second);
-    if (table.bits[second].size() > 1) {
+    if (problem.bits[second].size() > 1) std::swap(first, second);
+    if (problem.bits[second].size() > 1) {
       simple.products.push_back({first, second, factor});
       continue;
     }
-    costs[first].resize(table.bits[first].size());
+    costs[first].resize(problem.bits[first].size());
     for (size_t i = 0; i < costs[first].size(); ++i) {
-      costs[first][i] += factor * table.bits[first][i] * table.bits[second][0];
+      costs[first][i] += factor * problem.bits[first][i] * problem.bits[second][0];
     }
   }
   for (auto& [tensor, tensor_costs] : costs)
@@ -30,12 +30,12 @@ Row Simplify(const Table& table, const Row& row) {
 }
 
 // The best that fits among the start, and the choices that give one width to all that can take it.
-Choice BestGuess(const Table& table, const Row& objective, const std::vector<CappedRow>& limits,
-                 const Choice& start) {
-  std::set<Choice> guesses = {start, table.Widest()};
+Choice BestGuess(const AllocationProblem& problem, const Row& objective,
+                 const std::vector<CappedRow>& limits, const Choice& start) {
+  std::set<Choice> guesses = {start, problem.Widest()};
   for (int bits = 1; bits <= 16; ++bits) {
     Choice uniform;
-    for (const std::vector<int>& widths : table.bits) {
+    for (const std::vector<int>& widths : problem.bits) {
       uniform.push_back(std::max(
           0, static_cast<int>(std::ranges::upper_bound(widths, bits) - widths.begin()) - 1));
     }
@@ -43,8 +43,8 @@ Choice BestGuess(const Table& table, const Row& objective, const std::vector<Cap
   }
   Choice best;
   for (const Choice& guess : guesses) {
-    if (Fits(table, limits, guess) &&
-        (best.empty() || table.Value(objective, guess) < table.Value(objective, best)))
+    if (Fits(problem, limits, guess) &&
+        (best.empty() || problem.Value(objective, guess) < problem.Value(objective, best)))
       best = guess;
   }
   return best;
@@ -53,39 +53,39 @@ Choice BestGuess(const Table& table, const Row& objective, const std::vector<Cap
 // A gap that is worth a slower search.
 constexpr double kWideGap = 0.02;
 
-std::optional<Found> SearchRow(const Table& table, const Row& objective,
+std::optional<Found> SearchRow(const AllocationProblem& problem, const Row& objective,
                                std::vector<CappedRow> limits, const Choice& start,
                                Patience patience) {
   if (limits.empty()) limits.emplace_back();
   if (limits.size() == 1 && objective.products.empty() && limits[0].row.products.empty()) {
-    return SearchKnapsack(table, objective, limits[0]);
+    return SearchKnapsack(problem, objective, limits[0]);
   }
   std::optional<Found> priced =
-      SearchPriced(table, objective, limits, BestGuess(table, objective, limits, start));
+      SearchPriced(problem, objective, limits, BestGuess(problem, objective, limits, start));
   if (!priced || priced->gap < kWideGap) return priced;
   if (patience == Patience::kThorough) {
-    std::optional<Found> thorough = SearchMixedInteger(table, objective, limits, priced->choice);
-    if (thorough && thorough->gap < priced->gap && Fits(table, limits, thorough->choice))
+    std::optional<Found> thorough = SearchMixedInteger(problem, objective, limits, priced->choice);
+    if (thorough && thorough->gap < priced->gap && Fits(problem, limits, thorough->choice))
       return thorough;
   }
   return priced->choice.empty() ? std::nullopt : priced;
 }
 
 // RAM is the largest of many rows, so its least value is found by bisection on a cap for them all.
-std::optional<Found> SearchPeak(const Table& table, Quantities caps, const Choice& start,
-                                Patience patience) {
+std::optional<Found> SearchPeak(const AllocationProblem& problem, Quantities caps,
+                                const Choice& start, Patience patience) {
   const double budget =
       caps.contains(Quantity::kError) ? caps.extract(Quantity::kError).mapped() : INFINITY;
-  double low = table.Value(Quantity::kRam, table.Narrowest());
+  double low = problem.Value(Quantity::kRam, problem.Narrowest());
   double proven = low;
   std::optional<Found> best;
   for (double high = INFINITY; low < high;) {
     if (best) caps[Quantity::kRam] = std::floor((low + high) / 2);
-    const std::optional<Found> found = Search(table, Quantity::kError, caps, start, patience);
-    const double error = found ? table.Value(Quantity::kError, found->choice) : INFINITY;
+    const std::optional<Found> found = Search(problem, Quantity::kError, caps, start, patience);
+    const double error = found ? problem.Value(Quantity::kError, found->choice) : INFINITY;
     if (found && error <= budget * (1 + 1e-12)) {
       best = found;
-      high = table.Value(Quantity::kRam, best->choice);
+      high = problem.Value(Quantity::kRam, best->choice);
     } else if (best) {
       low = caps[Quantity::kRam] + 1;
       if (!found || error * (1 - found->gap) > budget) proven = low;
@@ -93,47 +93,48 @@ std::optional<Found> SearchPeak(const Table& table, Quantities caps, const Choic
       return std::nullopt;
     }
   }
-  best->gap = 1 - proven / table.Value(Quantity::kRam, best->choice);
+  best->gap = 1 - proven / problem.Value(Quantity::kRam, best->choice);
   return best;
 }
 
 }  // namespace
 
-std::pair<double, double> Bounds(const Table& table, const Row& row) {
+std::pair<double, double> Bounds(const AllocationProblem& problem, const Row& row) {
   std::pair bounds(row.fixed, row.fixed);
   for (const Row::Entry& entry : row.entries) {
     bounds.first += std::ranges::min(entry.costs);
     bounds.second += std::ranges::max(entry.costs);
   }
   for (const auto& [first, second, factor] : row.products) {
-    bounds.first += factor * table.bits[first].front() * table.bits[second].front();
-    bounds.second += factor * table.bits[first].back() * table.bits[second].back();
+    bounds.first += factor * problem.bits[first].front() * problem.bits[second].front();
+    bounds.second += factor * problem.bits[first].back() * problem.bits[second].back();
   }
   return bounds;
 }
 
-bool Fits(const Table& table, const std::vector<CappedRow>& limits, const Choice& choice) {
+bool Fits(const AllocationProblem& problem, const std::vector<CappedRow>& limits,
+          const Choice& choice) {
   return !choice.empty() && std::ranges::all_of(limits, [&](const CappedRow& limit) {
-    return table.Value(limit.row, choice) <= limit.cap;
+    return problem.Value(limit.row, choice) <= limit.cap;
   });
 }
 
-std::optional<Found> Search(const Table& table, Quantity objective, const Quantities& caps,
-                            const Choice& start, Patience patience) {
-  if (objective == Quantity::kRam) return SearchPeak(table, caps, start, patience);
+std::optional<Found> Search(const AllocationProblem& problem, Quantity objective,
+                            const Quantities& caps, const Choice& start, Patience patience) {
+  if (objective == Quantity::kRam) return SearchPeak(problem, caps, start, patience);
   std::vector<CappedRow> limits;
   for (const auto& [quantity, exact_cap] : caps) {
     // Sizes are whole numbers. A sum of errors depends on its order in the last places.
     const double cap = quantity == Quantity::kError ? exact_cap * (1 + 1e-12) : exact_cap;
-    for (const Row& row : table.rows.at(quantity)) {
-      const auto [least, most] = Bounds(table, row);
+    for (const Row& row : problem.rows.at(quantity)) {
+      const auto [least, most] = Bounds(problem, row);
       if (least > cap) return std::nullopt;
-      if (most > cap) limits.push_back({Simplify(table, row), cap, quantity == Quantity::kRam});
+      if (most > cap) limits.push_back({Simplify(problem, row), cap, quantity == Quantity::kRam});
     }
   }
-  for (const Row& row : table.pairings) limits.push_back({row, 1, true});
-  return SearchRow(table, Simplify(table, table.rows.at(objective)[0]), std::move(limits), start,
-                   patience);
+  for (const Row& row : problem.pairings) limits.push_back({row, 1, true});
+  return SearchRow(problem, Simplify(problem, problem.rows.at(objective)[0]), std::move(limits),
+                   start, patience);
 }
 
 }  // namespace quantplan

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "src/plan/table.h"
+#include "src/plan/allocation_problem.h"
 
 namespace quantplan {
 
@@ -19,8 +19,9 @@ enum class Patience { kQuick, kThorough };
 
 // The choice with the least objective among those within the caps, or nothing if none is. `start`
 // is a guess, and may be empty or break a cap.
-std::optional<Found> Search(const Table& table, Quantity objective, const Quantities& caps,
-                            const Choice& start = {}, Patience patience = Patience::kThorough);
+std::optional<Found> Search(const AllocationProblem& problem, Quantity objective,
+                            const Quantities& caps, const Choice& start = {},
+                            Patience patience = Patience::kThorough);
 
 // What Search is made of. Rows here are only those that can bind. A search that is cut short before
 // anything fits gives an empty choice. `known` fits, or is empty.
@@ -31,20 +32,21 @@ struct CappedRow {
 };
 
 // The least and the most that a row can come to.
-std::pair<double, double> Bounds(const Table& table, const Row& row);
+std::pair<double, double> Bounds(const AllocationProblem& problem, const Row& row);
 
-bool Fits(const Table& table, const std::vector<CappedRow>& limits, const Choice& choice);
+bool Fits(const AllocationProblem& problem, const std::vector<CappedRow>& limits,
+          const Choice& choice);
 
 // For one row without products under one cap: a multiple-choice knapsack.
-std::optional<Found> SearchKnapsack(const Table& table, const Row& objective,
+std::optional<Found> SearchKnapsack(const AllocationProblem& problem, const Row& objective,
                                     const CappedRow& limit);
 
 // For several limits, where few activations are live at once.
-std::optional<Found> SearchPriced(const Table& table, const Row& objective,
+std::optional<Found> SearchPriced(const AllocationProblem& problem, const Row& objective,
                                   const std::vector<CappedRow>& limits, const Choice& known);
 
 // For anything, with HiGHS, but slowly.
-std::optional<Found> SearchMixedInteger(const Table& table, const Row& objective,
+std::optional<Found> SearchMixedInteger(const AllocationProblem& problem, const Row& objective,
                                         const std::vector<CappedRow>& limits, const Choice& known);
 
 }  // namespace quantplan

@@ -1,4 +1,4 @@
-// Minimises sum(value) subject to sum(load) <= room, with one option for each tensor.
+// Minimises sum(value) analyzed to sum(load) <= room, with one option for each tensor.
 //
 // At the price p of the linear relaxation, an option's reduced cost is value + p load, less the
 // least of that over its tensor. Any solution costs at least the relaxation's bound plus its
@@ -163,11 +163,11 @@ class CoreSearch {
 
 }  // namespace
 
-std::optional<Found> SearchKnapsack(const Table& table, const Row& objective,
+std::optional<Found> SearchKnapsack(const AllocationProblem& problem, const Row& objective,
                                     const CappedRow& limit) {
   std::vector<KnapsackOptions> tensors;
-  tensors.reserve(table.bits.size());
-  for (const auto& widths : table.bits) tensors.emplace_back(widths.size());
+  tensors.reserve(problem.bits.size());
+  for (const auto& widths : problem.bits) tensors.emplace_back(widths.size());
   for (const auto& [tensor, costs] : objective.entries) {
     for (size_t o = 0; o < costs.size(); ++o) tensors[tensor][o].value += costs[o];
   }
@@ -176,7 +176,7 @@ std::optional<Found> SearchKnapsack(const Table& table, const Row& objective,
   }
   Found found;
   const double excess = CoreSearch(tensors, limit.cap - limit.row.fixed).Run(found.choice);
-  if (excess > 0) found.gap = excess / table.Value(objective, found.choice);
+  if (excess > 0) found.gap = excess / problem.Value(objective, found.choice);
   return found;
 }
 

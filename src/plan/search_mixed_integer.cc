@@ -17,9 +17,9 @@ constexpr double kScale = 1e4;
 
 class Formulation {
  public:
-  explicit Formulation(const Table& table) : table_(table) {
+  explicit Formulation(const AllocationProblem& problem) : problem_(problem) {
     lp_.a_matrix_.format_ = MatrixFormat::kRowwise;
-    for (const auto& widths : table.bits) {
+    for (const auto& widths : problem.bits) {
       first_.push_back(lp_.num_col_);
       if (widths.size() == 1) continue;
       for (size_t i = 0; i < widths.size(); ++i) Put(AddColumn(HighsVarType::kInteger, 1), 1);
@@ -41,7 +41,7 @@ class Formulation {
     std::map<int, double> terms;
     for (const auto& [tensor, costs] : row.entries) {
       for (int i = 0; i < std::ssize(costs); ++i) {
-        if (table_.bits[tensor].size() == 1) {
+        if (problem_.bits[tensor].size() == 1) {
           terms[one_] += scale * costs[i];
         } else if (costs[i] > ceiling) {
           lp_.col_upper_[first_[tensor] + i] = 0;
@@ -52,8 +52,8 @@ class Formulation {
     }
     for (const auto& [a, b, factor] : row.products) {
       int pair = Pairs(a, b);
-      for (const int a_bits : table_.bits[a]) {
-        for (const int b_bits : table_.bits[b]) terms[pair++] += scale * factor * a_bits * b_bits;
+      for (const int a_bits : problem_.bits[a]) {
+        for (const int b_bits : problem_.bits[b]) terms[pair++] += scale * factor * a_bits * b_bits;
       }
     }
     return terms;
@@ -81,7 +81,7 @@ class Formulation {
     std::vector<HighsInt> columns;
     std::vector<double> values;
     for (size_t t = 0; t < start.size(); ++t) {
-      for (int i = 0; table_.bits[t].size() > 1 && i < std::ssize(table_.bits[t]); ++i) {
+      for (int i = 0; problem_.bits[t].size() > 1 && i < std::ssize(problem_.bits[t]); ++i) {
         columns.push_back(first_[t] + i);
         values.push_back(i == start[t] ? 1 : 0);
       }
@@ -92,13 +92,13 @@ class Formulation {
       if (highs.getModelStatus() == HighsModelStatus::kInfeasible) return std::nullopt;
       return Found{{}, 1};
     }
-    Found found{table_.Narrowest()};
+    Found found{problem_.Narrowest()};
     const double* solution = highs.getSolution().col_value.data();
     for (size_t t = 0; t < first_.size(); ++t) {
       const double* own = solution + first_[t];
-      if (table_.bits[t].size() > 1)
+      if (problem_.bits[t].size() > 1)
         found.choice[t] =
-            static_cast<int>(std::max_element(own, own + table_.bits[t].size()) - own);
+            static_cast<int>(std::max_element(own, own + problem_.bits[t].size()) - own);
     }
     if (highs.getModelStatus() != HighsModelStatus::kOptimal)
       found.gap = std::min(highs.getInfo().mip_gap, 1.0);
@@ -121,8 +121,8 @@ class Formulation {
   // The first of the pair variables, which are in row-major order.
   int Pairs(int a, int b) {
     const int first = lp_.num_col_;
-    const int rows = static_cast<int>(table_.bits[a].size());
-    const int columns = static_cast<int>(table_.bits[b].size());
+    const int rows = static_cast<int>(problem_.bits[a].size());
+    const int columns = static_cast<int>(problem_.bits[b].size());
     for (int i = 0; i < rows * columns; ++i) AddColumn(HighsVarType::kContinuous, 1);
     const auto tie = [&](int binary, int pair, int count, int stride) {
       Put(binary, -1);
@@ -134,7 +134,7 @@ class Formulation {
     return first;
   }
 
-  const Table& table_;
+  const AllocationProblem& problem_;
   HighsLp lp_;
   int one_ = AddColumn(HighsVarType::kContinuous, 1);  // Fixed at 1, to carry constants.
   std::vector<int> first_;
@@ -142,15 +142,15 @@ class Formulation {
 
 }  // namespace
 
-std::optional<Found> SearchMixedInteger(const Table& table, const Row& objective,
+std::optional<Found> SearchMixedInteger(const AllocationProblem& problem, const Row& objective,
                                         const std::vector<CappedRow>& limits, const Choice& known) {
-  Formulation program(table);
+  Formulation program(problem);
   for (const CappedRow& limit : limits) {
     const double scale = kScale / std::max(limit.cap, 1e-300);
     program.AddAtMost(program.Terms(limit.row, scale, limit.cap),
                       scale * (limit.cap - limit.row.fixed));
   }
-  const double typical = table.Value(objective, known.empty() ? table.Widest() : known);
+  const double typical = problem.Value(objective, known.empty() ? problem.Widest() : known);
   const double scale = typical > 0 ? kScale / typical : 1;
   program.SetCost(program.Terms(objective, scale, known.empty() ? INFINITY : typical),
                   scale * objective.fixed);

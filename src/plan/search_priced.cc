@@ -26,9 +26,9 @@ constexpr double kRoundoff = 1e-10;
 class PricedSearch {
  public:
   // The first row is the objective, and has no cap.
-  PricedSearch(const Table& table, std::vector<Row> rows, std::vector<double> caps, Buckets buckets,
-               const Choice& known)
-      : table_(table),
+  PricedSearch(const AllocationProblem& problem, std::vector<Row> rows, std::vector<double> caps,
+               Buckets buckets, const Choice& known)
+      : problem_(problem),
         rows_(std::move(rows)),
         caps_(std::move(caps)),
         buckets_(std::move(buckets)),
@@ -39,7 +39,7 @@ class PricedSearch {
 
   std::optional<Found> Run() {
     if (!Price()) return std::nullopt;
-    const double ceiling = Bounds(table_, rows_[0]).second;
+    const double ceiling = Bounds(problem_, rows_[0]).second;
     if (!Closed(bound_)) FindPrices();
     if (bound_ > ceiling * (1 + 1e-6)) return std::nullopt;
     const std::vector<double> best_prices = prices_;
@@ -64,7 +64,7 @@ class PricedSearch {
   // Sets values_, and keeps the choice if it is the best that fits.
   void Offer(const Choice& choice) {
     values_.clear();
-    for (const Row& row : rows_) values_.push_back(table_.Value(row, choice));
+    for (const Row& row : rows_) values_.push_back(problem_.Value(row, choice));
     if (!Fits(values_.data()) || values_[0] >= best_value_) return;
     best_ = choice;
     best_value_ = values_[0];
@@ -162,7 +162,7 @@ class PricedSearch {
     return true;
   }
 
-  const Table& table_;
+  const AllocationProblem& problem_;
   std::vector<Row> rows_;
   std::vector<double> caps_;
   Buckets buckets_;
@@ -177,7 +177,7 @@ class PricedSearch {
 
 }  // namespace
 
-std::optional<Found> SearchPriced(const Table& table, const Row& objective,
+std::optional<Found> SearchPriced(const AllocationProblem& problem, const Row& objective,
                                   const std::vector<CappedRow>& limits, const Choice& known) {
   std::vector<Row> rows = {objective};
   std::vector<double> caps = {INFINITY};
@@ -190,9 +190,9 @@ std::optional<Found> SearchPriced(const Table& table, const Row& objective,
       caps.push_back(std::max(limit.cap, 1e-300));
     }
   }
-  std::optional<Buckets> buckets = Buckets::Make(table, rows, ties);
+  std::optional<Buckets> buckets = Buckets::Make(problem, rows, ties);
   if (!buckets) return Found{known, 1};
-  return PricedSearch(table, std::move(rows), std::move(caps), std::move(*buckets), known).Run();
+  return PricedSearch(problem, std::move(rows), std::move(caps), std::move(*buckets), known).Run();
 }
 
 }  // namespace quantplan

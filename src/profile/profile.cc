@@ -29,8 +29,8 @@ Quantizer GridProfile::GridFor(const Target& target, const Grid& grid, int bits,
                                double range) const {
   const bool symmetric = bits >= target.symmetric_from_bits;
   const bool by_sign = symmetric || target.activation_storage == Target::Storage::kBySign;
-  const Format format{bits, grid.signed_storage || (by_sign && low < 0), false,
-                      target.activation_rounding};
+  const CodeRange format{bits, grid.signed_storage || (by_sign && low < 0), false,
+                         target.activation_rounding};
   if (const auto fixed = target.fixed_outputs.find(grid.fixed);
       fixed != target.fixed_outputs.end()) {
     const auto given = std::ranges::find(fixed->second, bits, &Target::FixedGrid::bits);

@@ -24,18 +24,18 @@ float PowerOfTwoAbove(float value) {
   return std::frexp(value, &exponent) == 0.5F ? value : std::ldexp(1.0F, exponent);
 }
 
-Format WeightFormat(const Target& target, int bits) {
+CodeRange WeightCodes(const Target& target, int bits) {
   return {bits, true, bits >= target.narrow_range_from_bits, target.rounding};
 }
 
-Quantizer Quantizer::Affine(const Format& format, float low, float high) {
+Quantizer Quantizer::Affine(const CodeRange& format, float low, float high) {
   low = std::min(low, 0.0F);
   high = std::max(high, 0.0F);
   const float scale = UsableScale((high - low) / static_cast<float>(format.high() - format.low()));
   return {format, scale, format.low() + static_cast<int32_t>(std::nearbyint(-low / scale))};
 }
 
-Quantizer Quantizer::Symmetric(const Format& format, float low, float high) {
+Quantizer Quantizer::Symmetric(const CodeRange& format, float low, float high) {
   const float below = format.low() < 0 ? low / static_cast<float>(format.low()) : 0;
   return {format, UsableScale(std::max({below, high / static_cast<float>(format.high()), 0.0F}))};
 }

@@ -15,7 +15,7 @@ float Round(float value, Rounding rounding);
 // The least power of two that is no smaller.
 float PowerOfTwoAbove(float value);
 
-struct Format {
+struct CodeRange {
   int bits = 8;
   bool is_signed = true;
   bool narrow = false;  // Leaves out the lowest integer, which makes a signed range symmetric.
@@ -27,16 +27,16 @@ struct Format {
   [[nodiscard]] int32_t high() const { return (1 << (bits - (is_signed ? 1 : 0))) - 1; }
 };
 
-Format WeightFormat(const Target& target, int bits);
+CodeRange WeightCodes(const Target& target, int bits);
 
 struct Quantizer {
-  Format format;
+  CodeRange format;
   float scale = 1;
   int32_t zero_point = 0;
 
   // Both cover [low, high] and hold zero exactly. An empty range gets a scale of 1.
-  static Quantizer Affine(const Format& format, float low, float high);
-  static Quantizer Symmetric(const Format& format, float low, float high);
+  static Quantizer Affine(const CodeRange& format, float low, float high);
+  static Quantizer Symmetric(const CodeRange& format, float low, float high);
 
   [[nodiscard]] int32_t Quantize(float value) const;
   [[nodiscard]] float Dequantize(int32_t code) const {

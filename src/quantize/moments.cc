@@ -118,16 +118,16 @@ std::vector<Curvature> Factor(const Moments& moments, bool centred, const Fisher
   return groups;
 }
 
-Stakes Weigh(const Moments& moments, bool centred, const Fisher& fisher) {
-  Stakes stakes{Factor(moments, centred, fisher)};
+LayerHessian EstimateHessian(const Moments& moments, bool centred, const Fisher& fisher) {
+  LayerHessian hessian{Factor(moments, centred, fisher)};
   const Matrix& channels = fisher.channels;
-  if (channels.rows < 2) return stakes;
+  if (channels.rows < 2) return hessian;
   double mean = 0;
   for (int64_t c = 0; c < channels.rows; ++c)
     mean += channels(c, c) / static_cast<double>(channels.rows);
   const auto entry = [&](int i, int j) { return channels(i, j) * (i == j ? 1 : kChannelCoupling); };
-  stakes.channels = Decompose(static_cast<int>(channels.rows), entry, kDamping * mean);
-  return stakes;
+  hessian.channels = Decompose(static_cast<int>(channels.rows), entry, kDamping * mean);
+  return hessian;
 }
 
 }  // namespace quantplan

@@ -41,11 +41,11 @@ struct Fisher {
 std::vector<Curvature> Factor(const Moments& moments, bool centred, const Fisher& fisher = {});
 
 // What compensated rounding minimises: the trace of E' C E H, for a change E of the weights.
-struct Stakes {
+struct LayerHessian {
   std::vector<Curvature> inputs;  // H
   Curvature channels;             // C. If it is empty, the channels are independent.
 };
 
-Stakes Weigh(const Moments& moments, bool centred, const Fisher& fisher);
+LayerHessian EstimateHessian(const Moments& moments, bool centred, const Fisher& fisher);
 
 }  // namespace quantplan

@@ -28,7 +28,7 @@ Matrix Expand(const Curvature& curvature) {
 }
 
 // `pull` is H (t - s q) and `response` is H q. The scale is kept if `response` is empty.
-void Descend(const Matrix& h, const Format& format, std::span<float> pull,
+void Descend(const Matrix& h, const CodeRange& format, std::span<float> pull,
              std::span<const float> response, std::span<int16_t> codes, float& scale) {
   double along = 0, size = 0;
   for (size_t k = 0; k < response.size(); ++k) {
@@ -93,17 +93,17 @@ void PolishGroup(const Matrix& weights, int64_t first, int64_t count, const Matr
 
 }  // namespace
 
-void Polish(const Matrix& weights, const Stakes& stakes, const RoundingOptions& options,
+void Polish(const Matrix& weights, const LayerHessian& hessian, const RoundingOptions& options,
             const Workers& workers, RoundedWeights& rounded) {
   if (options.blocks.size > 0) return;
-  Matrix c = Expand(stakes.channels);
+  Matrix c = Expand(hessian.channels);
   for (int64_t i = 0; i < c.rows; ++i) {
     const float diagonal = c(i, i);
     for (float& value : c.Row(i)) value /= diagonal;
   }
-  const int64_t count = weights.rows / std::ssize(stakes.inputs);
-  workers.For(static_cast<int>(stakes.inputs.size()), [&](int group) {
-    PolishGroup(weights, group * count, count, Expand(stakes.inputs[group]), c, options, rounded);
+  const int64_t count = weights.rows / std::ssize(hessian.inputs);
+  workers.For(static_cast<int>(hessian.inputs.size()), [&](int group) {
+    PolishGroup(weights, group * count, count, Expand(hessian.inputs[group]), c, options, rounded);
   });
 }
 

@@ -17,7 +17,7 @@ constexpr int64_t kChannelBlocks = 16;
 // scale of each. With H = L L', the error e' H e is the sum over k of (sum over j >= k of L_jk
 // e_j)^2. Going from the last input to the first, term k has one unknown left, and rounding makes
 // it least. Replaces the targets by the codes, and returns each column's error.
-std::vector<float> RoundColumns(const Matrix& lower, const Format& format,
+std::vector<float> RoundColumns(const Matrix& lower, const CodeRange& format,
                                 const std::vector<const float*>& steps, Matrix& targets) {
   const int64_t width = targets.columns;
   const auto low = static_cast<float>(format.low());
@@ -65,7 +65,7 @@ float TrialFactor(int trial, int trials) {
 
 // Rounds the rows of `targets`, which are those of `channels`, each at the best of its trials.
 void RoundChannels(const Matrix& targets, std::span<const int> channels, const Curvature& curvature,
-                   int trials, const Format& format, RoundedWeights& rounded) {
+                   int trials, const CodeRange& format, RoundedWeights& rounded) {
   const Blocks& blocks = rounded.blocks;
   Matrix columns(targets.columns, targets.rows * trials);
   Matrix scales(blocks.count, columns.columns);
@@ -101,7 +101,7 @@ Matrix RowsOf(const Matrix& weights, std::span<const int> channels) {
 }
 
 void RoundIndependently(const Matrix& weights, const std::vector<Curvature>& groups, int trials,
-                        const Format& format, const Workers& workers, RoundedWeights& rounded) {
+                        const CodeRange& format, const Workers& workers, RoundedWeights& rounded) {
   const int64_t per_group = weights.rows / std::ssize(groups);
   const int64_t per_task = kChannelsPerTask * (trials < 4 ? 4 : 1);
   const int64_t tasks_per_group = (per_group + per_task - 1) / per_task;
@@ -116,14 +116,14 @@ void RoundIndependently(const Matrix& weights, const std::vector<Curvature>& gro
 
 // The same recursion across channels, a block at a time: with C = L L', the errors E of the
 // channels already rounded move the targets of block B by inverse(L_BB') L_EB' E.
-void RoundCoupled(const Matrix& weights, const Stakes& stakes, const Format& format,
+void RoundCoupled(const Matrix& weights, const LayerHessian& hessian, const CodeRange& format,
                   RoundedWeights& rounded) {
-  const Matrix& lower = stakes.channels.lower;
+  const Matrix& lower = hessian.channels.lower;
   const int64_t block = (weights.rows + kChannelBlocks - 1) / kChannelBlocks;
   Matrix errors(weights.rows, weights.columns);
   for (int64_t end = weights.rows; end > 0; end -= block) {
     const int64_t begin = std::max<int64_t>(0, end - block);
-    const auto channels = std::span(stakes.channels.order).subspan(begin, end - begin);
+    const auto channels = std::span(hessian.channels.order).subspan(begin, end - begin);
     Matrix targets(end - begin, weights.columns);
     Multiply(lower.View().Rows(end, weights.rows - end).Columns(begin, end - begin).T(),
              errors.View().Rows(end, weights.rows - end), targets.View());
@@ -133,7 +133,7 @@ void RoundCoupled(const Matrix& weights, const Stakes& stakes, const Format& for
         AddTo(targets.Row(j), targets.Row(i), -lower(begin + i, begin + j));
     }
     AddTo(targets.values, RowsOf(weights, channels).values);
-    RoundChannels(targets, channels, stakes.inputs[0], 1, format, rounded);
+    RoundChannels(targets, channels, hessian.inputs[0], 1, format, rounded);
     for (int64_t i = begin; const int c : channels) {
       rounded.DequantizeRow(c, errors.Row(i));
       for (int64_t k = 0; k < weights.columns; ++k) errors(i, k) = weights(c, k) - errors(i, k);
@@ -144,17 +144,17 @@ void RoundCoupled(const Matrix& weights, const Stakes& stakes, const Format& for
 
 }  // namespace
 
-RoundedWeights RoundCompensated(const Matrix& weights, const Stakes& stakes,
+RoundedWeights RoundCompensated(const Matrix& weights, const LayerHessian& hessian,
                                 const std::vector<float>& scales, const RoundingOptions& options,
                                 const Workers& workers) {
   const bool may_vary = options.free_scales() && options.format.bits < 8 &&
                         std::ranges::min(scales) * 0.9 > options.least_scale;
   const int trials = may_vary ? options.scale_trials : 1;
-  const bool coupled = !stakes.channels.order.empty();
+  const bool coupled = !hessian.channels.order.empty();
   RoundedWeights rounded{std::vector<int16_t>(weights.values.size()), scales, {}, options.blocks};
   if (trials > 1 || !coupled)
-    RoundIndependently(weights, stakes.inputs, trials, options.format, workers, rounded);
-  if (coupled) RoundCoupled(weights, stakes, options.format, rounded);
+    RoundIndependently(weights, hessian.inputs, trials, options.format, workers, rounded);
+  if (coupled) RoundCoupled(weights, hessian, options.format, rounded);
   return rounded;
 }
 

@@ -38,7 +38,7 @@ struct RoundedWeights {
 };
 
 struct RoundingOptions {
-  Format format;
+  CodeRange format;
   bool per_channel = true;
   // How many scales compensated rounding tries.
   int scale_trials = 1;
@@ -66,18 +66,18 @@ std::vector<float> SearchScales(const Matrix& weights, const RoundingOptions& op
                                 const Workers& workers = {});
 
 // Each weight goes to its nearest point.
-RoundedWeights RoundNearest(const Matrix& weights, std::vector<float> scales, const Format& format,
-                            const Blocks& blocks = {});
+RoundedWeights RoundNearest(const Matrix& weights, std::vector<float> scales,
+                            const CodeRange& format, const Blocks& blocks = {});
 
 // Rounds one weight at a time, and moves those not yet rounded so as to cancel its error: along a
 // channel's inputs (GPTQ, Frantar et al. 2022), and across the channels. Tries scales around
 // `scales`, and keeps for each channel the one that leaves the least error.
-RoundedWeights RoundCompensated(const Matrix& weights, const Stakes& stakes,
+RoundedWeights RoundCompensated(const Matrix& weights, const LayerHessian& hessian,
                                 const std::vector<float>& scales, const RoundingOptions& options,
                                 const Workers& workers = {});
 
 // Lowers the same error further, by changing one code or one scale at a time. Not for blocks.
-void Polish(const Matrix& weights, const Stakes& stakes, const RoundingOptions& options,
+void Polish(const Matrix& weights, const LayerHessian& hessian, const RoundingOptions& options,
             const Workers& workers, RoundedWeights& rounded);
 
 // The change of bias that keeps the mean output as it was: (weights - rounded) * mean patch.

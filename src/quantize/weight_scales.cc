@@ -9,7 +9,7 @@
 namespace quantplan {
 namespace {
 
-float SquaredError(std::span<const float> weights, float scale, const Format& format) {
+float SquaredError(std::span<const float> weights, float scale, const CodeRange& format) {
   const float inverse = 1 / scale;
   const auto low = static_cast<float>(format.low());
   const auto high = static_cast<float>(format.high());
@@ -25,7 +25,7 @@ float SquaredError(std::span<const float> weights, float scale, const Format& fo
 }
 
 float SearchScale(std::span<const float> weights, const RoundingOptions& options) {
-  const Format& format = options.format;
+  const CodeRange& format = options.format;
   const auto [low, high] = std::ranges::minmax(weights);
   float scale = options.Legal(Quantizer::Symmetric(format, low, high).scale);
   // Clipping pays only on coarse grids, or where the next scale up is twice as large.
@@ -62,7 +62,7 @@ float RoundingOptions::Legal(float scale) const {
 
 RoundingOptions RoundingFor(const Target& target, const Weight& weight, int bits,
                             int scale_trials) {
-  RoundingOptions options{.format = WeightFormat(target, bits),
+  RoundingOptions options{.format = WeightCodes(target, bits),
                           .per_channel = target.per_channel &&
                                          bits >= target.RulesFor(weight.kind).per_channel_from_bits,
                           .scale_trials = scale_trials,
@@ -119,8 +119,8 @@ std::vector<float> SearchScales(const Matrix& weights, const RoundingOptions& op
   return scales;
 }
 
-RoundedWeights RoundNearest(const Matrix& weights, std::vector<float> scales, const Format& format,
-                            const Blocks& blocks) {
+RoundedWeights RoundNearest(const Matrix& weights, std::vector<float> scales,
+                            const CodeRange& format, const Blocks& blocks) {
   RoundedWeights rounded{
       std::vector<int16_t>(weights.values.size()), std::move(scales), {}, blocks};
   const auto low = static_cast<float>(format.low());

@@ -14,9 +14,10 @@ constexpr double kOvershoot = 1.01;
 constexpr double kClearLoss = 1.15;
 
 // The largest share of a limit that one channel takes in any layer that reads it, and that rule.
-std::pair<double, const char*> Load(const Subject& subject, const Target& target, const Plan& plan,
-                                    int w, const RoundedWeights& rounded, int64_t channel) {
-  const Weight& weight = subject.structure.weights[w];
+std::pair<double, const char*> Load(const AnalyzedModel& analyzed, const Target& target,
+                                    const Plan& plan, int w, const RoundedWeights& rounded,
+                                    int64_t channel) {
+  const Weight& weight = analyzed.structure.weights[w];
   const int64_t length = weight.elements() / weight.channels();
   double magnitudes = 0;
   for (const int16_t code : std::span(rounded.codes).subspan(channel * length, length))
@@ -26,14 +27,15 @@ std::pair<double, const char*> Load(const Subject& subject, const Target& target
     if (share > load.first) load = {share, rule};
   };
   for (const int l : weight.layers) {
-    const Layer& layer = subject.structure.layers[l];
+    const Layer& layer = analyzed.structure.layers[l];
     const GridPlan& input = plan.grids[layer.input_grid];
     if (input.is_float()) continue;
     const double unit = static_cast<double>(input.quantizer.scale) * rounded.scales[channel];
     double bias = 0;
     if (layer.bias_in_accumulator && target.bias == Target::Bias::kAccumulator) {
       const double change = rounded.bias_change.empty() ? 0 : rounded.bias_change[channel];
-      bias = std::abs(subject.model.constants.at(layer.bias).floats()[channel] + change) / unit + 1;
+      bias =
+          std::abs(analyzed.model.constants.at(layer.bias).floats()[channel] + change) / unit + 1;
     }
     note(bias / std::exp2(target.BiasBits(input.bits) - 1), "bias");
     if (const int bits = target.AccumulatorBits(plan.weights[w].bits, input.bits); bits > 0) {
@@ -60,9 +62,9 @@ std::vector<float> CorrectedBias(const Model& model, const Layer& layer,
   return bias;
 }
 
-std::vector<RuleLoad> Legalize(const Subject& subject, const Target& target, const Plan& plan,
-                               int w, RoundedWeights& rounded) {
-  const Weight& weight = subject.structure.weights[w];
+std::vector<RuleLoad> Legalize(const AnalyzedModel& analyzed, const Target& target,
+                               const Plan& plan, int w, RoundedWeights& rounded) {
+  const Weight& weight = analyzed.structure.weights[w];
   const WeightPlan& planned = plan.weights[w];
   // Blocks are scaled before they are summed, so no integer accumulator holds a channel.
   if (rounded.blocks.size > 0 || weight.layers.empty()) return {};
@@ -70,7 +72,7 @@ std::vector<RuleLoad> Legalize(const Subject& subject, const Target& target, con
   Matrix exact;
   const auto coarsen = [&](int64_t channel, float scale) {
     if (exact.values.empty())
-      exact = ChannelRows(subject.model.constants.at(weight.name), weight.axis);
+      exact = ChannelRows(analyzed.model.constants.at(weight.name), weight.axis);
     const Quantizer quantizer{options.format, options.Legal(scale)};
     const int64_t first = options.per_channel ? channel : 0;
     for (int64_t c = first; c < (options.per_channel ? channel + 1 : exact.rows); ++c) {
@@ -85,7 +87,7 @@ std::vector<RuleLoad> Legalize(const Subject& subject, const Target& target, con
     const float least = planned.scales[options.per_channel ? c : 0];
     if (planned.stretch > 1 && rounded.scales[c] < least) coarsen(c, least);
     while (true) {
-      const auto [load, rule] = Load(subject, target, plan, w, rounded, c);
+      const auto [load, rule] = Load(analyzed, target, plan, w, rounded, c);
       if (load < 1 / kOvershoot) break;
       coarsen(c, static_cast<float>(rounded.scales[c] * load * kOvershoot * kOvershoot));
       raised[rule].insert(c);
@@ -102,7 +104,7 @@ std::vector<RuleLoad> Legalize(const Subject& subject, const Target& target, con
 }
 
 std::vector<RoundedWeights> Recover(
-    const Subject& subject, const Measurement& measurement, const Calibration& calibration,
+    const AnalyzedModel& analyzed, const Measurement& measurement, const Calibration& calibration,
     const Setting& setting, Plan& plan,
     const std::function<double(const Plan&, const std::vector<RoundedWeights>&)>& error) {
   std::vector<RoundedWeights> rounded(plan.weights.size());
@@ -110,34 +112,34 @@ std::vector<RoundedWeights> Recover(
     if (plan.weights[w].is_float()) return;
     rounded[w] = measurement.rounded[w].at(plan.weights[w].bits);
     if (plan.weights[w].edited) {
-      const Weight& weight = subject.structure.weights[w];
+      const Weight& weight = analyzed.structure.weights[w];
       std::vector<float> scales = plan.weights[w].scales;
       scales.resize(rounded[w].scales.size(), scales[0]);
       rounded[w] =
-          RoundNearest(ChannelRows(subject.model.constants.at(weight.name), weight.axis), scales,
-                       WeightFormat(setting.target, plan.weights[w].bits), rounded[w].blocks);
+          RoundNearest(ChannelRows(analyzed.model.constants.at(weight.name), weight.axis), scales,
+                       WeightCodes(setting.target, plan.weights[w].bits), rounded[w].blocks);
       plan.weights[w].method = "nearest";
       return;
     }
-    plan.weights[w].raised = Legalize(subject, setting.target, plan, w, rounded[w]);
+    plan.weights[w].raised = Legalize(analyzed, setting.target, plan, w, rounded[w]);
   });
   const auto settle = [&](const std::vector<RoundedWeights>& weights, Plan& settled) {
     for (size_t w = 0; w < weights.size(); ++w) {
       std::vector<float>& scales = settled.weights[w].scales;
       std::copy_n(weights[w].scales.begin(), scales.size(), scales.begin());
     }
-    for (const Layer& layer : subject.structure.layers) {
+    for (const Layer& layer : analyzed.structure.layers) {
       if (layer.bias.empty()) continue;
       settled.biases[layer.bias] =
           PlanBias(layer, settled, setting.target,
-                   LargestMagnitude(CorrectedBias(subject.model, layer, weights[layer.weight])));
+                   LargestMagnitude(CorrectedBias(analyzed.model, layer, weights[layer.weight])));
     }
   };
   Plan refitted_plan = plan;
   settle(rounded, plan);
   if (!setting.effort.refit) return rounded;
   std::vector<RoundedWeights> refitted = rounded;
-  Refit(subject, measurement.stakes, calibration, setting, refitted_plan, refitted);
+  Refit(analyzed, measurement.hessians, calibration, setting, refitted_plan, refitted);
   settle(refitted, refitted_plan);
   const bool changed =
       std::ranges::count(refitted_plan.weights, "refitted", &WeightPlan::method) > 0;

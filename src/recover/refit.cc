@@ -37,28 +37,28 @@ struct Sums {
 
 class LayerFit {
  public:
-  LayerFit(const Subject& subject, const Layer& layer, const Streams& streams,
+  LayerFit(const AnalyzedModel& analyzed, const Layer& layer, const Streams& streams,
            const Setting& setting, int fit_runs)
       : layer_(layer),
-        weight_(subject.structure.weights[layer.weight]),
+        weight_(analyzed.structure.weights[layer.weight]),
         streams_(streams),
         setting_(setting),
-        exact_(ChannelRows(subject.model.constants.at(weight_.name), weight_.axis)),
-        node_(subject.NodeOf(layer)),
+        exact_(ChannelRows(analyzed.model.constants.at(weight_.name), weight_.axis)),
+        node_(analyzed.NodeOf(layer)),
         groups_(node_.Int("group", 1)),
-        per_run_(std::min(ElementCount(subject.trace.at(layer.product).shape) / exact_.rows,
+        per_run_(std::min(ElementCount(analyzed.trace.at(layer.product).shape) / exact_.rows,
                           setting.effort.PatchesPerRun(exact_.columns, fit_runs))),
         fit_runs_(fit_runs) {
-    const Node* sum = subject.model.SoleConsumer(layer.output);
+    const Node* sum = analyzed.model.SoleConsumer(layer.output);
     if (!sum || !sum->Is("Add") || layer.output != layer.sum) return;
     const std::string& other = sum->inputs[sum->inputs[0] == layer.output ? 1 : 0];
     const Tensors& live = streams.exact(0);
     if (live.contains(other) &&
-        subject.trace.at(other).shape == subject.trace.at(layer.output).shape)
+        analyzed.trace.at(other).shape == analyzed.trace.at(layer.output).shape)
       branch_ = other;
   }
 
-  [[nodiscard]] RoundedWeights Fit(int bits, const Stakes& stakes) const {
+  [[nodiscard]] RoundedWeights Fit(int bits, const LayerHessian& hessian) const {
     const Sums sums = Accumulate();
     const bool has_bias = !layer_.bias.empty();
     const std::vector<Curvature> curvature = Factor(sums.x, has_bias);
@@ -84,9 +84,10 @@ class LayerFit {
     }
     const RoundingOptions options =
         RoundingFor(setting_.target, weight_, bits, setting_.effort.scale_trials);
-    RoundedWeights rounded = RoundCompensated(
-        fitted, stakes, SearchScales(fitted, options, setting_.workers), options, setting_.workers);
-    Polish(fitted, stakes, options, setting_.workers, rounded);
+    RoundedWeights rounded =
+        RoundCompensated(fitted, hessian, SearchScales(fitted, options, setting_.workers), options,
+                         setting_.workers);
+    Polish(fitted, hessian, options, setting_.workers, rounded);
     if (has_bias) {
       rounded.bias_change = BiasCorrection(exact_, rounded, mean);
       AddTo(rounded.bias_change, sums.r, share);
@@ -211,12 +212,12 @@ int RunsThatFit(const Structure& structure) {
 
 }  // namespace
 
-void Refit(const Subject& subject, const std::vector<Stakes>& stakes,
+void Refit(const AnalyzedModel& analyzed, const std::vector<LayerHessian>& hessians,
            const Calibration& calibration, const Setting& setting, Plan& plan,
            std::vector<RoundedWeights>& rounded) {
-  const Structure& structure = subject.structure;
+  const Structure& structure = analyzed.structure;
   if (std::ranges::none_of(structure.weights,
-                           [&](const Weight& w) { return subject.LinearLayer(w); }))
+                           [&](const Weight& w) { return analyzed.LinearLayer(w); }))
     return;
   const int runs = RunsThatFit(structure);
   const Samples check = calibration.check.First(runs / 4);
@@ -228,7 +229,7 @@ void Refit(const Subject& subject, const std::vector<Stakes>& stakes,
         "steps.");
     return;
   }
-  Streams streams(subject, plan, {fit, check}, setting.workers);
+  Streams streams(analyzed, plan, {fit, check}, setting.workers);
   Tensors others;  // The weights that are not a layer's.
   for (size_t w = 0; w < rounded.size(); ++w) {
     const Weight& weight = structure.weights[w];
@@ -247,11 +248,11 @@ void Refit(const Subject& subject, const std::vector<Stakes>& stakes,
     RoundedWeights& current = rounded[layer.weight];
     WeightPlan& planned = plan.weights[layer.weight];
     if (planned.is_float()) continue;
-    if (subject.LinearLayer(weight) && !planned.edited) {
-      const LayerFit layer_fit(subject, layer, streams, setting, fit.size());
-      RoundedWeights refitted = layer_fit.Fit(planned.bits, stakes[layer.weight]);
+    if (analyzed.LinearLayer(weight) && !planned.edited) {
+      const LayerFit layer_fit(analyzed, layer, streams, setting, fit.size());
+      RoundedWeights refitted = layer_fit.Fit(planned.bits, hessians[layer.weight]);
       const std::vector<RuleLoad> loads =
-          Legalize(subject, setting.target, plan, layer.weight, refitted);
+          Legalize(analyzed, setting.target, plan, layer.weight, refitted);
       if (layer_fit.Beats(refitted, current, fit.size() + check.size())) {
         current = std::move(refitted);
         planned.method = "refitted";
@@ -261,7 +262,7 @@ void Refit(const Subject& subject, const std::vector<Stakes>& stakes,
     constants[weight.name] = current.Dequantized(weight);
     if (!layer.bias.empty())
       constants[layer.bias] =
-          Tensor::Floats({weight.channels()}, CorrectedBias(subject.model, layer, current));
+          Tensor::Floats({weight.channels()}, CorrectedBias(analyzed.model, layer, current));
   }
   setting.workers.Report("Refitting layers", layers, layers);
 }

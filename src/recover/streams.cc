@@ -4,15 +4,15 @@
 
 namespace quantplan {
 
-Streams::Streams(const Subject& subject, const Plan& plan, const std::vector<Samples>& samples,
-                 const Workers& workers)
-    : subject_(subject), workers_(workers) {
+Streams::Streams(const AnalyzedModel& analyzed, const Plan& plan,
+                 const std::vector<Samples>& samples, const Workers& workers)
+    : analyzed_(analyzed), workers_(workers) {
   for (size_t g = 0; g < plan.grids.size(); ++g) {
     if (plan.grids[g].is_float()) continue;
-    for (const std::string& tensor : subject.structure.grids[g].Rounded())
+    for (const std::string& tensor : analyzed.structure.grids[g].Rounded())
       quantizers_[tensor] = plan.grids[g].quantizer;
   }
-  for (int s = 0; const Step& step : subject.structure.steps) {
+  for (int s = 0; const Step& step : analyzed.structure.steps) {
     for (const std::string& input : step.inputs) last_reader_[input] = s;
     ++s;
   }
@@ -34,7 +34,7 @@ void Streams::Snap(Tensors& tensors) const {
 
 void Streams::AdvanceTo(int step, const Tensors& constants) {
   for (int s = next_step_; s < step; ++s) {
-    const Names& outputs = subject_.structure.steps[s].outputs;
+    const Names& outputs = analyzed_.structure.steps[s].outputs;
     const bool rounds =
         std::ranges::any_of(outputs, [&](const auto& t) { return quantizers_.contains(t); });
     if (rounds || s + 1 == step) RunSteps(s + 1, constants);
@@ -47,15 +47,15 @@ void Streams::RunSteps(int end, const Tensors& constants) {
   };
   Names outputs;
   for (; next_step_ < end; ++next_step_) {
-    std::ranges::copy_if(subject_.structure.steps[next_step_].outputs, std::back_inserter(outputs),
+    std::ranges::copy_if(analyzed_.structure.steps[next_step_].outputs, std::back_inserter(outputs),
                          is_needed);
   }
   if (outputs.empty()) return;
   std::map<std::string, Type> given;
   for (const auto& [name, tensor] : exact_[0]) given[name] = tensor.type();
-  Model part = Extract(subject_.model, given, outputs);
+  Model part = Extract(analyzed_.model, given, outputs);
   for (Port& input : part.inputs)
-    input.shape = Shape(subject_.trace.at(input.name).shape.size(), -1);
+    input.shape = Shape(analyzed_.trace.at(input.name).shape.size(), -1);
   Model changed = part;
   for (auto& [name, tensor] : changed.constants) {
     if (constants.contains(name)) tensor = constants.at(name);

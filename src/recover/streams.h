@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "src/measure/subject.h"
+#include "src/measure/analyzed_model.h"
 #include "src/plan/plan.h"
 
 namespace quantplan {
@@ -11,7 +11,7 @@ namespace quantplan {
 // Only the tensors that later steps read are held.
 class Streams {
  public:
-  Streams(const Subject& subject, const Plan& plan, const std::vector<Samples>& samples,
+  Streams(const AnalyzedModel& analyzed, const Plan& plan, const std::vector<Samples>& samples,
           const Workers& workers);
 
   // Runs all the steps before `step` that have not run yet. `constants` replaces the quantized
@@ -25,7 +25,7 @@ class Streams {
   void RunSteps(int end, const Tensors& constants);
   void Snap(Tensors& tensors) const;
 
-  const Subject& subject_;
+  const AnalyzedModel& analyzed_;
   const Workers& workers_;
   std::map<std::string, Quantizer> quantizers_;  // Of the tensors that are rounded.
   std::map<std::string, int> last_reader_;

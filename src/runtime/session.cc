@@ -3,7 +3,7 @@
 #include <onnxruntime/core/session/onnxruntime_cxx_api.h>
 
 #include "src/base/errors.h"
-#include "src/model/onnx_file.h"
+#include "src/formats/onnx/onnx.h"
 
 namespace quantplan {
 namespace {

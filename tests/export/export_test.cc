@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "src/data/npy.h"
-#include "src/model/onnx_file.h"
+#include "src/formats/onnx/onnx.h"
 #include "tests/support/job.h"
 
 namespace quantplan {

@@ -4,11 +4,11 @@
 
 #include <cmath>
 
+#include "src/measure/activation_statistics.h"
 #include "src/measure/fit_errors.h"
 #include "src/measure/probes.h"
-#include "src/measure/survey.h"
 #include "src/measure/trials.h"
-#include "src/study.h"
+#include "src/pipeline/prepare.h"
 #include "tests/support/job.h"
 
 namespace quantplan {
@@ -23,23 +23,25 @@ TEST_CASE("the adjoint probe prices each tensor as running the model does") {
   effort.probes = 8;
   effort.most_check_runs = 64;
   const Setting setting{FindTarget("generic"), effort};
-  const Study study = OpenStudy(job.model, job.request, effort);
-  const Subject& subject = study.subject;
-  const Survey survey = TakeSurvey(subject, study.outputs, study.calibration, setting);
-  const Scorer scorer(study.outputs, metric, survey.outputs);
+  const PlanningInputs inputs = Prepare(job.model, job.request, effort);
+  const AnalyzedModel& analyzed = inputs.analyzed;
+  const ActivationStatistics statistics =
+      GatherStatistics(analyzed, inputs.outputs, inputs.calibration, setting);
+  const Scorer scorer(inputs.outputs, metric, statistics.outputs);
   Experiment forward;
-  for (const Weight& weight : subject.structure.weights) {
+  for (const Weight& weight : analyzed.structure.weights) {
     forward.weights.push_back(
-        {ProposeWeightTrials(subject, weight, {}, {}, {7}, setting), "unpriced"});
+        {ProposeWeightTrials(analyzed, weight, {}, {}, {7}, setting), "unpriced"});
   }
-  for (size_t g = 0; const Grid& grid : subject.structure.grids) {
+  for (size_t g = 0; const Grid& grid : analyzed.structure.grids) {
     forward.grids.push_back(
-        {ProposeGridTrials(survey.ranges[g++], grid, {7}, setting), "unpriced"});
+        {ProposeGridTrials(statistics.ranges[g++], grid, {7}, setting), "unpriced"});
   }
   Experiment adjoint = forward;
 
-  ProbeForward(subject, scorer, study.calibration.check, {}, forward);
-  ProbeAdjoint(subject, Gradients(subject, scorer, {}), study.calibration.check, setting, adjoint);
+  ProbeForward(analyzed, scorer, inputs.calibration.check, {}, forward);
+  ProbeAdjoint(analyzed, Gradients(analyzed, scorer, {}), inputs.calibration.check, setting,
+               adjoint);
 
   const auto compare = [](const auto& measured, const auto& estimated) {
     for (size_t t = 0; t < measured.size(); ++t) {

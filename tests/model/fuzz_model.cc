@@ -2,7 +2,7 @@
 #include <cstdint>
 
 #include "src/base/errors.h"
-#include "src/model/onnx_file.h"
+#include "src/formats/onnx/onnx.h"
 #include "src/profile/profile.h"
 
 namespace {

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "src/model/onnx_file.h"
+#include "src/formats/onnx/onnx.h"
 #include "src/runtime/session.h"
 #include "tests/support/checks.h"
 #include "tests/support/models.h"

@@ -17,12 +17,13 @@ const std::vector<int> kWidthRange = {2, 8};
 struct Problem {
   Profile profile;
   const Target& target = FindTarget("generic");
-  Table table = MakeTable(profile, target,
-                          MakeMenus(profile.structure, target,
-                                    {.weight_bits = kWidthRange, .activation_bits = kWidthRange}));
+  AllocationProblem problem =
+      MakeProblem(profile, target,
+                  AllowFormats(profile.structure, target,
+                               {.weight_bits = kWidthRange, .activation_bits = kWidthRange}));
 
   [[nodiscard]] Continuous Solve(Quantity objective, const Quantities& caps) const {
-    return SolveContinuous(profile, target, table, objective, caps).value();
+    return SolveContinuous(profile, target, problem, objective, caps).value();
   }
 
   void CheckElasticities(Quantity objective, const Quantities& caps) const {
@@ -50,7 +51,7 @@ TEST_CASE("the limits' elasticities match finite differences") {
     const Problem problem{RandomProfile(seed, 5, kWidthRange)};
     const auto share = [&](Quantity size, double part) {
       return std::pair<const Quantity, double>(
-          size, part * problem.table.Value(size, problem.table.Widest()));
+          size, part * problem.problem.Value(size, problem.problem.Widest()));
     };
     for (const Quantity size : kSizes) problem.CheckElasticities(kError, {share(size, 0.6)});
     problem.CheckElasticities(kError, {share(kWeights, 0.6), share(kRam, 0.6), share(kBops, 0.4)});
@@ -61,7 +62,7 @@ TEST_CASE("the limits' elasticities match finite differences") {
 // Minimising sum a_i 4^-b_i under sum n_i b_i = M makes a_i 4^-b_i / n_i the same for all i.
 TEST_CASE("free widths equalise the error per element") {
   Problem problem{RandomProfile(7, 4, kWidthRange)};
-  const double cap = 0.62 * problem.table.Value(kWeights, problem.table.Widest());
+  const double cap = 0.62 * problem.problem.Value(kWeights, problem.problem.Widest());
 
   const Continuous optimum = problem.Solve(kError, {{kWeights, cap}});
 

@@ -19,7 +19,7 @@ const std::vector<int> kWidths = {2, 4, 8};
 
 const Target& Generic() { return FindTarget("generic"); }
 
-// Counted from the definitions, without the planner's table. Weights come first, then inputs.
+// Counted from the definitions, without the planner's problem. Weights come first, then inputs.
 Quantities Count(const Profile& profile, const std::vector<int>& bits) {
   const Structure& structure = profile.structure;
   const size_t layers = structure.layers.size();

@@ -9,22 +9,22 @@ namespace {
 
 using enum Quantity;
 
-Table TableOf(const Profile& profile) {
+AllocationProblem TableOf(const Profile& profile) {
   const Target target = FindTarget("generic");
-  return MakeTable(profile, target,
-                   MakeMenus(profile.structure, target,
-                             {.weight_bits = {2, 4, 8}, .activation_bits = {2, 4, 8}}));
+  return MakeProblem(profile, target,
+                     AllowFormats(profile.structure, target,
+                                  {.weight_bits = {2, 4, 8}, .activation_bits = {2, 4, 8}}));
 }
 
-Quantities Shares(const Table& table, Quantities shares) {
-  for (auto& [size, share] : shares) share *= table.Value(size, table.Widest());
+Quantities Shares(const AllocationProblem& problem, Quantities shares) {
+  for (auto& [size, share] : shares) share *= problem.Value(size, problem.Widest());
   return shares;
 }
 
-std::vector<CappedRow> RowsOf(const Table& table, const Quantities& caps) {
+std::vector<CappedRow> RowsOf(const AllocationProblem& problem, const Quantities& caps) {
   std::vector<CappedRow> limits;
   for (const auto& [size, cap] : caps) {
-    for (const Row& row : table.rows.at(size)) limits.push_back({row, cap, size == kRam});
+    for (const Row& row : problem.rows.at(size)) limits.push_back({row, cap, size == kRam});
   }
   return limits;
 }
@@ -32,15 +32,16 @@ std::vector<CappedRow> RowsOf(const Table& table, const Quantities& caps) {
 TEST_CASE("past the reach of brute force, the priced search and HiGHS bracket each other") {
   for (unsigned seed = 0; seed < 6; ++seed) {
     CAPTURE(seed);
-    const Table table = TableOf(RandomProfile(seed, 12, {2, 4, 8}));
-    const auto limits = RowsOf(table, Shares(table, {{kWeights, 0.6}, {kRam, 0.7}, {kBops, 0.35}}));
-    const Row& error = table.rows.at(kError)[0];
+    const AllocationProblem problem = TableOf(RandomProfile(seed, 12, {2, 4, 8}));
+    const auto limits =
+        RowsOf(problem, Shares(problem, {{kWeights, 0.6}, {kRam, 0.7}, {kBops, 0.35}}));
+    const Row& error = problem.rows.at(kError)[0];
 
-    const Found priced = SearchPriced(table, error, limits, {}).value();
-    const Found mixed = SearchMixedInteger(table, error, limits, {}).value();
+    const Found priced = SearchPriced(problem, error, limits, {}).value();
+    const Found mixed = SearchMixedInteger(problem, error, limits, {}).value();
 
-    REQUIRE(Fits(table, limits, priced.choice));
-    const double ratio = table.Value(error, priced.choice) / table.Value(error, mixed.choice);
+    REQUIRE(Fits(problem, limits, priced.choice));
+    const double ratio = problem.Value(error, priced.choice) / problem.Value(error, mixed.choice);
     CHECK(ratio * (1 - priced.gap) <= 1 + 1e-7);
     CHECK(ratio >= 1 - mixed.gap - 1e-7);
     CHECK(ratio < 1.02);
@@ -48,12 +49,12 @@ TEST_CASE("past the reach of brute force, the priced search and HiGHS bracket ea
 }
 
 TEST_CASE("a search that is cut short still fits, and reports a small gap") {
-  const Table table = TableOf(RandomProfile(1, 600, {2, 4, 8}));
-  const Quantities caps = Shares(table, {{kWeights, 0.6}, {kTraffic, 0.6}, {kBops, 0.3}});
+  const AllocationProblem problem = TableOf(RandomProfile(1, 600, {2, 4, 8}));
+  const Quantities caps = Shares(problem, {{kWeights, 0.6}, {kTraffic, 0.6}, {kBops, 0.3}});
 
-  const Found found = Search(table, kError, caps).value();
+  const Found found = Search(problem, kError, caps).value();
 
-  CHECK(Fits(table, RowsOf(table, caps), found.choice));
+  CHECK(Fits(problem, RowsOf(problem, caps), found.choice));
   CHECK(found.gap > 0);
   CHECK(found.gap < 0.02);
 }
@@ -61,9 +62,9 @@ TEST_CASE("a search that is cut short still fits, and reports a small gap") {
 TEST_CASE("live sets too large to eliminate are searched all the same") {
   Profile profile = RandomProfile(2, 24, {2, 4, 8});
   for (int a = 2; a < 24; ++a) profile.structure.live[1].push_back(a);  // So RAM equals traffic.
-  const Table table = TableOf(profile);
+  const AllocationProblem problem = TableOf(profile);
   const auto least_error = [&](Quantity size) {
-    return table.Value(kError, Search(table, kError, Shares(table, {{size, 0.6}}))->choice);
+    return problem.Value(kError, Search(problem, kError, Shares(problem, {{size, 0.6}}))->choice);
   };
   CHECK(least_error(kRam) / least_error(kTraffic) == doctest::Approx(1).epsilon(1e-3));
 }

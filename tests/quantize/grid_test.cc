@@ -12,8 +12,8 @@ namespace {
 
 using Floats = std::vector<float>;
 
-std::vector<Format> EveryFormat() {
-  std::vector<Format> formats;
+std::vector<CodeRange> EveryFormat() {
+  std::vector<CodeRange> formats;
   for (int bits = 2; bits <= 16; ++bits) {
     for (const bool is_signed : {false, true}) {
       for (const bool narrow : {false, true}) formats.push_back({bits, is_signed, narrow});
@@ -32,7 +32,7 @@ TEST_CASE("each rounding mode breaks ties its own way, on both signs") {
       {Rounding::kHalfUp, {-2, -1, -1, 0, 0, 0, 1, 2, 3}}};
   for (const auto& [mode, expected] : modes) {
     CAPTURE(mode);
-    const Format format{.rounding = mode};
+    const CodeRange format{.rounding = mode};
     // An odd zero point would flip the ties to even, if it were added before rounding.
     const Quantizer quantizer{format, 1, 3};
     for (size_t i = 0; i < values.size(); ++i) {
@@ -49,18 +49,18 @@ TEST_CASE("each rounding mode breaks ties its own way, on both signs") {
 }
 
 TEST_CASE("a format spans its integers, less the lowest if it is narrow") {
-  const auto span = [](const Format& format) { return Ints{format.low(), format.high()}; };
+  const auto span = [](const CodeRange& format) { return Ints{format.low(), format.high()}; };
   CHECK(span({8, true, false}) == Ints{-128, 127});
   CHECK(span({8, true, true}) == Ints{-127, 127});
   CHECK(span({16, false, false}) == Ints{0, 65535});
   CHECK(span({4, false, true}) == Ints{1, 15});
-  CHECK(span(WeightFormat(FindTarget("onnx"), 8)) == Ints{-127, 127});
-  CHECK(span(WeightFormat(FindTarget("generic"), 2)) == Ints{-2, 1});
+  CHECK(span(WeightCodes(FindTarget("onnx"), 8)) == Ints{-127, 127});
+  CHECK(span(WeightCodes(FindTarget("generic"), 2)) == Ints{-2, 1});
   CHECK_REJECTS(FindTarget("abacus"), "no target 'abacus': choose from onnx, onnx-signed, generic");
 }
 
 TEST_CASE("a grid holds zero exactly, and covers its range with none to spare") {
-  for (const Format& format : EveryFormat()) {
+  for (const CodeRange& format : EveryFormat()) {
     for (const auto& [low, high] : {std::pair(-1.0F, 3.0F), {-5, 0.1}, {2, 7}, {-4, -1}}) {
       INFO(format.bits, " bits from ", format.low(), " over ", low, " to ", high);
       const Quantizer affine = Quantizer::Affine(format, low, high);
@@ -79,7 +79,7 @@ TEST_CASE("a grid holds zero exactly, and covers its range with none to spare") 
 }
 
 TEST_CASE("an empty or tiny range gets a scale that a bias can use") {
-  for (const Format& format : EveryFormat()) {
+  for (const CodeRange& format : EveryFormat()) {
     for (const float high : {0.0F, 1e-44F, 1e-30F}) {
       const Quantizer affine = Quantizer::Affine(format, -high, high);
       CHECK(std::isnormal(affine.scale * Quantizer::Symmetric(format, -high, high).scale));
@@ -128,7 +128,7 @@ TEST_CASE("weights rounded along any axis agree with the runtime's QuantizeLinea
     for (const bool per_channel : {false, true}) {
       for (const Type type : {Type::kInt4, Type::kInt8}) {
         INFO(NameOf(type), " on axis ", axis, ", per channel: ", per_channel);
-        const Format format{BitsOf(type)};
+        const CodeRange format{BitsOf(type)};
         const Matrix rows = ChannelRows(weights, axis);
         const Floats scales = SearchScales(rows, {format, per_channel});
         const Model model =
@@ -149,7 +149,7 @@ TEST_CASE("weights rounded along any axis agree with the runtime's QuantizeLinea
 
 TEST_CASE("codes of any width are packed end to end, lowest bit first") {
   for (int bits = 2; bits <= 16; ++bits) {
-    const Format format{bits};
+    const CodeRange format{bits};
     const std::vector<int32_t> codes = {format.low(),    -1, 0, 1, format.high(), -2,
                                         format.low() / 3};
     std::vector<uint8_t> expected((codes.size() * bits + 7) / 8);

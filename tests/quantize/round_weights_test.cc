@@ -55,7 +55,7 @@ Matrix OutputError(const Matrix& weights, const RoundedWeights& rounded, const M
   return error;
 }
 
-bool FitsFormat(const RoundedWeights& rounded, const Format& format) {
+bool FitsFormat(const RoundedWeights& rounded, const CodeRange& format) {
   const auto [low, high] = std::ranges::minmax(rounded.codes);
   return low >= format.low() && high <= format.high() && std::ranges::min(rounded.scales) > 0;
 }
@@ -140,7 +140,7 @@ TEST_CASE("the searched scale is nearly as good as the best of a fine sweep") {
   const Matrix weights = RandomMatrix(1, 400, 1);
   for (const int bits : {2, 3, 4, 6, 8}) {
     CAPTURE(bits);
-    const Format format{bits};
+    const CodeRange format{bits};
     const auto error = [&](float scale) {
       return SquaredNorm(Lost(weights, RoundNearest(weights, {scale}, format)));
     };
@@ -176,13 +176,13 @@ TEST_CASE("compensation lowers a layer's output error, and polishing lowers it f
             CHECK((rounded.scales.front() != rounded.scales.back()) == per_channel);
             return SquaredNorm(OutputError(weights, rounded, patches, has_bias));
           };
-          const Stakes stakes = Weigh(MomentsOf(patches, groups), has_bias, {});
+          const LayerHessian hessian = EstimateHessian(MomentsOf(patches, groups), has_bias, {});
           const std::vector<float> scales = SearchScales(weights, options);
-          RoundedWeights rounded = RoundCompensated(weights, stakes, scales, options);
+          RoundedWeights rounded = RoundCompensated(weights, hessian, scales, options);
           const double compensated = error(rounded);
           CHECK(compensated < 0.5 * error(RoundNearest(weights, scales, options.format)));
 
-          Polish(weights, stakes, options, {}, rounded);
+          Polish(weights, hessian, options, {}, rounded);
           // Polishing minimises the damped error, which is not quite the one measured here.
           CHECK(error(rounded) < (per_channel ? 1 : 1.02) * compensated);
         }
@@ -197,8 +197,8 @@ TEST_CASE("on uncorrelated inputs there is nothing to compensate") {
   for (int k = 0; k < 35; ++k) patches(k, k) = static_cast<float>(1 + k * 13 % 35);
   const RoundingOptions options{{4}};
   const std::vector<float> scales = SearchScales(weights, options);
-  const Stakes stakes = Weigh(MomentsOf(patches), false, {});
-  CHECK(RoundCompensated(weights, stakes, scales, options, {2}).codes ==
+  const LayerHessian hessian = EstimateHessian(MomentsOf(patches), false, {});
+  CHECK(RoundCompensated(weights, hessian, scales, options, {2}).codes ==
         RoundNearest(weights, scales, options.format).codes);
 }
 
@@ -216,14 +216,14 @@ TEST_CASE("errors are steered away from the mixes of channels that the model rea
     fisher.Add(PlainProduct(at_output, patch).View(), 1);
   }
   const RoundingOptions options{{4}};
-  const auto error = [&](const Stakes& stakes, bool polish) {
+  const auto error = [&](const LayerHessian& hessian, bool polish) {
     RoundedWeights rounded =
-        RoundCompensated(weights, stakes, SearchScales(weights, options), options);
-    if (polish) Polish(weights, stakes, options, {}, rounded);
+        RoundCompensated(weights, hessian, SearchScales(weights, options), options);
+    if (polish) Polish(weights, hessian, options, {}, rounded);
     return SquaredNorm(PlainProduct(readout, OutputError(weights, rounded, patches, false)));
   };
-  const Stakes coupled = Weigh(MomentsOf(patches), false, fisher);
-  const Stakes independent{coupled.inputs};
+  const LayerHessian coupled = EstimateHessian(MomentsOf(patches), false, fisher);
+  const LayerHessian independent{coupled.inputs};
   CHECK(error(coupled, false) < 0.8 * error(independent, false));
   CHECK(error(coupled, true) < 0.8 * error(independent, true));
 }
@@ -259,10 +259,10 @@ TEST_CASE("zero weights stay zero, and silent or constant inputs do no harm") {
       CAPTURE(input);
       Matrix patches(8, 50);
       std::ranges::fill(patches.values, input);
-      const Stakes stakes = Weigh(MomentsOf(patches), true, {});
+      const LayerHessian hessian = EstimateHessian(MomentsOf(patches), true, {});
       RoundedWeights rounded =
-          RoundCompensated(exact, stakes, SearchScales(exact, options), options);
-      Polish(exact, stakes, options, {}, rounded);
+          RoundCompensated(exact, hessian, SearchScales(exact, options), options);
+      Polish(exact, hessian, options, {}, rounded);
       CHECK(FitsFormat(rounded, options.format));
       CHECK(LargestDifference(rounded.Dequantized(), exact) < 0.02);
       CHECK(LargestMagnitude(rounded.Dequantized().Row(1)) == 0);

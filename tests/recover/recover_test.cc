@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "src/model/onnx_file.h"
+#include "src/formats/onnx/onnx.h"
 #include "tests/support/job.h"
 
 namespace quantplan {

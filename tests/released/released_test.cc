@@ -1,6 +1,6 @@
 #include <doctest/doctest.h>
 
-#include "src/stored_plans.h"
+#include "src/pipeline/stored_plans.h"
 #include "tests/support/models.h"
 
 namespace quantplan {

@@ -7,7 +7,7 @@
 #include <stdexcept>
 
 #include "src/base/text.h"
-#include "src/model/onnx_file.h"
+#include "src/formats/onnx/onnx.h"
 #include "src/runtime/session.h"
 
 namespace quantplan {

@@ -5,9 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include "src/export/check.h"
-#include "src/model/onnx_file.h"
-#include "src/plan/table.h"
-#include "src/stored_plans.h"
+#include "src/formats/onnx/onnx.h"
+#include "src/pipeline/stored_plans.h"
+#include "src/plan/allocation_problem.h"
 #include "tests/support/checks.h"
 #include "tests/support/job.h"
 

@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "src/base/errors.h"
-#include "src/tflite/passes.h"
+#include "src/formats/tflite/passes.h"
 
 namespace quantplan::tflite {
 

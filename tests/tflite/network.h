@@ -6,8 +6,8 @@
 
 #include <string>
 
-#include "src/tflite/edit.h"
-#include "src/tflite/tflite.h"
+#include "src/formats/tflite/edit.h"
+#include "src/formats/tflite/tflite.h"
 #include "tests/support/models.h"
 
 namespace quantplan::tflite {

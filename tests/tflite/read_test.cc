@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "src/base/files.h"
-#include "src/model/onnx_file.h"
+#include "src/formats/onnx/onnx.h"
 #include "tests/support/checks.h"
 #include "tests/support/job.h"
 #include "tests/tflite/network.h"

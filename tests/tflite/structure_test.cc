@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "src/formats/tflite/passes.h"
 #include "src/passes/analyze.h"
-#include "src/tflite/passes.h"
 #include "tests/support/checks.h"
 #include "tests/tflite/network.h"
 

@@ -1,0 +1,114 @@
+#include "src/measure/analyzed_model.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "src/base/errors.h"
+#include "src/quantize/patches.h"
+
+namespace quantplan {
+
+namespace {
+
+double Work(const Weight& weight) {
+  return std::pow(weight.elements(), 2) / static_cast<double>(weight.channels());
+}
+
+}  // namespace
+
+const Layer* AnalyzedModel::LinearLayer(const Weight& weight) const {
+  if (weight.layers.size() != 1 || uncompensated.contains(weight.name)) return nullptr;
+  const Layer& layer = structure.layers[weight.layers[0]];
+  return HasPatches(NodeOf(layer)) ? &layer : nullptr;
+}
+
+void AnalyzedModel::BudgetCompensation() {
+  constexpr double kMostWork = 2e11;
+  constexpr double kMostCovariances = 1.6e8;  // Elements.
+  std::vector<Weight> weights = structure.weights;
+  std::ranges::stable_sort(weights, {}, Work);
+  double work = 0, covariances = 0;
+  for (const Weight& weight : weights) {
+    if (!LinearLayer(weight)) continue;
+    const double elements = Work(weight) / static_cast<double>(weight.channels());
+    if (work + Work(weight) > kMostWork || covariances + elements > kMostCovariances) {
+      uncompensated.insert(weight.name);
+      continue;
+    }
+    work += Work(weight);
+    covariances += elements;
+  }
+}
+
+double AnalyzedModel::CompensationWork() const {
+  double work = 1;
+  for (const Weight& weight : structure.weights) work += LinearLayer(weight) ? Work(weight) : 0;
+  return work;
+}
+
+int Effort::FisherRuns(const AnalyzedModel& analyzed) const {
+  constexpr double kMostWork = 1e12;
+  constexpr int kLeastUseful = 24;
+  double work = 1;  // Of both factors, for one run.
+  for (const Weight& weight : analyzed.structure.weights) {
+    if (analyzed.LinearLayer(weight))
+      work += Work(weight) + static_cast<double>(weight.elements() * weight.channels());
+  }
+  return kMostWork / work < kLeastUseful
+             ? 0
+             : static_cast<int>(std::min<double>(most_fisher_runs, kMostWork / work));
+}
+
+int Effort::RoundsToImprove(const AnalyzedModel& analyzed) const {
+  return refit ? static_cast<int>(std::clamp(3e10 / analyzed.CompensationWork(), 2.0, 5.0)) : 5;
+}
+
+int AnalyzedModel::RunsHeld() const {
+  constexpr int64_t kElementsHeld = 8 << 20;
+  int64_t elements = 1;
+  for (const Activation& activation : structure.activations)
+    elements += ElementCount(activation.shape);
+  return static_cast<int>(std::clamp<int64_t>(kElementsHeld / elements / 4 * 4,
+                                              elements > 8 * kElementsHeld ? 2 : 4, 32));
+}
+
+int Effort::Rivals(const Structure& structure) const {
+  constexpr int64_t kMostRivals = 4;
+  constexpr int64_t kMacsInAll = 100'000'000;
+  int64_t macs = 1;
+  for (const Layer& layer :
+       structure.layers) {  // Rounding a weight costs about as much as 100 MACs a run.
+    macs += layer.macs + 100 * structure.weights[layer.weight].elements();
+  }
+  const int64_t least = structure.DominantTable() == kNone ? 0 : 1;
+  return refit ? static_cast<int>(std::clamp(kMacsInAll / macs, least, kMostRivals)) : 0;
+}
+
+const Effort& FindEffort(const std::string& name) {
+  static const Effort kNormal{.name = "normal",
+                              .most_fit_runs = 512,
+                              .most_check_runs = 40,
+                              .most_fisher_runs = 96,
+                              .least_patches = 8192,
+                              .patches_per_input = 16,
+                              .scale_trials = 6,
+                              .range_trials = 8,
+                              .probes = 2,
+                              .refit = true};
+  static const Effort kFast{.name = "fast",
+                            .most_fit_runs = 80,
+                            .most_check_runs = 24,
+                            .most_fisher_runs = 0,
+                            .least_patches = 2048,
+                            .patches_per_input = 8,
+                            .scale_trials = 2,
+                            .range_trials = 4,
+                            .probes = 1,
+                            .refit = false};
+  if (name != kNormal.name && name != kFast.name) {
+    throw InputError("there is no effort '{}': choose fast or normal", name);
+  }
+  return name == kFast.name ? kFast : kNormal;
+}
+
+}  // namespace quantplan

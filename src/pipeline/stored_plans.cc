@@ -1,0 +1,195 @@
+#include "src/pipeline/stored_plans.h"
+
+#include <algorithm>
+#include <ranges>
+#include <sstream>
+
+#include "src/base/errors.h"
+#include "src/base/files.h"
+#include "src/base/text.h"
+#include "src/export/check.h"
+#include "src/export/encodings.h"
+#include "src/formats/onnx/onnx.h"
+#include "src/pipeline/prepare.h"
+#include "src/plan/allocation_problem.h"
+
+namespace quantplan {
+namespace {
+
+namespace fs = std::filesystem;
+
+void RequireSameModel(const Profile& profile, const InputFile& file) {
+  const std::string bytes = ReadFile(file.path);
+  if (HashBytes(bytes) == profile.model_hash) return;
+  const bool has_external_data = bytes.find("location") != std::string::npos;
+  if (has_external_data &&
+      HashModel(bytes, ReadOnnx(bytes, file.path.parent_path())) == profile.model_hash)
+    return;
+  throw InputError("the plan belongs to another model than {}", file.label);
+}
+
+// Images are read as they were for the plan, unless the request says otherwise.
+Request WithDataOptions(Request request, const Profile& profile) {
+  if (request.data.given()) return request;
+  std::istringstream words(profile.data_options);
+  for (std::string flag, value; words >> flag >> value;) {
+    std::ranges::replace(flag, '-', '_');
+    SetOption(flag.substr(2), value, request);
+  }
+  return request;
+}
+
+Pin ExactPin(const std::string& name, int bits, Pin::Sign sign = Pin::Sign::kByRule) {
+  Pin pin{.bits = bits, .sign = sign};
+  for (const char c : name)
+    (pin.glob += std::string_view("*?[\\").find(c) == std::string_view::npos ? "" : "\\") += c;
+  const char* prefix = sign == Pin::Sign::kByRule ? "" : sign == Pin::Sign::kSigned ? "s" : "u";
+  pin.text =
+      std::format("{}={}{}", pin.glob, prefix, bits == kFloatBits ? "float" : std::to_string(bits));
+  return pin;
+}
+
+// Asks for the measurement that the plan came from, with every width pinned.
+Request RequestForEdits(const StoredPlan& stored, Request request, const ScratchFolder& scratch) {
+  const Profile& profile = stored.profile;
+  request = WithDataOptions(std::move(request), profile);
+  if (profile.target_file.empty()) {
+    request.target = profile.target;
+  } else {
+    WriteFile(scratch / "target.json", profile.target_file);
+    request.target_file = {scratch / "target.json", profile.target};
+  }
+  request.metric = profile.metric;
+  request.effort = profile.effort;
+  request.seed = profile.seed;
+  request.integer_io = profile.integer_io;
+  request.holds_out_a_quarter = profile.held_out_a_quarter;
+  if (profile.block_size > 0) request.block_size = profile.block_size;
+  std::istringstream shapes(profile.shapes);
+  for (std::string shape; shapes >> shape;) SetOption("shape", shape, request);
+  request.goal = {.weight_bits = profile.weight_bits, .activation_bits = profile.activation_bits};
+  if (!stored.verified.converters.empty())
+    request.goal.max_adc_bits = stored.verified.MeanAdcBits();
+
+  for (size_t w = 0; const Weight& weight : profile.structure.weights) {
+    const WeightPlan &now = stored.plan.weights[w], &before = stored.verified.weights[w];
+    request.goal.pins.push_back(ExactPin(weight.name, now.bits));
+    if (!now.is_float() && !now.scales.empty() && now.scales != before.scales)
+      request.edited_scales[weight.name] = {now.scales, 0};
+    ++w;
+  }
+  std::vector<Pin> signs;
+  std::ranges::transform(profile.sign_pins, std::back_inserter(signs), ParsePin);
+  for (size_t g = 0; const Grid& grid : profile.structure.grids) {
+    const GridPlan &now = stored.plan.grids[g], &before = stored.verified.grids[g];
+    const Quantizer& quantizer = now.quantizer;
+    const Pin* earlier = LastMatch(signs, grid.tensors);
+    Pin::Sign sign = earlier ? earlier->sign : Pin::Sign::kByRule;
+    if (!before.is_float() && quantizer.format.is_signed != before.quantizer.format.is_signed) {
+      sign = quantizer.format.is_signed ? Pin::Sign::kSigned : Pin::Sign::kUnsigned;
+    }
+    request.goal.pins.push_back(
+        ExactPin(grid.tensors[0], now.bits, now.is_float() ? Pin::Sign::kByRule : sign));
+    const bool moved = quantizer.scale != before.quantizer.scale ||
+                       quantizer.zero_point != before.quantizer.zero_point;
+    // A range that the profile fixes may be wider than a new measurement would make it.
+    const GridWidth* width = FindWidth(profile.grids[g], now.bits);
+    const bool kept = width && width->model.least == width->model.most && now.bits == before.bits &&
+                      quantizer.format.is_signed == before.quantizer.format.is_signed;
+    if (!now.is_float() && quantizer.scale > 0 && (moved || kept))
+      request.edited_scales[grid.tensors[0]] = {{quantizer.scale}, quantizer.zero_point};
+    ++g;
+  }
+  return request;
+}
+
+void RequireLegal(const std::vector<Violation>& violations) {
+  if (violations.empty()) return;
+  throw InputError("the edited plan is not legal: {}",
+                   Join(violations | std::views::take(3) |
+                            std::views::transform([](const Violation& v) { return Describe(v); }),
+                        "; "));
+}
+
+void AddExports(const StoredPlan& stored, ExportResult& result) {
+  result.files.merge(
+      ModelFiles(stored.model, stored.profile, stored.verified, stored.parameters, stored.target));
+  if (!stored.tflite.empty()) result.files["model.tflite"] = stored.tflite;
+  result.files.merge(EncodingFiles(stored, result.notes));
+  Files adjusted = OnnxFiles(stored.model, "adjusted_float.onnx");
+  if (adjusted.size() == 1) {
+    result.files.merge(adjusted);
+    return;
+  }
+  // Its external data has the name that the quantized model's would have.
+  for (auto& [name, bytes] : adjusted) result.files["adjusted_float/" + name] = std::move(bytes);
+}
+
+}  // namespace
+
+ExportResult ExportPlan(const fs::path& folder, const Request& request, const Progress& progress) {
+  const StoredPlan stored = ReadStoredPlan(folder);
+  if (request.model.given()) RequireSameModel(stored.profile, request.model);
+  ExportResult result;
+  if (stored.edited.empty()) {
+    AddExports(stored, result);
+    return result;
+  }
+  // The scales beside an edited width are those of the old one, so only widths can be judged yet.
+  std::vector<Violation> violations =
+      CheckPlan(stored.profile.structure, stored.plan, stored.target, nullptr);
+  std::erase_if(violations, [](const Violation& v) {
+    return !v.rule.ends_with("_bits") && v.rule != "pairing";
+  });
+  RequireLegal(violations);
+  const std::string names =
+      Join(stored.edited | std::views::take(3)) + (stored.edited.size() > 3 ? " and more" : "");
+  if (!request.model.given() || !request.calib.given()) {
+    throw InputError(
+        "plan.json was edited ({}), so it must be fitted and verified again: give --model and "
+        "--calib",
+        names);
+  }
+  const ScratchFolder scratch;
+  const PlanResult& refitted =
+      result.refitted.emplace(PlanModel(RequestForEdits(stored, request, scratch), progress));
+  RequireLegal(refitted.plan.violations);
+  result.files = FilesOf(refitted);
+  result.notes.push_back(
+      std::format("plan.json was edited ({}), so it was fitted and verified again.", names));
+  WriteTogether(scratch / "plan", result.files);
+  AddExports(ReadStoredPlan(scratch / "plan"), result);
+  return result;
+}
+
+Files PlanVectors(const fs::path& folder, const Request& request, int sample,
+                  const VectorOptions& options) {
+  const StoredPlan stored = ReadStoredPlan(folder);
+  if (!stored.edited.empty()) {
+    throw InputError(
+        "plan.json was edited ({}): run `quantplan export` on it, and give its output here",
+        stored.edited[0]);
+  }
+  if (request.model.given()) RequireSameModel(stored.profile, request.model);
+  const std::vector<Port>& inputs = stored.model.inputs;
+  const Samples samples =
+      request.calib.given()
+          ? Samples::Open(request.calib, inputs, WithDataOptions(request, stored.profile).data)
+          : Samples::Synthetic(inputs, sample + 1, stored.profile.seed);
+  if (sample < 0 || sample >= samples.size()) {
+    throw InputError("there is no sample {}: {} has {}, counted from 0", sample,
+                     request.calib.label, samples.size());
+  }
+  return VectorFiles(stored, samples[sample], options);
+}
+
+std::vector<Violation> CheckStoredPlan(const fs::path& folder, const Request& request) {
+  const StoredPlan stored = ReadStoredPlan(folder);
+  const Target target =
+      request.target || request.target_file.given() ? TargetOf(request, "") : stored.target;
+  // The stored integers are those of the plan before any edit.
+  return CheckPlan(stored.profile.structure, stored.plan, target,
+                   stored.edited.empty() ? &stored.parameters : nullptr);
+}
+
+}  // namespace quantplan

@@ -1,0 +1,311 @@
+#include <nlohmann/json.hpp>
+
+#include "src/base/json_text.h"
+#include "src/base/text.h"
+#include "src/export/export.h"
+#include "src/plan/allocation_problem.h"
+
+namespace quantplan {
+namespace {
+
+using OrderedJson = nlohmann::ordered_json;
+
+constexpr int kPlanFormat = 1;
+
+OrderedJson Whole(double value) { return static_cast<int64_t>(value); }
+
+OrderedJson Totals(const Quantities& totals) {
+  return {{"weight_bytes", Whole(totals.at(Quantity::kWeights))},
+          {"flash_bytes", Whole(totals.at(Quantity::kFlash))},
+          {"ram_bytes", Whole(totals.at(Quantity::kRam))},
+          {"traffic_bytes", Whole(totals.at(Quantity::kTraffic))},
+          {"bops", Whole(totals.at(Quantity::kBops))}};
+}
+
+OrderedJson Predicted(const Profile& profile, const Plan& plan) {
+  const auto predict = [&](Criterion criterion) {
+    return InUsersUnits(criterion, PredictLoss(criterion, plan.error(), profile.conversion));
+  };
+  OrderedJson json = {{"error", plan.error()}, {"sqnr_db", predict(Criterion::kSqnr)}};
+  if (profile.conversion.has_classes) json["kl"] = predict(Criterion::kKl);
+  return json;
+}
+
+OrderedJson Measured(const Plan& plan) {
+  if (!plan.measured) return nullptr;
+  const Accuracy& accuracy = *plan.measured;
+  OrderedJson json = {{"on", plan.measured_on}, {"samples", accuracy.samples}};
+  OrderedJson bounds;
+  const auto add = [&](const OrderedJson::json_pointer& key, Criterion criterion,
+                       const std::optional<Estimate>& estimate) {
+    if (!estimate) return;
+    json[key] = InUsersUnits(criterion, estimate->value);
+    bounds[key] = InUsersUnits(criterion, estimate->bound);
+  };
+  const OrderedJson::json_pointer root;
+  json["sqnr_db"] = bounds["sqnr_db"] = OrderedJson::object();
+  for (const auto& [part, noise] : accuracy.noise)
+    add(root / "sqnr_db" / part, Criterion::kSqnr, noise);
+  add(root / "kl", Criterion::kKl, accuracy.kl);
+  add(root / "agreement", Criterion::kAgreement, accuracy.disagreement);
+  add(root / "drop", Criterion::kDrop, accuracy.drop);
+  if (accuracy.drop) {
+    json["top1"] = 100 * accuracy.top1;
+    json["float_top1"] = 100 * accuracy.float_top1;
+  }
+  json["bounds"] = bounds;
+  return json;
+}
+
+OrderedJson TensorEntry(const std::string& name, const char* kind, const Names& layers, int bits,
+                        int64_t elements, const std::vector<float>& scales, int axis,
+                        const std::string& why) {
+  return {
+      {"name", name},
+      {"kind", kind},
+      {"layers", layers},
+      {"bits", bits},
+      {"signed", true},
+      {"axis", scales.size() > 1 ? OrderedJson(axis) : OrderedJson()},
+      {"scale", scales.empty() ? OrderedJson() : OrderedJson(scales)},
+      {"zero_point", scales.empty() ? OrderedJson() : OrderedJson(std::vector<int>(scales.size()))},
+      {"bytes", PackedBytes(elements, bits)},
+      {"why", why}};
+}
+
+OrderedJson AllTensors(const Structure& structure, const Plan& plan) {
+  OrderedJson tensors = OrderedJson::array();
+  for (size_t w = 0; w < plan.weights.size(); ++w) {
+    const Weight& weight = structure.weights[w];
+    const WeightPlan& planned = plan.weights[w];
+    Names layers = weight.readers;
+    for (const int l : weight.layers) layers.push_back(structure.layers[l].name);
+    OrderedJson entry =
+        TensorEntry(weight.name, "weight", layers, planned.bits, weight.stored_elements(),
+                    planned.scales, weight.axis, planned.why);
+    entry["shape"] = weight.shape;
+    if (planned.stored_unsigned) {
+      entry["signed"] = false;
+      entry["zero_point"] = std::vector(planned.scales.size(), planned.zero_point());
+    }
+    if (planned.block_size > 0) {
+      entry["block_size"] = planned.block_size;
+      entry["block_axis"] = weight.block_axis();
+    }
+    if (!planned.is_float()) entry["rounding"] = planned.method;
+    tensors.push_back(std::move(entry));
+  }
+  std::map<std::string, Names> readers;
+  for (const Layer& layer : structure.layers) {
+    readers[layer.input].push_back(layer.name);
+    if (layer.bias.empty()) continue;
+    const std::vector<float> scales = BiasScales(layer, plan);
+    const BiasPlan& bias = plan.biases.at(layer.bias);
+    tensors.push_back(TensorEntry(layer.bias, "bias", {layer.name}, bias.bits,
+                                  structure.weights[layer.weight].channels(), scales, 0,
+                                  scales.empty()       ? "added in float"
+                                  : bias.own_scale > 0 ? "the target gives it a scale of its own"
+                                                       : "the input's scale times the weights'"));
+  }
+  for (const Activation& activation : structure.activations) {
+    if (!activation.is_float) continue;
+    const GridPlan* grid = activation.grid == kNone ? nullptr : &plan.grids[activation.grid];
+    const bool quantized = grid && !grid->is_float();
+    const bool first = grid && structure.grids[activation.grid].tensors[0] == activation.name;
+    OrderedJson entry = TensorEntry(
+        activation.name, "activation", readers[activation.name], grid ? grid->bits : kFloatBits,
+        activation.elements, quantized ? std::vector{grid->quantizer.scale} : std::vector<float>{},
+        0, first ? grid->why : activation.why);
+    if (quantized) {
+      entry["signed"] = grid->quantizer.format.is_signed;
+      entry["zero_point"] = {grid->quantizer.zero_point};
+    }
+    tensors.push_back(std::move(entry));
+  }
+  return tensors;
+}
+
+OrderedJson Layers(const Structure& structure, const Plan& plan) {
+  OrderedJson layers = OrderedJson::array();
+  for (size_t l = 0; const Layer& layer : structure.layers) {
+    const Weight& weight = structure.weights[layer.weight];
+    OrderedJson entry = {{"name", layer.name},
+                         {"op", layer.op},
+                         {"weight", weight.name},
+                         {"bias", layer.bias.empty() ? OrderedJson() : OrderedJson(layer.bias)},
+                         {"input", layer.input},
+                         {"output", layer.output},
+                         {"macs", layer.macs}};
+    if (!plan.kernels.empty()) {
+      entry["kernel"] = plan.kernels[l].op;
+      entry["integer_kernel"] = plan.kernels[l].is_integer;
+    }
+    layers.push_back(std::move(entry));
+    ++l;
+  }
+  return layers;
+}
+
+OrderedJson FloatOperators(const Structure& structure) {
+  OrderedJson operators = OrderedJson::array();
+  for (const Step& step : structure.steps) {
+    if (step.why_float.empty()) continue;
+    operators.push_back({{"name", step.nodes[0]}, {"op", step.ops[0]}, {"reason", step.why_float}});
+  }
+  return operators;
+}
+
+OrderedJson ConverterEntries(const Structure& structure, const Plan& plan) {
+  OrderedJson converters = OrderedJson::array();
+  for (const ConverterPlan& converter : plan.converters) {
+    converters.push_back(
+        {{"layer", structure.layers[converter.layer].name},
+         {"bits", converter.bits},
+         {"conversions", converter.conversions},
+         {"tiles", {converter.row_tiles, converter.scales.size() / converter.row_tiles}},
+         {"scale", converter.scales}});
+  }
+  return converters;
+}
+
+OrderedJson Rules(const Structure& structure, const Plan& plan) {
+  OrderedJson rules = OrderedJson::array();
+  for (const auto& [rule, layer, elasticity] : BindingRules(structure, plan)) {
+    rules.push_back({{"rule", rule}, {"layer", layer}, {"elasticity", elasticity}});
+  }
+  if (plan.pairing_cost > 0)
+    rules.push_back({{"rule", "pairing"}, {"objective_change", -plan.pairing_cost}});
+  return rules;
+}
+
+OrderedJson Sensitivities(const Structure& structure, const Plan& plan) {
+  OrderedJson limits = OrderedJson::object();
+  OrderedJson next_steps = OrderedJson::object();
+  for (const Price& price : plan.prices) {
+    limits[price.name] = price.elasticity;
+    if (!price.next) continue;
+    OrderedJson changes = OrderedJson::array();
+    for (const NextStep::Change& change : price.next->changes) {
+      changes.push_back({{"tensor", change.tensor},
+                         {"from_bits", change.from_bits},
+                         {"to_bits", change.to_bits},
+                         {"error_change", change.error_change}});
+    }
+    next_steps[price.name] = {
+        {"limit", price.size ? Whole(price.next->limit) : OrderedJson(price.next->limit)},
+        {"objective_change", price.next->objective_change},
+        {"changes", changes}};
+  }
+  std::map<std::string, double> shares;  // Sorted, since an ordered object inserts in linear time.
+  for (size_t t = 0; t < plan.weights.size() + plan.grids.size(); ++t) {
+    const double error =
+        t < plan.weights.size() ? plan.weights[t].error : plan.grids[t - plan.weights.size()].error;
+    shares[TensorName(structure, t)] = error > 0 ? error / plan.error() : 0;
+  }
+  for (const ConverterPlan& converter : plan.converters) {
+    limits["max_adc_bits"] = plan.adc_elasticity;
+    shares[structure.layers[converter.layer].name + "/adc"] =
+        converter.error > 0 ? converter.error / plan.error() : 0;
+  }
+  return {{"limits", limits},
+          {"rules", Rules(structure, plan)},
+          {"next_steps", next_steps},
+          {"tensors", OrderedJson::object_t(shares.begin(), shares.end())}};
+}
+
+OrderedJson Heading(const Profile& profile, const Plan& plan) {
+  OrderedJson json = {{"format", kPlanFormat},
+                      {"status", plan.feasible() ? "ok" : "infeasible"},
+                      {"target", plan.target},
+                      {"model_hash", profile.model_hash}};
+  if (plan.feasible()) json["metric"] = profile.metric == Metric::kKl ? "kl" : "sqnr";
+  for (const auto& [limit, asked, nearest] : plan.conflicts) {
+    const auto number = [](double value) {
+      return value == std::floor(value) ? Whole(value) : OrderedJson(value);
+    };
+    json["conflicts"].push_back(
+        {{"limit", limit}, {"asked", number(asked)}, {"nearest", number(nearest)}});
+  }
+  return json;
+}
+
+}  // namespace
+
+std::string PlanJson(const Profile& profile, const Plan& plan) {
+  OrderedJson json = Heading(profile, plan);
+  if (plan.feasible()) {
+    json["minimize"] = NameOf(plan.objective);
+    json["limits"] = OrderedJson::object();
+    for (const Price& price : plan.prices)
+      json["limits"][price.name] = price.size ? Whole(price.limit) : OrderedJson(price.limit);
+    json["totals"] = Totals(plan.totals);
+    json["totals_at_8_bits"] = Totals(plan.totals_at_8_bits);
+    json["accuracy"] = {{"predicted", Predicted(profile, plan)}, {"measured", Measured(plan)}};
+    json["optimality_gap"] = plan.gap;
+    json["measurement"] = plan.cached ? "cached" : "fresh";
+    if (plan.timed) {
+      json["latency_ms"] = {{"float", 1e3 * plan.measured->float_seconds},
+                            {"quantized", 1e3 * plan.measured->seconds}};
+    }
+    json["violations"] = OrderedJson::array();
+    for (const auto& [layer, rule, value] : plan.violations) {
+      json["violations"].push_back({{"layer", layer}, {"rule", rule}, {"value", value}});
+    }
+    json["layers"] = Layers(profile.structure, plan);
+    json["float_operators"] = FloatOperators(profile.structure);
+    json["tensors"] = AllTensors(profile.structure, plan);
+    if (!plan.converters.empty()) {
+      json["limits"]["max_adc_bits"] = plan.adc_limit;
+      json["totals"]["adc_bits"] = plan.MeanAdcBits();
+      json["converters"] = ConverterEntries(profile.structure, plan);
+    }
+    json["sensitivities"] = Sensitivities(profile.structure, plan);
+  }
+  json["notes"] = plan.notes;
+  json["warnings"] = plan.warnings;
+  return JsonText(json);
+}
+
+std::string TensorsJson(const Profile& profile, const Plan& plan) {
+  OrderedJson json = Heading(profile, plan);
+  json["tensors"] = AllTensors(profile.structure, plan);
+  json["converters"] = ConverterEntries(profile.structure, plan);
+  return JsonText(json, -1);
+}
+
+std::string FrontierJson(const Profile& profile, const std::vector<Plan>& plans, Quantity size) {
+  OrderedJson json = Heading(profile, plans[0]);
+  json["over"] = NameOf(size);
+  json["points"] = OrderedJson::array();
+  for (const Plan& plan : plans) {
+    if (!plan.feasible()) continue;
+    std::map<std::string, int> bits;
+    for (size_t t = 0; const int width : plan.Bits())
+      bits[TensorName(profile.structure, t++)] = width;
+    json["points"].push_back({{"totals", Totals(plan.totals)},
+                              {"predicted", Predicted(profile, plan)},
+                              {"optimality_gap", plan.gap},
+                              {"bits", OrderedJson::object_t(bits.begin(), bits.end())}});
+  }
+  json["notes"] = plans[0].notes;
+  json["warnings"] = plans[0].warnings;
+  return JsonText(json);
+}
+
+std::string FrontierCsv(const Profile& profile, const std::vector<Plan>& plans) {
+  std::string text;
+  for (const Plan& plan : plans) {
+    if (!plan.feasible()) continue;
+    OrderedJson row = Totals(plan.totals);
+    row.update(Predicted(profile, plan));
+    Names keys, values;
+    for (const auto& [key, value] : row.items()) {
+      keys.push_back(key);
+      values.push_back(value.dump());
+    }
+    text += (text.empty() ? Join(keys, ",") + "\n" : "") + Join(values, ",") + "\n";
+  }
+  return text;
+}
+
+}  // namespace quantplan

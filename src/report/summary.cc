@@ -1,0 +1,288 @@
+#include "src/report/summary.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "src/base/text.h"
+#include "src/plan/allocation_problem.h"
+
+namespace quantplan {
+namespace {
+
+constexpr size_t kChangesNamed = 3;
+constexpr double kLongestBar = 20;
+
+std::string Bits(int bits) { return bits == kFloatBits ? "float" : std::to_string(bits); }
+std::string Percent(double share) { return std::format("{:.1f}%", 100 * share); }
+// Two digits, however small the share is.
+std::string Slight(double share) {
+  return share < 0.1 ? std::format("{:.2g}%", 100 * share) : Percent(share);
+}
+
+std::string Unit(Quantity size) { return size == Quantity::kBops ? "bit operations" : "bytes"; }
+
+std::string InUnits(Criterion criterion, double value) {
+  if (criterion == Criterion::kKl) return std::format("{:.3g}", value);
+  if (criterion == Criterion::kSqnr) return std::format("{:.1f} dB", value);
+  return std::format("{:.2f}{}", value, criterion == Criterion::kAgreement ? "%" : " points");
+}
+
+std::string Loss(Criterion criterion, double loss) {
+  return InUnits(criterion, InUsersUnits(criterion, loss));
+}
+
+const Price* FindPrice(const Plan& plan, const std::string& name) {
+  const auto price = std::ranges::find(plan.prices, name, &Price::name);
+  return price == plan.prices.end() ? nullptr : &*price;
+}
+
+// A grid's error goes to the first layer that reads it, or else to a last row.
+TextTable LayerTable(const Structure& structure, const Plan& plan) {
+  TextTable table{"Layers",
+                  "lllrrrrl",
+                  {{"Layer", "Operator", "Runs in", "Weight bits", "Input bits", "Weight bytes",
+                    "Error share", ""}}};
+  std::set<int> weights_seen, grids_seen;
+  double rest = plan.error();
+  const auto add = [&](Names row, double error) {
+    const double share = plan.error() > 0 ? std::max(error, 0.0) / plan.error() : 0;
+    row.push_back(Percent(share));
+    row.emplace_back(static_cast<size_t>(std::lround(share * kLongestBar)), '#');
+    table.rows.push_back(std::move(row));
+  };
+  const auto width = [](const WeightPlan& weight) {
+    return Bits(weight.bits) + (weight.why == "pinned" ? " (pinned)" : "");
+  };
+  const auto bytes = [&](size_t w) {
+    return Grouped(static_cast<double>(
+        PackedBytes(structure.weights[w].stored_elements(), plan.weights[w].bits)));
+  };
+  for (int l = 0; const Layer& layer : structure.layers) {
+    const WeightPlan& weight = plan.weights[layer.weight];
+    const GridPlan& input = plan.grids[layer.input_grid];
+    const bool first = weights_seen.insert(layer.weight).second;
+    double error =
+        (first ? weight.error : 0) + (grids_seen.insert(layer.input_grid).second ? input.error : 0);
+    std::string runs_in = plan.kernels.empty()         ? ""
+                          : plan.kernels[l].is_integer ? "integers"
+                                                       : "float";
+    if (const auto converter = std::ranges::find(plan.converters, l++, &ConverterPlan::layer);
+        converter != plan.converters.end()) {
+      runs_in = std::format("{} tile{}, {}-bit ADC", converter->scales.size(),
+                            converter->scales.size() > 1 ? "s" : "", converter->bits);
+      error += converter->error;
+    }
+    add({layer.name, layer.op, runs_in, width(weight), Bits(input.bits),
+         first ? bytes(layer.weight) : "shared"},
+        error);
+    rest -= error;
+  }
+  for (size_t w = 0; w < structure.weights.size(); ++w) {
+    const Weight& weight = structure.weights[w];
+    if (!weight.layers.empty()) continue;
+    add({weight.name, weight.kind == "table" ? "(table)" : "(weights)",
+         plan.kernels.empty() ? "" : "float", width(plan.weights[w]), "", bytes(w)},
+        plan.weights[w].error);
+    rest -= plan.weights[w].error;
+  }
+  if (grids_seen.size() < plan.grids.size()) add({"(other activations)", "", "", "", "", ""}, rest);
+  if (plan.kernels.empty() && plan.converters.empty()) {
+    table.alignment.erase(2, 1);
+    for (Names& row : table.rows) row.erase(row.begin() + 2);
+  }
+  return table;
+}
+
+TextTable FloatTable(const Structure& structure) {
+  std::map<std::string, std::map<std::string, int>> counts;
+  for (const Step& step : structure.steps) {
+    if (!step.why_float.empty()) ++counts[step.why_float][step.ops[0]];
+  }
+  TextTable table{"Float operators", "ll", {{"Stays float because", "Operators"}}};
+  for (const auto& [reason, ops] : counts) {
+    Names listed;
+    for (const auto& [op, count] : ops)
+      listed.push_back(count > 1 ? std::format("{} {}", count, op) : op);
+    table.rows.push_back({reason, Join(listed)});
+  }
+  return table;
+}
+
+void DescribeRules(const Structure& structure, const Plan& plan, Names& sentences) {
+  std::map<std::string, std::pair<Names, double>> by_rule;
+  for (const auto& [rule, layer, elasticity] : BindingRules(structure, plan)) {
+    by_rule[rule].first.push_back(layer);
+    by_rule[rule].second -= elasticity;
+  }
+  for (const auto& [rule, binding] : by_rule) {
+    const auto& [layers, gain] = binding;
+    sentences.push_back(
+        std::format("The target's rule '{}' makes scales coarser in {}{}: loosening it by 1% would "
+                    "lower the error by about {:.2g}%.",
+                    rule, Join(layers | std::views::take(kChangesNamed)),
+                    layers.size() > kChangesNamed ? " and more" : "", gain));
+  }
+  if (plan.pairing_cost > 0) {
+    sentences.push_back(
+        std::format("If the target could pair any widths, the {} would be {} lower.",
+                    NameOf(plan.objective), Slight(plan.pairing_cost)));
+  }
+  if (!plan.converters.empty()) {
+    sentences.push_back(
+        std::format("--max-adc-bits: the mean is {:.2f} of {:g}, and each 1% more lowers the error "
+                    "by about {:.2g}%.",
+                    plan.MeanAdcBits(), plan.adc_limit, -plan.adc_elasticity));
+  }
+}
+
+TextTable TotalsTable(const Plan& plan) {
+  TextTable table{"Totals", "lrrr", {{"Total", "This plan", "Of 8-bit", "Limit"}}};
+  constexpr std::array kLabels = {"Weight bytes", "Flash bytes", "Peak RAM bytes", "Traffic bytes",
+                                  "Bit operations"};
+  for (size_t i = 0; const Quantity size : kSizes) {
+    const Price* price = FindPrice(plan, "max_" + NameOf(size));
+    table.rows.push_back(
+        {kLabels[i++], Grouped(plan.totals.at(size)),
+         Percent(plan.totals.at(size) / std::max(plan.totals_at_8_bits.at(size), 1.0)),
+         price ? Grouped(price->limit) : ""});
+  }
+  return table;
+}
+
+TextTable AccuracyTable(const Profile& profile, const Plan& plan) {
+  const Accuracy accuracy = plan.measured.value_or(Accuracy{});
+  TextTable table{
+      "Accuracy", "lrrrr", {{"Against float", "Predicted", "Measured", "90% bound", "Limit"}}};
+  const auto add = [&](const std::string& label, Criterion criterion,
+                       const std::optional<Estimate>& measured, bool predicted) {
+    const Price* price = FindPrice(plan, NameOf(criterion));
+    table.rows.push_back(
+        {label,
+         predicted ? Loss(criterion, PredictLoss(criterion, plan.error(), profile.conversion)) : "",
+         measured ? Loss(criterion, measured->value) : "",
+         measured ? Loss(criterion, measured->bound) : "",
+         price ? InUnits(criterion, price->limit) : ""});
+  };
+  const bool classes = profile.metric == Metric::kKl || accuracy.drop ||
+                       FindPrice(plan, "max_kl") || FindPrice(plan, "min_agreement");
+  if (classes) {
+    add("KL divergence", Criterion::kKl, accuracy.kl, true);
+    add("Top-1 agreement", Criterion::kAgreement, accuracy.disagreement, true);
+  }
+  if (accuracy.drop) {
+    add(std::format("Top-1 drop, {} to {}", Percent(accuracy.float_top1), Percent(accuracy.top1)),
+        Criterion::kDrop, accuracy.drop, false);
+  }
+  if (accuracy.noise.size() != 1) add("SQNR, all outputs", Criterion::kSqnr, std::nullopt, true);
+  for (const auto& [part, noise] : accuracy.noise)
+    add("SQNR of " + part, Criterion::kSqnr, noise, accuracy.noise.size() == 1);
+  return table;
+}
+
+std::string DescribePrice(const Plan& plan, const Price& price) {
+  const std::string flag = FlagOf(price.name);
+  const std::string objective = NameOf(plan.objective);
+  if (!price.size && plan.HasRaisedTensors())
+    return flag + ": a looser limit would need fewer tensors above their default widths.";
+  if (!price.next)
+    return std::format("{}: loosening it alone would not lower the {}.", flag, objective);
+  const NextStep& next = *price.next;
+  std::string text = flag + ": ";
+  if (price.elasticity < 0) {
+    text += std::format("each 1% more {} lowers the {} by about {:.2g}%. ",
+                        price.size ? Unit(*price.size) : "loss", objective, -price.elasticity);
+  }
+  text += price.size ? std::format("The plan next changes at {} ({} more)", Grouped(next.limit),
+                                   Grouped(next.limit - price.limit))
+                     : std::format("The plan next changes at about {}",
+                                   InUnits(price.criterion, next.limit));
+  Names changes;
+  for (const auto& change : next.changes | std::views::take(kChangesNamed)) {
+    changes.push_back(
+        std::format("{} {} -> {} bits", change.tensor, change.from_bits, change.to_bits));
+  }
+  if (next.changes.size() > kChangesNamed)
+    changes.push_back(std::format("and {} more", next.changes.size() - kChangesNamed));
+  return text + std::format(", lowering the {} by {}: {}.", objective,
+                            Slight(-next.objective_change), Join(changes));
+}
+
+void AddMessages(const Plan& plan, Summary& summary) {
+  std::ranges::copy(DescribeConflicts(plan), std::back_inserter(summary.sentences));
+  std::ranges::copy(plan.notes, std::back_inserter(summary.sentences));
+  for (const std::string& warning : plan.warnings)
+    summary.sentences.push_back("Warning: " + warning);
+}
+
+}  // namespace
+
+Names DescribeConflicts(const Plan& plan) {
+  Names sentences;
+  for (const auto& [limit, asked, nearest] : plan.conflicts) {
+    sentences.push_back(
+        std::format("No plan meets {} {:.15g}; the nearest value that can be met is {:.15g}.",
+                    FlagOf(limit), asked, nearest));
+  }
+  return sentences;
+}
+
+Summary Summarize(const Profile& profile, const Plan& plan) {
+  Summary summary;
+  if (plan.feasible()) {
+    summary.tables = {LayerTable(profile.structure, plan), TotalsTable(plan),
+                      AccuracyTable(profile, plan)};
+    if (const TextTable floats = FloatTable(profile.structure); floats.rows.size() > 1) {
+      summary.tables.insert(summary.tables.begin() + 1, floats);
+    }
+    summary.sentences.push_back(plan.measured
+                                    ? std::format("Measured in ONNX Runtime on {} samples ({}).",
+                                                  plan.measured->samples, plan.measured_on)
+                                    : "Planned from a profile: no model was written or measured.");
+    if (plan.timed) {
+      summary.sentences.push_back(std::format(
+          "One run takes {:.3g} ms on one thread, and took {:.3g} ms in float; {} of {} layers run "
+          "as integer kernels.",
+          1e3 * plan.measured->seconds, 1e3 * plan.measured->float_seconds,
+          std::ranges::count(plan.kernels, true, &Kernel::is_integer), plan.kernels.size()));
+    }
+    if (plan.gap > 0)
+      summary.sentences.push_back(std::format(
+          "The search was cut short; the plan is within {} of the best.", Slight(plan.gap)));
+    for (const Price& price : plan.prices) summary.sentences.push_back(DescribePrice(plan, price));
+    DescribeRules(profile.structure, plan, summary.sentences);
+  }
+  AddMessages(plan, summary);
+  return summary;
+}
+
+Summary SummarizeFrontier(const Profile& profile, const std::vector<Plan>& plans, Quantity size) {
+  Summary summary;
+  const Criterion criterion = profile.metric == Metric::kKl ? Criterion::kKl : Criterion::kSqnr;
+  TextTable table{
+      "Frontier",
+      "rrrl",
+      {{"--max-" + NameOf(size), "Of 8-bit",
+        criterion == Criterion::kKl ? "Predicted KL" : "Predicted SQNR", "Tensors at each width"}}};
+  for (const Plan& plan : plans) {
+    if (!plan.feasible()) continue;
+    std::map<int, int> counts;
+    const bool weights = size != Quantity::kRam && size != Quantity::kTraffic;
+    const bool grids = size != Quantity::kWeights && size != Quantity::kFlash;
+    for (const WeightPlan& weight : plan.weights) counts[weight.bits] += weights;
+    for (const GridPlan& grid : plan.grids) counts[grid.bits] += grids;
+    Names widths;
+    for (const auto& [bits, count] : counts) {
+      if (count > 0) widths.push_back(std::format("{} at {}", count, Bits(bits)));
+    }
+    table.rows.push_back({Grouped(plan.totals.at(size)),
+                          Percent(plan.totals.at(size) / plan.totals_at_8_bits.at(size)),
+                          Loss(criterion, PredictLoss(criterion, plan.error(), profile.conversion)),
+                          Join(widths)});
+  }
+  if (plans[0].feasible()) summary.tables.push_back(std::move(table));
+  AddMessages(plans[0], summary);
+  return summary;
+}
+
+}  // namespace quantplan

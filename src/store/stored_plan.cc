@@ -1,0 +1,278 @@
+#include "src/store/stored_plan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "src/base/errors.h"
+#include "src/base/files.h"
+#include "src/data/npy.h"
+#include "src/formats/onnx/onnx.h"
+#include "src/passes/weight_layout.h"
+
+namespace quantplan {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int kStoredFormat = 1;
+constexpr int kDeepestPlan = 16;
+constexpr int64_t kLeastArrayBytes = 1 << 16;  // Of a constant that is kept outside the graph.
+
+Tensor AsTensor(std::string_view bytes) {
+  const Tensor tensor(Type::kUint8, {std::ssize(bytes)});
+  std::ranges::copy(bytes, tensor.As<char>().begin());
+  return tensor;
+}
+
+// A tensor's entry in a plan.
+class Entry {
+ public:
+  Entry(const std::map<std::string, const Json*>& entries, const std::string& name) : name_(name) {
+    if (!entries.contains(name)) throw InputError("plan.json lacks the tensor '{}'", name);
+    json_ = entries.at(name);
+  }
+
+  [[nodiscard]] int Bits() const {
+    const Json& bits = json_->at("bits");
+    if (!bits.is_number_integer() || bits < 2 ||
+        (bits > 16 && bits != kFloatBits && json_->at("kind") != "bias") || bits > 64) {
+      throw InputError("plan.json gives '{}' {} bits: write a width from 2 to 16, or 32 for float",
+                       name_, bits.dump());
+    }
+    return bits;
+  }
+  [[nodiscard]] std::vector<float> Scales() const {
+    const Json& scale = json_->at("scale");
+    std::vector<float> scales = scale.is_null()     ? std::vector<float>{}
+                                : scale.is_number() ? std::vector<float>{scale}
+                                                    : scale.get<std::vector<float>>();
+    if (!std::ranges::all_of(scales, [](float s) { return s > 0 && std::isnormal(s); })) {
+      throw InputError("plan.json gives '{}' a scale that is not a positive number", name_);
+    }
+    return scales;
+  }
+  [[nodiscard]] int32_t ZeroPoint() const {
+    const Json& zero = json_->at("zero_point");
+    return zero.is_null() ? 0 : (zero.is_array() ? zero.at(0) : zero).get<int32_t>();
+  }
+  [[nodiscard]] const Json& json() const { return *json_; }
+
+ private:
+  const std::string& name_;
+  const Json* json_ = nullptr;
+};
+
+GridPlan ReadGrid(const Entry& entry, const Target& target) {
+  GridPlan grid{{entry.Bits()}};
+  const std::vector<float> scales = entry.Scales();
+  if (grid.is_float()) return grid;
+  grid.quantizer = {{grid.bits, entry.json().at("signed"), false, target.activation_rounding},
+                    scales.empty() ? 0 : scales[0],
+                    entry.ZeroPoint()};
+  return grid;
+}
+
+auto KeyOf(const GridPlan& grid) {
+  return std::tuple(grid.bits, grid.quantizer.format.is_signed, grid.quantizer.scale,
+                    grid.quantizer.zero_point);
+}
+
+// With `verified`, an edit to any tensor of a grid counts for all of it.
+Plan ReadPlan(std::string_view text, const Profile& profile, const Target& target,
+              const Plan* verified) {
+  const Json json = Json::parse(
+      text,
+      [](int depth, auto, const Json&) {
+        if (depth > kDeepestPlan) throw InputError("plan.json is nested too deeply");
+        return true;
+      },
+      true, true);
+  if (json.at("format") != kStoredFormat) {
+    throw InputError("plan.json has format {}, and this release reads {}", json.at("format").dump(),
+                     kStoredFormat);
+  }
+  if (json.at("model_hash") != profile.model_hash) {
+    throw InputError("{} belongs to another model than profile.json",
+                     verified ? "plan.json" : "weights.npz");
+  }
+  if (json.at("target") != profile.target) {
+    throw InputError("{} is for the target {}, and profile.json for {}",
+                     verified ? "plan.json" : "weights.npz", json.at("target").dump(),
+                     profile.target);
+  }
+  std::map<std::string, const Json*> entries;
+  for (const Json& tensor : json.at("tensors")) entries[tensor.at("name")] = &tensor;
+  const Structure& structure = profile.structure;
+  Plan plan{.target = profile.target};
+  for (const Weight& weight : structure.weights) {
+    const Entry entry(entries, weight.name);
+    plan.weights.push_back({{entry.Bits()}, entry.Scales()});
+    plan.weights.back().block_size = entry.json().value("block_size", 0);
+    plan.weights.back().stored_unsigned = entry.ZeroPoint() != 0;
+  }
+  for (size_t g = 0; const Grid& grid : structure.grids) {
+    GridPlan& planned = plan.grids.emplace_back(ReadGrid({entries, grid.tensors[0]}, target));
+    for (const std::string& tensor : verified ? grid.tensors : Names{}) {
+      const GridPlan own = ReadGrid({entries, tensor}, target);
+      if (KeyOf(own) == KeyOf(verified->grids[g])) continue;
+      if (KeyOf(planned) != KeyOf(verified->grids[g]) && KeyOf(planned) != KeyOf(own)) {
+        throw InputError("plan.json edits '{}' in another way than a tensor that shares its grid",
+                         tensor);
+      }
+      planned = own;
+    }
+    ++g;
+  }
+  for (const Layer& layer : structure.layers) {
+    if (layer.bias.empty()) continue;
+    const Entry entry(entries, layer.bias);
+    const std::vector<float> scales = entry.Scales();
+    plan.biases[layer.bias] = {
+        entry.Bits(), !scales.empty(),
+        !scales.empty() && target.bias == Target::Bias::kOwnScale ? scales[0] : 0};
+  }
+  for (const Json& converter : json.value("converters", Json::array())) {
+    const auto layer =
+        std::ranges::find(structure.layers, converter.at("layer").get<std::string>(), &Layer::name);
+    if (layer == structure.layers.end())
+      throw InputError("plan.json has converters for no layer: {}", converter.at("layer").dump());
+    plan.converters.push_back({static_cast<int>(layer - structure.layers.begin()),
+                               converter.at("bits"), converter.at("conversions"), 0,
+                               converter.at("tiles").at(0), target.tiles.rows, target.tiles.columns,
+                               converter.at("scale")});
+  }
+  return plan;
+}
+
+Names Differences(const Structure& structure, const Plan& a, const Plan& b) {
+  Names names;
+  for (size_t w = 0; w < a.weights.size(); ++w) {
+    if (a.weights[w].bits != b.weights[w].bits || a.weights[w].scales != b.weights[w].scales)
+      names.push_back(structure.weights[w].name);
+  }
+  for (size_t g = 0; g < a.grids.size(); ++g) {
+    if (KeyOf(a.grids[g]) != KeyOf(b.grids[g])) names.push_back(structure.grids[g].tensors[0]);
+  }
+  const auto key = [](const ConverterPlan& c) { return std::tie(c.layer, c.bits, c.scales); };
+  if (!std::ranges::equal(a.converters, b.converters, {}, key, key)) {
+    throw InputError(
+        "the converters in plan.json cannot be edited: plan again with --max-adc-bits");
+  }
+  return names;
+}
+
+void RequireMatch(bool holds, const std::string& name) {
+  if (!holds)
+    throw InputError("weights.npz does not go with profile.json: they differ in '{}'", name);
+}
+
+// Each weight's integers times its scale.
+Tensor Dequantized(const Weight& weight, const WeightPlan& planned, const Tensor& codes,
+                   const Target& target) {
+  const RoundingOptions options = RoundingFor(target, weight, planned.bits);
+  RequireMatch(
+      codes.shape() == weight.shape && std::ssize(planned.scales) == options.ScaleCount(weight),
+      weight.name);
+  const Matrix rows = ChannelRows(codes.Cast(Type::kFloat), weight.axis);
+  RoundedWeights rounded{
+      {rows.values.begin(), rows.values.end()}, planned.scales, {}, options.blocks};
+  if (!options.per_channel) rounded.scales.resize(rows.rows, planned.scales[0]);
+  return rounded.Dequantized(weight);
+}
+
+}  // namespace
+
+Files ModelFiles(const Model& model, const Profile& profile, const Plan& plan,
+                 const Parameters& parameters, const Target& target) {
+  const Model quantized = ToQdq(model, profile.structure, plan, parameters, target.deploys_onnx());
+  const bool integer_io = profile.integer_io && target.file_format == "onnx";
+  Files files = OnnxFiles(integer_io ? WithIntegerPorts(quantized) : quantized, "model.onnx");
+  if (target.writes_packed_weights)
+    files["weights.bin"] = PackedWeights(model, profile.structure, plan, parameters);
+  return files;
+}
+
+std::string WeightsNpz(const Model& model, const Profile& profile, const Plan& plan,
+                       const Parameters& parameters, std::string_view tflite) {
+  Tensors arrays = {{"format", Tensor::Int64s({kStoredFormat})},
+                    {"plan", AsTensor(TensorsJson(profile, plan))}};
+  Model graph = model;
+  const auto set_aside = [&](const std::string& kind, const std::string& name,
+                             const Tensor& values) {
+    arrays[kind + "/" + name] = values;
+    graph.constants.erase(name);
+    graph.inputs.push_back(
+        {name, model.constants.at(name).type(), model.constants.at(name).shape()});
+  };
+  for (size_t w = 0; const Weight& weight : profile.structure.weights) {
+    const WeightPlan& planned = plan.weights[w++];
+    if (planned.is_float()) continue;
+    set_aside("weight", weight.name,
+              Tensor::Integers(StorageType(planned.bits, true), weight.shape,
+                               parameters.weights.at(weight.name)));
+  }
+  for (const auto& [name, bias] : parameters.biases) set_aside("bias", name, bias);
+  for (const auto& [name, values] : Tensors(graph.constants)) {
+    if (values.byte_size() >= kLeastArrayBytes) set_aside("constant", name, values);
+  }
+  arrays["graph"] = AsTensor(WriteOnnx(graph));
+  if (!tflite.empty()) arrays["tflite"] = AsTensor(tflite);
+  return WriteNpz(arrays);
+}
+
+StoredPlan ReadStoredPlan(const std::filesystem::path& folder) try {
+  for (const char* name : {"plan.json", "profile.json", "weights.npz"}) {
+    if (std::filesystem::is_regular_file(folder / name)) continue;
+    throw InputError("{} has no {}: give the folder that `plan MODEL -o` wrote", folder.string(),
+                     name);
+  }
+  StoredPlan stored{ReadProfile(ReadFile(folder / "profile.json"))};
+  stored.target = TargetOf(stored.profile);
+  Tensors arrays;
+  for (const auto& [key, array] : ArrayFile::Open(folder / "weights.npz", "weights.npz")) {
+    arrays[key] = array.Rows(0, array.shape().empty() ? 1 : array.shape()[0]);
+  }
+  const auto array = [&](const std::string& key) -> const Tensor& {
+    RequireMatch(arrays.contains(key), key);
+    return arrays.at(key);
+  };
+  if (array("format").ToInt64s() != Ints{kStoredFormat})
+    throw InputError("weights.npz is of a later format than this release reads");
+  const Structure& structure = stored.profile.structure;
+  stored.verified = ReadPlan(array("plan").bytes(), stored.profile, stored.target, nullptr);
+  stored.plan =
+      ReadPlan(ReadFile(folder / "plan.json"), stored.profile, stored.target, &stored.verified);
+  stored.edited = Differences(structure, stored.verified, stored.plan);
+
+  if (arrays.contains("tflite")) stored.tflite = array("tflite").bytes();
+  Model& model = stored.model = ReadOnnx(array("graph").bytes());
+  for (const auto& [key, values] : arrays) {
+    if (key.starts_with("constant/")) model.constants[key.substr(key.find('/') + 1)] = values;
+  }
+  for (size_t w = 0; const Weight& weight : structure.weights) {
+    const WeightPlan& planned = stored.verified.weights[w++];
+    RequireMatch(!planned.is_float() || model.Constant(weight.name), weight.name);
+    if (planned.is_float()) continue;
+    const Tensor codes = array("weight/" + weight.name).Cast(Type::kInt32);
+    stored.parameters.weights[weight.name].assign(codes.As<int32_t>().begin(),
+                                                  codes.As<int32_t>().end());
+    model.constants[weight.name] = Dequantized(weight, planned, codes, stored.target);
+  }
+  for (const Layer& layer : structure.layers) {
+    RequireMatch(model.graph.Producer(layer.product), layer.name);
+    if (layer.bias.empty()) continue;
+    const Tensor& bias = stored.parameters.biases[layer.bias] = array("bias/" + layer.bias);
+    const std::vector<float> scales = BiasScales(layer, stored.verified);
+    RequireMatch(bias.shape() == Shape{structure.weights[layer.weight].channels()} &&
+                     scales.empty() == (bias.type() == Type::kFloat),
+                 layer.bias);
+    model.constants[layer.bias] = Dequantized(bias, scales);
+  }
+  std::erase_if(model.inputs, [&](const Port& input) { return model.Constant(input.name); });
+  return stored;
+} catch (const Json::exception& error) {
+  throw InputError("plan.json is damaged: {}", error.what());
+}
+
+}  // namespace quantplan

@@ -10,7 +10,7 @@
 #include "src/base/errors.h"
 #include "src/base/files.h"
 #include "src/base/text.h"
-#include "src/export/export.h"
+#include "src/report/report.h"
 #include "src/report/summary.h"
 
 namespace quantplan {
@@ -24,7 +24,7 @@ constexpr int kMostPoints = 10000;
 
 struct ModelRequest {
   Request request;
-  Quantity over = Quantity::kWeights;
+  Resource over = kWeights;
   int points = 17;
 };
 
@@ -48,7 +48,7 @@ ModelRequest ToModelRequest(const Task& task) {
   Request& request = parsed.request;
   for (const auto& [name, value] : task.fields) {
     if (task.kind == "sweep" && name == "over") {
-      parsed.over = ParseSizeName(value);
+      parsed.over = FindSize(value).name;
     } else if (task.kind == "sweep" && name == "points") {
       parsed.points = ParsePoints(value);
     } else {

@@ -48,3 +48,16 @@ configure_file(
   configuration: {'VERSION': meson.project_version()},
   install_dir: 'lib/pkgconfig',
 )
+
+# The exact search over whole options. It is not a part of the installed library, which so needs no
+# HiGHS.
+discrete = declare_dependency(link_with: static_library('discrete',
+  'discrete/buckets.cc',
+  'discrete/knapsack.cc',
+  'discrete/mixed_integer.cc',
+  'discrete/priced.cc',
+  'discrete/problem.cc',
+  'discrete/search.cc',
+  include_directories: root_include,
+  dependencies: dependency('highs', include_type: 'system'),
+))

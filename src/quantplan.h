@@ -2,11 +2,8 @@
 // Limits that cannot be met are an answer, and are reported in the plan.
 #pragma once
 
-#include <map>
-#include <string>
-#include <vector>
+#include "src/export/vectors.h"
 
-#include "src/plan/plan.h"
 #include "src/request.h"
 
 namespace quantplan {
@@ -18,23 +15,44 @@ struct PlanResult {
   Plan plan;
   // model.onnx and the weights, by file name. None if the plan is infeasible or came from a
   // profile.
-  std::map<std::string, std::string> model_files;
+  Files model_files;
 };
 
 PlanResult PlanModel(const Request& request, const Progress& progress = {});
 
 // Everything that `plan -o` writes, by file name.
-std::map<std::string, std::string> FilesOf(const PlanResult& result);
+Files FilesOf(const PlanResult& result);
 
 struct SweepResult {
   Profile profile;
   std::vector<Plan> plans;
 };
 
-SweepResult SweepModel(const Request& request, Quantity size, int points,
+SweepResult SweepModel(const Request& request, Resource size, int points,
                        const Progress& progress = {});
 
 // What the passes make of the model. It measures nothing.
 Structure InspectModel(const Request& request);
+
+// The rest start from a folder that `plan -o` wrote.
+
+struct ExportResult {
+  Files files;
+  Names notes;
+  std::optional<PlanResult> refitted;  // If the plan was edited.
+};
+
+// The verified model again, the float model that goes with its scales, and those in other tools'
+// forms. A plan that was edited is first fitted and verified again, for which the request needs the
+// model and samples.
+ExportResult ExportPlan(const std::filesystem::path& folder, const Request& request,
+                        const Progress& progress = {});
+
+// Of the sample at this position in the request's calibration data.
+Files PlanVectors(const std::filesystem::path& folder, const Request& request, int sample,
+                  const VectorOptions& options);
+
+// The rules that plan.json breaks: those of the request's target, or else of its own.
+std::vector<Violation> CheckStoredPlan(const std::filesystem::path& folder, const Request& request);
 
 }  // namespace quantplan

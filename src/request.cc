@@ -1,8 +1,7 @@
 #include "src/request.h"
 
 #include <algorithm>
-#include <array>
-#include <cctype>
+
 #include <charconv>
 #include <cmath>
 #include <ranges>
@@ -18,11 +17,7 @@ namespace {
 
 using Units = std::map<std::string, double>;
 
-std::string Lower(std::string_view text) {
-  std::string lower(Trim(text));
-  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
-  return lower;
-}
+std::string Lower(std::string_view text) { return LowerCase(Trim(text)); }
 
 // A number and its unit, which must be among `units`, in any case.
 double ParseNumber(std::string_view text, const Units& units, double least, double most,
@@ -46,10 +41,10 @@ int64_t ParseWhole(std::string_view text, int64_t least, int64_t most) {
   return static_cast<int64_t>(value);
 }
 
-template <Quantity kSize>
-void SetSize(std::string_view text, Request& request) {
+void SetSize(const Size& size, std::string_view text, Request& request) {
   Units units = {{"", 1}, {"%", 1}, {"k", 1e3}, {"m", 1e6}, {"g", 1e9}};
-  if (kSize != Quantity::kBops) {
+  const bool in_bytes = size.unit == "bytes";
+  if (in_bytes) {
     units.insert({{"b", 1},
                   {"bytes", 1},
                   {"kb", 1e3},
@@ -59,15 +54,15 @@ void SetSize(std::string_view text, Request& request) {
                   {"mib", 1 << 20},
                   {"gib", 1 << 30}});
   }
-  const char* expected = kSize == Quantity::kBops ? "a count such as 400M, 4e8 or 50%"
-                                                  : "a size such as 40KiB, 1.5MB, 38680 or 50%";
-  const Amount amount{ParseNumber(text, units, 0, 1e18, expected), Trim(text).ends_with('%')};
+  const char* expected =
+      in_bytes ? "a size such as 40KiB, 1.5MB, 38680 or 50%" : "a count such as 400M, 4e8 or 50%";
+  const SizeLimit amount{ParseNumber(text, units, 0, 1e18, expected), Trim(text).ends_with('%')};
   // 0.5 is meant as a half, and 38.680 as thousands.
   if (Trim(text).find_first_not_of("0123456789.") == std::string::npos &&
       amount.value != std::floor(amount.value)) {
     throw InputError("a number without a unit must be whole; expected {}", expected);
   }
-  request.goal.sizes[kSize] = amount;
+  request.goal.sizes[size.name] = amount;
 }
 
 std::vector<int> ParseWidths(std::string_view text, bool takes_float = false) {
@@ -121,20 +116,13 @@ void SetIo(std::string_view text, Request& request) {
 
 using V = std::string_view;
 
-constexpr auto kOptions = std::to_array<Option>({
+// All but the limits on size.
+const Option kOptions[] = {
     {"target", "NAME",
      "The chip or runtime: `quantplan targets` lists them. By default onnx or tflite, as the model "
      "is",
      [](V v, Request& r) { r.target = FindTarget(Lower(v)).name; }},
-    {"max_weights", "SIZE", "Packed weights: 40KiB, 1.5MB, 38680, or 50% of their size at 8 bits",
-     SetSize<Quantity::kWeights>},
-    {"max_flash", "SIZE", "Every constant: weights, biases, scales and whatever stays float",
-     SetSize<Quantity::kFlash>},
-    {"max_ram", "SIZE", "Peak of the live activations of one sample", SetSize<Quantity::kRam>},
-    {"max_traffic", "SIZE", "All the activations of one sample, added up",
-     SetSize<Quantity::kTraffic>},
-    {"max_bops", "N", "Sum of MACs x weight bits x input bits, for one sample",
-     SetSize<Quantity::kBops>},
+
     {"max_adc_bits", "BITS", "On an analog target, the converters' mean width; 8 by default",
      [](V v, Request& r) {
        r.goal.max_adc_bits = ParseNumber(v, {{"", 1}}, 1, 16, "a width from 1 to 16, such as 6.5");
@@ -157,9 +145,7 @@ constexpr auto kOptions = std::to_array<Option>({
     {"minimize", "WHAT",
      "error, weights, flash, ram, traffic or bops; by default flash under an accuracy limit, else "
      "error",
-     [](V v, Request& r) {
-       r.goal.minimize = Lower(v) == "error" ? Quantity::kError : ParseSizeName(v);
-     }},
+     [](V v, Request& r) { r.goal.minimize = Lower(v) == "error" ? kError : FindSize(v).name; }},
     {"weight_bits", "LIST", "Widths to choose from, such as 2,4,8",
      [](V v, Request& r) { r.goal.weight_bits = ParseWidths(v); }},
     {"activation_bits", "LIST",
@@ -191,11 +177,36 @@ constexpr auto kOptions = std::to_array<Option>({
      [](V v, Request& r) { r.threads = static_cast<int>(ParseWhole(v, 1, 256)); }},
     {"seed", "N", "Of the samples' order and the probes; 0 by default",
      [](V v, Request& r) { r.seed = ParseWhole(v, 0, UINT32_MAX); }},
-});
+};
+
+// The options in a key, as they are named in a message, and their values. Its widths are not among
+// them, since a request may choose from fewer.
+std::vector<std::pair<std::string, std::string>> FlagsOf(const MeasurementKey& key) {
+  return {{"--target", key.target},
+          {"--block-size", key.block_size > 0 ? std::to_string(key.block_size) : ""},
+          {"--io", key.integer_io ? "integer" : "float"},
+          {"--shape", key.shapes},
+          {"these flags for images:", key.data_options},
+          {"--effort", key.effort},
+          {"--seed", std::to_string(key.seed)},
+          {"--metric", NameOf(key.metric)},
+          {"these pins of a sign:", Join(key.sign_pins)}};
+}
 
 }  // namespace
 
-std::span<const Option> Options() { return kOptions; }
+std::span<const Option> Options() {
+  static const auto kAll = [] {
+    std::vector<Option> all = {kOptions[0]};
+    for (const Size& size : Sizes()) {
+      all.push_back({LimitName(size.name), size.unit == "bytes" ? "SIZE" : "N", size.help,
+                     std::bind_front(SetSize, size)});
+    }
+    all.insert(all.end(), std::begin(kOptions) + 1, std::end(kOptions));
+    return all;
+  }();
+  return kAll;
+}
 
 Target TargetOf(const Request& request, const std::string& by_default) {
   if (!request.target_file.given()) return FindTarget(request.target.value_or(by_default));
@@ -207,25 +218,49 @@ Target TargetOf(const Request& request, const std::string& by_default) {
   }
 }
 
-std::string DescribeShapes(const Request& request) {
-  Names texts;
+MeasurementKey KeyOf(const Request& request, MeasurementKey key) {
+  if (request.target_file.given() || request.target.value_or(key.target) != key.target) {
+    const Target target = TargetOf(request, "");
+    key.target = target.name;
+    key.target_file = request.target_file.given() ? WriteTarget(target) : "";
+  }
+  key.metric = request.metric.value_or(key.metric);
+  key.effort = request.effort.value_or(key.effort);
+  key.seed = request.seed.value_or(key.seed);
+  key.block_size = request.block_size.value_or(key.block_size);
+  key.integer_io = request.integer_io.value_or(key.integer_io);
+  if (!request.goal.weight_bits.empty()) key.weight_bits = request.goal.weight_bits;
+  if (!request.goal.activation_bits.empty()) key.activation_bits = request.goal.activation_bits;
+  if (request.data.given()) key.data_options = Describe(request.data);
+  Names shapes;
   for (const auto& [input, shape] : request.shapes)
-    texts.push_back((input.empty() ? "" : input + "=") + Join(shape, "x"));
-  return Join(texts, " ");
+    shapes.push_back((input.empty() ? "" : input + "=") + Join(shape, "x"));
+  if (!shapes.empty()) key.shapes = Join(shapes, " ");
+  // A pin of a sign changes what is measured. Other pins change only what is chosen.
+  key.sign_pins.clear();
+  for (const Pin& pin : request.goal.pins) {
+    if (pin.sign != Pin::Sign::kByRule) key.sign_pins.push_back(pin.text);
+  }
+  return key;
 }
 
-Quantity ParseSizeName(std::string_view name) {
-  for (const Quantity size : kSizes) {
-    if (NameOf(size) == Lower(name)) return size;
+void RequireMeasuredAs(const Request& request, const MeasurementKey& measured) {
+  const MeasurementKey asked = KeyOf(request, measured);
+  auto wanted = FlagsOf(asked);
+  // Two targets can have one name and different rules.
+  if (WriteTarget(TargetOf(asked)) != WriteTarget(TargetOf(measured))) wanted[0].second.clear();
+  for (size_t i = 0; const auto& [flag, value] : FlagsOf(measured)) {
+    if (value == wanted[i++].second) continue;
+    throw InputError("the profile was measured with {} {}: plan from the model to change that",
+                     flag, value.empty() ? "none" : value);
   }
-  throw InputError("'{}' is none of the sizes weights, flash, ram, traffic and bops", name);
 }
 
 void SetOption(const std::string& name, std::string_view value, Request& request) {
-  const auto* option = std::ranges::find(kOptions, name, &Option::name);
-  if (option == kOptions.end()) {
+  const auto option = std::ranges::find(Options(), name, &Option::name);
+  if (option == Options().end()) {
     throw InputError("there is no option '{}': choose from {}", name,
-                     Join(kOptions | std::views::transform(&Option::name)));
+                     Join(Options() | std::views::transform(&Option::name)));
   }
   try {
     option->set(value, request);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -8,6 +9,9 @@
 #include "src/plan/goal.h"
 
 namespace quantplan {
+
+// Scales and zero points that the user set by hand, by tensor.
+using EditedScales = std::map<std::string, std::pair<std::vector<float>, int32_t>>;
 
 // All that the command line or an HTTP request can ask for. What is left unset takes its default,
 // or, if the model is a profile, the value that it was measured with.
@@ -29,31 +33,30 @@ struct Request {
   std::filesystem::path cache;
   // A server turns this off: the model's file would choose which other files are read.
   bool read_external_data = true;
-  // Scales and zero points that the user set by hand, by tensor.
-  std::map<std::string, std::pair<std::vector<float>, int32_t>> edited_scales;
-  // Holds out as many samples as an accuracy limit would, even without one.
-  bool holds_out_a_quarter = false;
+  EditedScales edited_scales;
+  // To measure as a stored plan was: this takes the place of the defaults.
+  std::optional<MeasurementKey> defaults;
 };
 
 // Reads the target's file, if there is one. Throws InputError.
 Target TargetOf(const Request& request, const std::string& by_default);
-// As "x=1x3x8x8 y=4".
-std::string DescribeShapes(const Request& request);
+// `key`, with each option that the request gives in place of its own.
+MeasurementKey KeyOf(const Request& request, MeasurementKey key);
+
+// Throws InputError, naming the flag, if the request needs another measurement than this one.
+void RequireMeasuredAs(const Request& request, const MeasurementKey& measured);
 
 // An option that is not a file: --max-weights on the command line, max_weights over HTTP.
 struct Option {
-  const char* name;
+  std::string name;
   const char* value_name;
   const char* help;
-  void (*set)(std::string_view value, Request& request);
+  std::function<void(std::string_view value, Request& request)> set;
 };
 
 std::span<const Option> Options();
 
 // Throws InputError, naming the option, if there is none of that name or the value cannot be read.
 void SetOption(const std::string& name, std::string_view value, Request& request);
-
-// "weights", "flash", "ram", "traffic" or "bops". Throws InputError.
-Quantity ParseSizeName(std::string_view name);
 
 }  // namespace quantplan

@@ -8,7 +8,7 @@
 
 #include "src/data/npy.h"
 #include "src/formats/onnx/onnx.h"
-#include "src/pipeline/stored_plans.h"
+#include "src/quantplan.h"
 #include "tests/support/checks.h"
 #include "tests/support/job.h"
 
@@ -176,7 +176,7 @@ TEST_CASE("a weight in a branch that no sample takes stays wide, and the plan wa
 
   const Plan plan = job.Plan({{"min_sqnr", "10"}}).plan;
 
-  std::vector<int> bits = plan.Bits();
+  std::vector<int> bits = WidthsOf(plan);
   std::ranges::sort(bits);
   CHECK(bits == std::vector{4, 8});
   CHECK(plan.warnings.back() == doctest::Contains("no sample reaches 1 of the weights, such as v"));
@@ -194,11 +194,11 @@ TEST_CASE("samples may differ in shape, and sizes are those of the largest or of
 
   const PlanResult result = job.Plan({{"weight_bits", "8"}});
 
-  CHECK(result.plan.totals.at(Quantity::kBops) == 11 * (8 * 16 + 16 * 16) * 64);
-  CHECK(result.profile.weights[0].probe == "adjoint");
+  CHECK(result.plan.totals.at(kBops) == 11 * (8 * 16 + 16 * 16) * 64);
+  CHECK(result.profile.weights[0].probe == Probe::kAdjoint);
   const double sqnr = job.Sqnr(result, {{"x", RandomTensor({1, 500, 8}, 99)}});
   CHECK(std::abs(sqnr + 10 * std::log10(result.plan.error())) < 4);
-  CHECK(job.Plan({{"weight_bits", "8"}, {"shape", "x=1x100x8"}}).plan.totals.at(Quantity::kBops) ==
+  CHECK(job.Plan({{"weight_bits", "8"}, {"shape", "x=1x100x8"}}).plan.totals.at(kBops) ==
         100 * (8 * 16 + 16 * 16) * 64);
   CHECK_REJECTS(job.Plan({{"shape", "1x100x9"}}), "the input 'x' is [1, ?, 8]");
 }
@@ -221,7 +221,7 @@ TEST_CASE(
     const Model written = ReadOnnx(result.model_files.at("model.onnx"));
 
     CHECK(written.graph.Consumers("table/integers").at(0)->op.starts_with("Gather"));
-    CHECK(written.ConstantBytes() == result.plan.totals.at(Quantity::kFlash));
+    CHECK(written.ConstantBytes() == result.plan.totals.at(kFlash));
     CHECK(LargestDifference(
               Session(written).Run({{"ids", ids}}).at("y"),
               RunModel(ReadStoredPlan(job.folder / "plan").model, {{"ids", ids}}).at("y")) == 0);
@@ -262,7 +262,7 @@ TEST_CASE("blocks follow weights whose size varies along a channel") {
   CHECK(job.Sqnr(result, samples) > job.Sqnr(job.Plan(narrow), samples) + 10);
   const Model written = ReadOnnx(result.model_files.at("model.onnx"));
   CHECK(written.constants.at("w/scale").shape() == Shape{4, 16});
-  CHECK(written.ConstantBytes() == result.plan.totals.at(Quantity::kFlash));
+  CHECK(written.ConstantBytes() == result.plan.totals.at(kFlash));
   CHECK(std::ranges::count(written.graph.nodes(), "QuantizeLinear", &Node::op) == 0);
 }
 

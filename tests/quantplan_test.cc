@@ -7,27 +7,16 @@
 
 #include "src/base/errors.h"
 #include "src/data/npy.h"
-#include "src/export/export.h"
 #include "src/formats/onnx/onnx.h"
-#include "src/plan/planner.h"
+
+#include "src/report/report.h"
 #include "tests/support/job.h"
 
 namespace quantplan {
 namespace {
 
 using doctest::Contains;
-using enum Quantity;
-
 Tensors Unseen(int samples = 1000) { return RandomTensors({{"x", {samples, 3, 8, 8}}}, 99); }
-
-double Kl(const Job& job, const PlanResult& result, const Tensors& feed) {
-  const Tensor p = Session(job.model).Run(feed).at("y");
-  const Tensor q = Session(result.model_files.at("model.onnx")).Run(feed).at("y");
-  double sum = 0;
-  for (int64_t i = 0; i < p.size(); ++i)
-    sum += p.floats()[i] * std::log(p.floats()[i] / q.floats()[i]);
-  return sum / static_cast<double>(p.shape()[0]);
-}
 
 TEST_CASE("the written file stores the bytes that the plan counts") {
   const Job job = SmallJob();
@@ -62,8 +51,8 @@ TEST_CASE("the accuracy that is reported is that of the written file, and near t
 
   const PlanResult result = job.Plan(options);
 
-  const double kl = Kl(job, result, Unseen(300));
-  CHECK(result.plan.measured_on == "eval");
+  const double kl = job.Kl(result, Unseen(300));
+  CHECK(result.plan.measured->evidence.source == Evidence::kEval);
   CHECK(result.plan.measured->kl->value / kl == doctest::Approx(1).epsilon(0.01));
   CHECK(-10 * std::log10(result.plan.measured->noise.at(0).second.value) ==
         doctest::Approx(job.Sqnr(result, Unseen(300))).epsilon(0.001));
@@ -76,7 +65,7 @@ TEST_CASE("an accuracy limit holds on unseen samples, and saves bytes") {
   const PlanResult by_kl = job.Plan({{"target", "generic"}, {"max_kl", "0.003"}});
   const PlanResult by_sqnr = job.Plan({{"target", "generic"}, {"min_sqnr", "25"}});
 
-  CHECK(Kl(job, by_kl, Unseen()) < 0.003);
+  CHECK(job.Kl(by_kl, Unseen()) < 0.003);
   CHECK(job.Sqnr(by_sqnr, Unseen()) > 25);
   for (const Plan& plan : {by_kl.plan, by_sqnr.plan}) {
     CHECK(plan.totals.at(kWeights) < 0.9 * plan.totals_at_8_bits.at(kWeights));
@@ -91,7 +80,7 @@ TEST_CASE("an accuracy limit that 8 bits miss raises tensors, unless the widths 
       job.Plan({{"min_sqnr", "55"}, {"weight_bits", "8"}, {"activation_bits", "8"}}).plan;
 
   CHECK(job.Sqnr(raised, Unseen()) > 54);
-  CHECK(std::ranges::max(raised.plan.Bits()) == 16);
+  CHECK(std::ranges::max(WidthsOf(raised.plan)) == 16);
   CHECK(ReportHtml(raised.profile, raised.plan).find("would need fewer tensors") !=
         std::string::npos);
   REQUIRE(refused.conflicts.size() == 1);
@@ -115,11 +104,8 @@ TEST_CASE("samples that outgrow the calibration get wider ranges, and not wider 
 
   CHECK(job.Sqnr(narrow, louder(3)) < 22);
   CHECK(job.Sqnr(roomy, louder(3)) > 25);
-  CHECK(std::ranges::max(roomy.plan.Bits()) == 8);
-  const Plan again = Planner(ReadProfile(WriteProfile(roomy.profile)), TargetOf(roomy.profile), {})
-                         .Within(INFINITY)
-                         .value();
-  CHECK(again.grids[0].quantizer.scale == roomy.plan.grids[0].quantizer.scale);
+  CHECK(std::ranges::max(WidthsOf(roomy.plan)) == 8);
+  CHECK(WriteProfile(roomy.profile) == WriteProfile(job.Plan({{"metric", "sqnr"}}).profile));
 }
 
 TEST_CASE("limits on accuracy and size that conflict are both named, with values that can be met") {
@@ -180,7 +166,7 @@ TEST_CASE("a profile gives the same widths as its model, and no file") {
 
   const PlanResult again = job.Plan({{"max_weights", "60%"}});
 
-  CHECK(again.plan.Bits() == direct.plan.Bits());
+  CHECK(WidthsOf(again.plan) == WidthsOf(direct.plan));
   CHECK(!again.plan.measured);
   CHECK(again.model_files.empty());
   CHECK_THROWS_WITH_AS((void)job.Plan({{"target", "generic"}}),

@@ -19,11 +19,11 @@ TEST_CASE("sizes are read as people type them") {
       {" 2k\r\n", 2000}, {"4e3", 4000},    {"12 bytes", 12}};
   for (const auto& [text, value] : bytes) {
     CAPTURE(text);
-    const Amount amount = GoalWith("max_flash", text).sizes.at(Quantity::kFlash);
+    const SizeLimit amount = GoalWith("max_flash", text).sizes.at(kFlash);
     CHECK(amount.value == value);
     CHECK(!amount.is_percentage);
   }
-  CHECK(GoalWith("max_flash", "37.5 %").sizes.at(Quantity::kFlash).is_percentage);
+  CHECK(GoalWith("max_flash", "37.5 %").sizes.at(kFlash).is_percentage);
   CHECK(GoalWith("weight_bits", "8, 2,4").weight_bits == std::vector{2, 4, 8});
 }
 

@@ -1,4 +1,4 @@
-#include "src/pipeline/stored_plans.h"
+#include "src/quantplan.h"
 
 #include <doctest/doctest.h>
 
@@ -110,6 +110,8 @@ TEST_CASE("an edited plan is fitted and verified again") {
   CHECK(written.constants.at("down_w/integers").type() == Type::kInt4);
   CHECK(written.constants.at("h/scale").floats()[0] == 0.125F);
   CHECK(result.refitted->plan.measured->kl->value > 2 * stored.result.plan.measured->kl->value);
+  stored.Edit("down_w", {{"bits", 8}, {"format", "int4"}});
+  CHECK_REJECTS(ExportPlan(stored.folder, stored.job.request), "edit its bits instead");
   stored.Edit("down_w", {{"bits", 5}});
   CHECK_REJECTS(ExportPlan(stored.folder, stored.job.request),
                 "down breaks the rule 'weight_bits': 5 bits");
@@ -117,7 +119,7 @@ TEST_CASE("an edited plan is fitted and verified again") {
   CHECK_REJECTS(ExportPlan(stored.folder, stored.job.request), "gives 'down_w' \"4\" bits");
 }
 
-TEST_CASE("an edit keeps the ranges that were doubled for unseen samples") {
+TEST_CASE("an edit keeps the ranges that were widened for unseen samples") {
   Stored stored;
   const float seen = stored.result.plan.grids[0].quantizer.scale;
   stored.job.request.eval =

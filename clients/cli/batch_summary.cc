@@ -33,8 +33,7 @@ Json RowOf(const JobOutcome& outcome) {
               {"status", StatusOf(outcome.reply)},
               {"skipped", outcome.skipped},
               {"target", at("/target")}};
-  for (const char* total : {"weight_bytes", "flash_bytes", "ram_bytes", "traffic_bytes", "bops"})
-    row[total] = at(std::string("/totals/") + total);
+  for (const Size& size : Sizes()) row[size.total] = at(std::string("/totals/") + size.total);
   row["kl"] = at(accuracy + "/kl");
   row["sqnr_db"] = sqnr.empty() ? Json() : *std::min_element(sqnr.begin(), sqnr.end());
   row["top1"] = at(accuracy + "/top1");

@@ -11,8 +11,8 @@
 #include "src/base/errors.h"
 #include "src/base/files.h"
 #include "src/base/text.h"
-#include "src/export/export.h"
 #include "src/quantplan.h"
+#include "src/report/report.h"
 #include "src/report/summary.h"
 
 namespace quantplan::cli {
@@ -55,7 +55,7 @@ int RunPlan(const Request& request, const Output& output) {
   return Conclude(result.plan, output);
 }
 
-int RunSweep(const Request& request, Quantity size, int points, const Output& output) {
+int RunSweep(const Request& request, Resource size, int points, const Output& output) {
   const OutputFolder folder(output.folder, InputsOf(request));
   folder.Check({"profile.json", "sweep.json"});
   ProgressBar bar;

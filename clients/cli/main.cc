@@ -319,7 +319,7 @@ int Run(int argc, char** argv) {
   }
   if (plan) return RunPlan(arguments.ToRequest(), arguments.ToOutput());
   if (sweep)
-    return RunSweep(arguments.ToRequest(), ParseSizeName(over), points, arguments.ToOutput());
+    return RunSweep(arguments.ToRequest(), FindSize(over).name, points, arguments.ToOutput());
   if (inspect) return RunInspect(arguments.ToRequest(), arguments.ToOutput());
   if (exporting) return RunExport(arguments.plan, arguments.ToRequest(), arguments.ToOutput());
   if (vectors) {

@@ -10,7 +10,7 @@
 #include "src/base/json_text.h"
 #include "src/base/text.h"
 #include "src/export/check.h"
-#include "src/pipeline/stored_plans.h"
+#include "src/quantplan.h"
 #include "src/report/summary.h"
 
 namespace quantplan::cli {

@@ -35,14 +35,6 @@ MatrixView MatrixView::T() const {
   return view;
 }
 
-Matrix Matrix::Transposed() const {
-  Matrix result(columns, rows);
-  if (values.empty()) return result;
-  cblas_somatcopy(CblasRowMajor, CblasTrans, rows, columns, 1, values.data(), columns,
-                  result.values.data(), rows);
-  return result;
-}
-
 void Multiply(MatrixView a, MatrixView b, MatrixView c, float alpha, float beta) {
   const int64_t inner = a.transposed ? a.rows : a.columns;
   if (c.rows == 0 || c.columns == 0) return;

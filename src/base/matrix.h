@@ -41,7 +41,6 @@ struct Matrix {
     return std::span(values).subspan(row * columns, columns);
   }
   [[nodiscard]] MatrixView View() const { return {values.data(), rows, columns}; }
-  [[nodiscard]] Matrix Transposed() const;
 };
 
 // c = alpha * a * b + beta * c.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cctype>
 #include <format>
 #include <string>
 #include <string_view>
@@ -15,6 +16,12 @@ std::string Join(const Range& items, std::string_view separator = ", ") {
     before = separator;
   }
   return text;
+}
+
+inline std::string LowerCase(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return lower;
 }
 
 inline std::string_view Trim(std::string_view text) {

@@ -90,11 +90,15 @@ Samples Samples::Shuffled(unsigned seed) const {
   return shuffled;
 }
 
+Samples Samples::At(std::vector<int> positions) const {
+  Samples chosen = *this;
+  chosen.order_ = std::move(positions);
+  return chosen;
+}
+
 Samples Samples::Slice(int first, int count) const {
-  Samples slice = *this;
   auto kept = order_ | std::views::drop(first) | std::views::take(count);
-  slice.order_.assign(kept.begin(), kept.end());
-  return slice;
+  return At({kept.begin(), kept.end()});
 }
 
 std::string HashData(const InputFile& data) {

@@ -54,6 +54,8 @@ class Samples {
   [[nodiscard]] const std::vector<int64_t>& folder_labels() const { return origin_->folder_labels; }
 
   [[nodiscard]] Samples Shuffled(unsigned seed) const;
+  // The elements at these positions in the file.
+  [[nodiscard]] Samples At(std::vector<int> positions) const;
   // At most `count`, from `first` on.
   [[nodiscard]] Samples Slice(int first, int count) const;
   [[nodiscard]] Samples First(int count) const { return Slice(0, count); }

@@ -12,12 +12,6 @@
 
 namespace quantplan {
 
-inline std::string LowerCase(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return lower;
-}
-
 // The whole text as a finite number.
 inline std::optional<double> ParseReal(std::string_view text) {
   text = Trim(text);

@@ -21,8 +21,7 @@ class Checker {
   std::vector<Violation> Run() && {
     for (size_t w = 0; w < plan_.weights.size(); ++w)
       CheckWeight(structure_.weights[w], plan_.weights[w]);
-    for (const Activation& activation : structure_.activations)
-      grid_of_[activation.name] = activation.grid;
+
     std::map<int, std::string> reader;
     for (const Layer& layer : structure_.layers) reader.emplace(layer.input_grid, layer.name);
     for (int g = 0; g < std::ssize(plan_.grids); ++g) {
@@ -61,42 +60,44 @@ class Checker {
   void CheckWeight(const Weight& weight, const WeightPlan& planned) {
     place_ = weight.layers.empty() ? weight.name : structure_.layers[weight.layers[0]].name;
     const Target::Operator rules = target_.RulesFor(weight.kind);
-    RequireWidth("weight_bits", planned.bits,
+    RequireWidth("weight_bits", planned.format.bits,
                  rules.weight_bits.empty() ? target_.weights.bits : rules.weight_bits);
     if (planned.is_float()) return;
-    const bool per_channel = target_.per_channel && planned.bits >= rules.per_channel_from_bits;
+    const bool per_channel =
+        target_.per_channel && planned.format.bits >= rules.per_channel_from_bits;
     Require(per_channel || planned.scales.size() == 1, "granularity", "{} scales instead of one",
             planned.scales.size());
-    Require(target_.allows_blocks || planned.block_size == 0, "granularity", "blocks of {}",
-            planned.block_size);
+    Require(target_.allows_blocks || planned.format.block_size == 0, "granularity", "blocks of {}",
+            planned.format.block_size);
     for (const float scale : planned.scales) RequireScale(scale, target_.power_of_two_weights);
     if (!parameters_) return;
     const auto [least, most] = std::ranges::minmax(parameters_->weights.at(weight.name));
-    const int top = (1 << (planned.bits - 1)) - 1;
-    const int bottom = planned.bits >= target_.narrow_range_from_bits ? -top : -top - 1;
+    const int top = (1 << (planned.format.bits - 1)) - 1;
+    const int bottom = planned.format.bits >= target_.narrow_range_from_bits ? -top : -top - 1;
     Require(least >= bottom && most <= top, "weight_range",
             "its integers run from {} to {}, outside [{}, {}]", least, most, bottom, top);
   }
 
   void CheckGrid(const Grid& grid, const GridPlan& planned) {
-    RequireWidth("activation_bits", planned.bits, target_.activations.bits);
+    RequireWidth("activation_bits", planned.format.bits, target_.activations.bits);
     if (planned.is_float()) return;
-    const auto& [format, scale, zero_point] = planned.quantizer;
-    const int offset = format.is_signed ? 1 << (planned.bits - 1) : 0;
-    Require(zero_point >= -offset && zero_point < (1 << planned.bits) - offset, "zero_point",
-            "{} does not fit {} bits", zero_point, planned.bits);
-    Require(format.is_signed || target_.activation_storage != Target::Storage::kSigned, "sign",
+    const auto& [integers, scale, zero_point] = planned.quantizer;
+    const int offset = integers.is_signed ? 1 << (planned.format.bits - 1) : 0;
+    Require(zero_point >= -offset && zero_point < (1 << planned.format.bits) - offset, "zero_point",
+            "{} does not fit {} bits", zero_point, planned.format.bits);
+    Require(integers.is_signed || target_.activation_storage != Target::Storage::kSigned, "sign",
             "it is unsigned");
     const auto fixed = target_.fixed_outputs.find(grid.fixed);
-    for (const Target::FixedGrid& wanted :
-         fixed == target_.fixed_outputs.end() ? std::vector<Target::FixedGrid>{} : fixed->second) {
-      if (wanted.bits != planned.bits) continue;
-      return Require(scale == static_cast<float>(wanted.scale) && zero_point == wanted.zero_point,
-                     "fixed_output", "a {} has the scale {} and zero point {}, not {} and {}",
-                     grid.fixed, wanted.scale, wanted.zero_point, scale, zero_point);
+    if (fixed != target_.fixed_outputs.end()) {
+      for (const Target::FixedGrid& wanted : fixed->second) {
+        if (wanted.bits != planned.format.bits) continue;
+        return Require(scale == static_cast<float>(wanted.scale) && zero_point == wanted.zero_point,
+                       "fixed_output", "a {} has the scale {} and zero point {}, not {} and {}",
+                       grid.fixed, wanted.scale, wanted.zero_point, scale, zero_point);
+      }
     }
     RequireScale(scale, target_.power_of_two_activations);
-    Require(planned.bits < target_.symmetric_from_bits || zero_point == 0, "symmetry",
+    Require(planned.format.bits < target_.symmetric_from_bits || zero_point == 0, "symmetry",
             "the zero point is {}", zero_point);
   }
 
@@ -125,21 +126,24 @@ class Checker {
             target_.most_elements);
     if (input.is_float() || planned.is_float()) return;
     const Target::Operator rules = target_.RulesFor(weight.kind);
-    if (!rules.input_bits.empty()) RequireWidth("input_bits", input.bits, rules.input_bits);
-    Require(input.bits <= 8 || planned.bits >= rules.wide_input_needs_weight_bits, "pairing",
-            "{}-bit weights with a {}-bit input", planned.bits, input.bits);
-    Require(output.is_float() || output.bits <= 8 ||
-                planned.bits >= rules.wide_output_needs_weight_bits,
-            "pairing", "{}-bit weights with a {}-bit output", planned.bits, output.bits);
-    if (planned.block_size > 0) return;
-    for (const float scale : output.is_float() ? std::vector<float>{} : planned.scales) {
+    if (!rules.input_bits.empty()) RequireWidth("input_bits", input.format.bits, rules.input_bits);
+    Require(input.format.bits <= 8 || planned.format.bits >= rules.wide_input_needs_weight_bits,
+            "pairing", "{}-bit weights with a {}-bit input", planned.format.bits,
+            input.format.bits);
+    Require(output.is_float() || output.format.bits <= 8 ||
+                planned.format.bits >= rules.wide_output_needs_weight_bits,
+            "pairing", "{}-bit weights with a {}-bit output", planned.format.bits,
+            output.format.bits);
+    if (planned.format.block_size > 0) return;
+    if (parameters_) CheckIntegers(layer, input.quantizer);
+    if (output.is_float()) return;
+    for (const float scale : planned.scales) {
       const double multiplier = 1.0 * input.quantizer.scale * scale / output.quantizer.scale;
       Require(!parameters_ || multiplier >= target_.least_multiplier, "multiplier",
               "{:.3g} is below {:.3g}", multiplier, target_.least_multiplier);
       Require(target_.most_multiplier == 0 || multiplier <= target_.most_multiplier, "multiplier",
               "{:.3g} is above {:.3g}", multiplier, target_.most_multiplier);
     }
-    if (parameters_) CheckIntegers(layer, input.quantizer);
   }
 
   void CheckIntegers(const Layer& layer, const Quantizer& input) {
@@ -151,12 +155,12 @@ class Checker {
     if (!layer.bias.empty() && parameters_->biases.at(layer.bias).type() != Type::kFloat) {
       biases = parameters_->biases.at(layer.bias).ToInt64s();
     }
-    const int input_bits = input.format.bits;
+    const int input_bits = input.integers.bits;
     const int bias_bits = target_.BiasBits(input_bits);
     const int accumulator_bits =
-        target_.AccumulatorBits(plan_.weights[layer.weight].bits, input_bits);
+        target_.AccumulatorBits(plan_.weights[layer.weight].format.bits, input_bits);
     const double largest_input =
-        std::max(input.format.high() - input.zero_point, input.zero_point - input.format.low());
+        std::max(input.integers.high() - input.zero_point, input.zero_point - input.integers.low());
     for (size_t c = 0; c < sums.size(); ++c) {
       const double bias = std::abs(static_cast<double>(biases[c]));
       Require(bias < std::exp2(bias_bits - 1), "bias", "{} in channel {} does not fit {} bits",
@@ -174,7 +178,7 @@ class Checker {
   const Plan& plan_;
   const Target& target_;
   const Parameters* parameters_;
-  std::map<std::string, int> grid_of_;
+  std::map<std::string, int> grid_of_ = structure_.GridsByName();
   std::string place_;
   std::set<std::pair<std::string, std::string>> named_;
   std::vector<Violation> found_;

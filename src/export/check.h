@@ -2,7 +2,7 @@
 // from the final integers and scales alone.
 #pragma once
 
-#include "src/export/export.h"
+#include "src/export/parameters.h"
 
 namespace quantplan {
 

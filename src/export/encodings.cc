@@ -4,64 +4,13 @@
 #include <nlohmann/json.hpp>
 
 #include "src/base/json_text.h"
-#include "src/plan/allocation_problem.h"
+#include "src/export/quantized_graph.h"
 #include "src/report/csv.h"
 
 namespace quantplan {
 namespace {
 
 using Json = nlohmann::json;
-
-// One quantized tensor, in the terms that all the forms share.
-struct Encoding {
-  std::string name;
-  const Weight* weight = nullptr;
-  bool is_bias = false;
-  int bits = 8;
-  bool is_signed = true;
-  int32_t zero_point = 0;
-  std::vector<float> scales;  // Channel by channel.
-  Tensor shaped_scales;       // As QuantizeLinear takes them.
-  int axis = 0;
-  int64_t block_size = 0;
-
-  [[nodiscard]] bool is_constant() const { return weight || is_bias; }
-  [[nodiscard]] Type type() const { return StorageType(bits, is_signed, weight ? 4 : 8); }
-};
-
-std::vector<Encoding> ListEncodings(const Structure& structure, const Plan& plan) {
-  std::vector<Encoding> list;
-  for (size_t w = 0; const Weight& weight : structure.weights) {
-    const WeightPlan& planned = plan.weights[w++];
-    if (planned.is_float()) continue;
-    list.push_back({weight.name, &weight, false, planned.bits, !planned.stored_unsigned,
-                    planned.zero_point(), planned.scales, ScaleTensor(weight, planned),
-                    planned.block_size > 0 ? weight.block_axis() : weight.axis,
-                    planned.block_size});
-  }
-  for (const Layer& layer : structure.layers) {
-    const std::vector<float> scales = BiasScales(layer, plan);
-    if (scales.empty() || plan.biases.at(layer.bias).bits > 32) continue;
-    const Shape shape = scales.size() == 1 ? Shape{} : Shape{std::ssize(scales)};
-    list.push_back({layer.bias, nullptr, true, plan.biases.at(layer.bias).bits, true, 0, scales,
-                    Tensor::Floats(shape, scales)});
-  }
-  for (size_t g = 0; const Grid& grid : structure.grids) {
-    const GridPlan& planned = plan.grids[g++];
-    const auto& [format, scale, zero_point] = planned.quantizer;
-    for (const std::string& tensor : planned.is_float() ? Names{} : grid.tensors) {
-      list.push_back({tensor,
-                      nullptr,
-                      false,
-                      planned.bits,
-                      format.is_signed,
-                      zero_point,
-                      {scale},
-                      Tensor::Scalar(scale)});
-    }
-  }
-  return list;
-}
 
 Json Nested(std::span<const float> values, std::span<const int64_t> shape) {
   if (shape.empty()) return values[0];
@@ -73,7 +22,7 @@ Json Nested(std::span<const float> values, std::span<const int64_t> shape) {
 }
 
 // There, real = scale * (q + offset) for an unsigned q.
-std::string Aimet1(const std::vector<Encoding>& list, const Target& target) {
+std::string Aimet1(const std::vector<QuantizedTensor>& list, const Target& target) {
   Json json = {{"version", "1.0.0"},
                {"activation_encodings", Json::array()},
                {"param_encodings", Json::array()},
@@ -84,29 +33,31 @@ std::string Aimet1(const std::vector<Encoding>& list, const Target& target) {
                             {"is_symmetric", true},
                             {"per_channel_quantization", target.per_channel},
                             {"quant_scheme", "post_training_tf_enhanced"}};
-  for (const Encoding& e : list) {
-    const int64_t half = int64_t{1} << (e.bits - 1);
-    const int64_t offset = -(e.zero_point + (e.is_signed ? half : 0));
+  for (const QuantizedTensor& e : list) {
+    const int64_t half = int64_t{1} << (e.format.bits - 1);
+    const int64_t offset = -(e.zero_point + (e.integers.is_signed ? half : 0));
     Json entry = {{"name", e.name},
                   {"dtype", "INT"},
-                  {"bw", e.bits},
+                  {"bw", e.format.bits},
                   {"is_sym", offset == -half},
-                  {"enc_type", e.block_size > 0      ? "PER_BLOCK"
-                               : e.scales.size() > 1 ? "PER_CHANNEL"
-                                                     : "PER_TENSOR"},
+                  {"enc_type", e.format.block_size > 0 ? "PER_BLOCK"
+                               : e.scales.size() > 1   ? "PER_CHANNEL"
+                                                       : "PER_TENSOR"},
                   {"scale", e.scales},
                   {"offset", std::vector(e.scales.size(), offset)}};
-    if (e.block_size > 0) entry["block_size"] = e.block_size;
-    json[e.is_constant() ? "param_encodings" : "activation_encodings"].push_back(std::move(entry));
+    if (e.format.block_size > 0) entry["block_size"] = e.format.block_size;
+    json[e.kind != QuantizedTensor::kActivation ? "param_encodings" : "activation_encodings"]
+        .push_back(std::move(entry));
   }
   return JsonText(json);
 }
 
-std::string Aimet2(const std::vector<Encoding>& list) {
+std::string Aimet2(const std::vector<QuantizedTensor>& list) {
   Json json = {{"version", "2.0.0"}, {"encodings", Json::array()}};
-  for (const Encoding& e : list) {
-    const std::string type = e.bits == 2 ? (e.is_signed ? "int2" : "uint2")
-                                         : NameOf(StorageType(e.bits, e.is_signed, 4));
+  for (const QuantizedTensor& e : list) {
+    const std::string type = e.format.bits == 2
+                                 ? (e.integers.is_signed ? "int2" : "uint2")
+                                 : NameOf(StorageType(e.format.bits, e.integers.is_signed, 4));
     Json entry = {{"name", e.name},
                   {"output_dtype", type},
                   {"y_scale", Nested(e.shaped_scales.floats(), e.shaped_scales.shape())}};
@@ -115,21 +66,22 @@ std::string Aimet2(const std::vector<Encoding>& list) {
                                   ? Json(e.zero_point)
                                   : Json(std::vector(e.scales.size(), e.zero_point));
     if (e.scales.size() > 1) entry["axis"] = e.axis;
-    if (e.block_size > 0) entry["block_size"] = e.block_size;
+    if (e.format.block_size > 0) entry["block_size"] = e.format.block_size;
     json["encodings"].push_back(std::move(entry));
   }
   return JsonText(json);
 }
 
 // The quantizer derives the biases' scales itself.
-std::string RuntimeOverrides(const std::vector<Encoding>& list) {
+std::string RuntimeOverrides(const std::vector<QuantizedTensor>& list) {
   Json json = Json::object();
-  for (const Encoding& e : list) {
-    if (e.is_bias || e.block_size > 0) continue;
+  for (const QuantizedTensor& e : list) {
+    if (e.kind == QuantizedTensor::kBias || e.format.block_size > 0) continue;
     Json& entries = json[e.name];
     for (const float scale : e.scales)
       entries.push_back({{"scale", scale}, {"zero_point", e.zero_point}});
-    entries[0]["quant_type"] = std::format("Q{}Int{}", e.is_signed ? "" : "U", BitsOf(e.type()));
+    entries[0]["quant_type"] =
+        std::format("Q{}Int{}", e.integers.is_signed ? "" : "U", BitsOf(e.type()));
     if (e.scales.size() > 1) entries[0]["axis"] = e.axis;
   }
   return JsonText(json);
@@ -137,17 +89,15 @@ std::string RuntimeOverrides(const std::vector<Encoding>& list) {
 
 // TIDL knows a layer by the tensor that it writes. A 16-bit output implies 16-bit weights.
 std::string TidlLists(const Structure& structure, const Plan& plan) {
-  std::map<std::string, int> grid_of;
-  for (const Activation& activation : structure.activations)
-    grid_of[activation.name] = activation.grid;
+  const std::map<std::string, int> grid_of = structure.GridsByName();
   Names parameters, features;
   for (const Step& step : structure.steps) {
     for (const std::string& output : step.outputs) {
       const int grid = grid_of.at(output);
-      if (grid != kNone && plan.grids[grid].bits > 8) {
+      if (grid != kNone && plan.grids[grid].format.bits > 8) {
         features.push_back(output);
       } else if (step.layer != kNone &&
-                 plan.weights[structure.layers[step.layer].weight].bits > 8) {
+                 plan.weights[structure.layers[step.layer].weight].format.bits > 8) {
         parameters.push_back(output);
       }
     }
@@ -159,13 +109,13 @@ std::string TidlLists(const Structure& structure, const Plan& plan) {
 std::string LayersCsv(const Structure& structure, const Plan& plan) {
   const auto grid = [&](int g) {
     if (g == kNone || plan.grids[g].is_float()) return std::string("32,,");
-    return std::format("{},{},{}", plan.grids[g].bits, plan.grids[g].quantizer.scale,
+    return std::format("{},{},{}", plan.grids[g].format.bits, plan.grids[g].quantizer.scale,
                        plan.grids[g].quantizer.zero_point);
   };
   const auto weight = [&](int w) {
     const Weight& own = structure.weights[w];
-    return std::format("{},{},{},{}", CsvText(own.name), plan.weights[w].bits,
-                       PackedBytes(own.stored_elements(), plan.weights[w].bits),
+    return std::format("{},{},{},{}", CsvText(own.name), plan.weights[w].format.bits,
+                       plan.weights[w].format.Bytes(own.stored_elements()),
                        plan.weights[w].scales.size());
   };
   std::string text =
@@ -187,14 +137,19 @@ std::string LayersCsv(const Structure& structure, const Plan& plan) {
 
 Files EncodingFiles(const StoredPlan& stored, Names& notes) {
   const Structure& structure = stored.profile.structure;
-  const std::vector<Encoding> list = ListEncodings(structure, stored.verified);
-  if (std::ranges::any_of(
-          list, [](const Encoding& e) { return !e.is_constant() && e.bits < BitsOf(e.type()); })) {
+  std::vector<QuantizedTensor> list = PlaceQuantizers(stored.model, structure, stored.verified,
+                                                      stored.parameters, WeightSigns::kAsPlanned)
+                                          .tensors;
+  // None of these forms has 64-bit biases.
+  std::erase_if(list, [](const QuantizedTensor& e) { return e.format.bits > 32; });
+  if (std::ranges::any_of(list, [](const QuantizedTensor& e) {
+        return e.kind == QuantizedTensor::kActivation && e.format.bits < BitsOf(e.type());
+      })) {
     notes.emplace_back(
         "AIMET 2.0.0 and the overrides lack some of the activations' widths. Those have the next "
         "wider type, which clips later.");
   }
-  if (std::ranges::any_of(list, &Encoding::block_size)) {
+  if (std::ranges::any_of(list, [](const QuantizedTensor& e) { return e.format.block_size > 0; })) {
     notes.emplace_back(
         "The overrides cannot hold scales for blocks, so those weights are left out of them.");
   }

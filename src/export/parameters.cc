@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "src/export/export.h"
+#include "src/export/parameters.h"
 #include "src/passes/weight_layout.h"
 #include "src/recover/recover.h"
 
@@ -20,7 +20,8 @@ Parameters CollectParameters(const Model& model, const Structure& structure, con
     if (layer.bias.empty()) continue;
     const std::vector<float> bias = CorrectedBias(model, layer, rounded[layer.weight]);
     const std::vector<float> scales = BiasScales(layer, plan);
-    Tensor& values = parameters.biases[layer.bias] = Tensor::Floats({std::ssize(bias)}, bias);
+    Tensor& values = parameters.biases[layer.bias];
+    values = Tensor::Floats({std::ssize(bias)}, bias);
     if (scales.empty()) continue;
     std::vector<int64_t> codes;
     codes.reserve(bias.size());
@@ -43,15 +44,6 @@ Type StorageType(int bits, bool is_signed, int least) {
   return Type::kInt64;
 }
 
-Tensor ScaleTensor(const Weight& weight, const WeightPlan& planned) {
-  const std::vector<float>& scales = planned.scales;
-  if (planned.block_size == 0)
-    return Tensor::Floats(scales.size() == 1 ? Shape{} : Shape{std::ssize(scales)}, scales);
-  Shape shape = weight.shape;
-  shape[weight.block_axis()] = (shape[weight.block_axis()] - 1) / planned.block_size + 1;
-  return Tensor::Floats(shape, FromChannelRows(scales, shape, weight.axis));
-}
-
 Tensor Dequantized(const Tensor& bias, const std::vector<float>& scales) {
   if (scales.empty()) return bias;
   const Tensor values = bias.Cast(Type::kFloat);
@@ -64,10 +56,11 @@ std::string PackedWeights(const Model& model, const Structure& structure, const 
   std::string bytes;
   for (size_t w = 0; w < plan.weights.size(); ++w) {
     const std::string& name = structure.weights[w].name;
-    if (plan.weights[w].is_float()) {
+    const NumberFormat& format = plan.weights[w].format;
+    if (format.is_float()) {
       bytes += model.constants.at(name).bytes();
     } else {
-      std::ranges::copy(Pack(parameters.weights.at(name), plan.weights[w].bits),
+      std::ranges::copy(format.codec->pack(parameters.weights.at(name), format.bits),
                         std::back_inserter(bytes));
     }
   }

@@ -7,6 +7,8 @@
 
 #include "src/base/json_text.h"
 #include "src/data/npy.h"
+#include "src/export/parameters.h"
+#include "src/formats/onnx/qdq.h"
 #include "src/measure/activation_statistics.h"
 #include "src/passes/weight_layout.h"
 #include "src/passes/window.h"
@@ -83,7 +85,7 @@ class VectorWriter {
       if (!entry_["tensors"].empty()) steps.push_back(std::move(entry_));
     }
     files_["manifest.json"] = JsonText(Json{{"format", 1},
-                                            {"model_hash", stored_.profile.model_hash},
+                                            {"model_hash", stored_.profile.key.model_hash},
                                             {"target", plan_.target},
                                             {"steps", steps}});
     return std::move(files_);
@@ -154,7 +156,7 @@ class VectorWriter {
     if (!quantizer) return;
     AddIntegers(
         role, tensor,
-        Codes(tensor).Cast(StorageType(quantizer->format.bits, quantizer->format.is_signed)),
+        Codes(tensor).Cast(StorageType(quantizer->integers.bits, quantizer->integers.is_signed)),
         {quantizer->scale}, quantizer->zero_point);
   }
 
@@ -181,10 +183,11 @@ class VectorWriter {
     if (planned.is_float()) return;
     const std::vector<int32_t>& codes = stored_.parameters.weights.at(weight.name);
     AddIntegers("weight", weight.name,
-                Tensor::Integers(StorageType(planned.bits, true), weight.shape, codes),
+                Tensor::Integers(StorageType(planned.format.bits, true), weight.shape, codes),
                 planned.scales, 0);
     entry_["tensors"]["weight"]["axis"] = weight.axis;
-    if (planned.block_size > 0) entry_["tensors"]["weight"]["block_size"] = planned.block_size;
+    if (planned.format.block_size > 0)
+      entry_["tensors"]["weight"]["block_size"] = planned.format.block_size;
     Tensor accumulated_bias;
     if (!bias_scales.empty()) {
       const BiasPlan& bias = plan_.biases.at(layer.bias);
@@ -193,7 +196,7 @@ class VectorWriter {
       if (bias.own_scale == 0) accumulated_bias = integers;
     }
     const Quantizer* input = QuantizerOf(layer.input);
-    if (!input || planned.block_size > 0) return;
+    if (!input || planned.format.block_size > 0) return;
     std::vector<float> units = planned.scales;
     for (float& unit : units) unit *= input->scale;
     if (const Quantizer* output = QuantizerOf(layer.output)) {

@@ -1,32 +1,25 @@
 #include "src/measure/accuracy.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cmath>
+
+#include "src/base/statistics.h"
 
 namespace quantplan {
 namespace {
 
-constexpr double kDeviations = 1.2816;  // The 90th percentile of the normal distribution.
 constexpr double kOneDecibel = 1.2589;
 
-// One run's results. Those of classes are means over its rows.
-struct Score {
-  std::vector<double> noise, signal;
-  double kl = 0, steady_kl = 0, disagreement = 0, right = 0, float_right = 0;
-  // In the first row: the float model's lead of its best class over the second, and its change.
-  double margin = 0, margin_change = 0;
-  double seconds = 0, float_seconds = 0;
-};
-
-Tensors TimedRun(const Session& session, const Tensors& feed, double& seconds) {
+Tensors TimedRun(const Executor& executor, const Tensors& feed, double& seconds) {
   const auto start = std::chrono::steady_clock::now();
-  Tensors outputs = session.Run(feed);
+  Tensors outputs = executor.Run(feed);
   seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return outputs;
 }
 
-double Median(const std::vector<Score>& scores, double Score::* member) {
+double Median(std::span<const Score> scores, double Score::* member) {
   std::vector<double> values;
   values.reserve(scores.size());
   for (const Score& score : scores) values.push_back(score.*member);
@@ -58,55 +51,125 @@ void ScoreClasses(const Classes& classes, const Tensors& reference, const Tensor
   }
 }
 
+using Term = std::function<double(const Score&)>;
+
+double One(const Score& /*score*/) { return 1; }
+
+// sum(top) / sum(bottom), and its standard error by the delta method.
+std::pair<double, double> RatioOfSums(std::span<const Score> scores, const Term& top,
+                                      const Term& bottom = One) {
+  double tops = 0, bottoms = 1e-30, squares = 0;
+  for (const Score& s : scores) {
+    tops += top(s);
+    bottoms += bottom(s);
+  }
+  const double ratio = tops / bottoms;
+  for (const Score& s : scores) squares += std::pow(top(s) - ratio * bottom(s), 2);
+  const auto count = static_cast<double>(scores.size());
+  return {ratio, count > 1 ? std::sqrt(squares * count / (count - 1)) / bottoms : std::abs(ratio)};
+}
+
 class Estimator {
  public:
-  Estimator(const std::vector<Score>& scores, int samples)
-      : scores_(scores), few_(samples < kFewSamples) {}
+  Estimator(std::span<const Score> scores, const Scorer& scorer, const Inference& inference)
+      : all_(scores),
+        scores_(scores.subspan(inference.steering_runs)),
+        scorer_(scorer),
+        inference_(inference),
+        runs_(inference.forecast_runs > 0 ? inference.forecast_runs
+                                          : static_cast<int>(scores_.size())),
+        reach_(StandardErrors(inference.risk, std::max(runs_, 2)) *
+               std::sqrt(static_cast<double>(scores_.size()) / runs_)) {}
 
-  // Of sum(top) / sum(bottom), by the delta method. `uncertainty` is a relative error besides.
-  template <typename Top, typename Bottom>
-  [[nodiscard]] Estimate Ratio(Top top, Bottom bottom, double uncertainty = 0) const {
-    double tops = 0, bottoms = 1e-30, squares = 0;
-    for (const Score& s : scores_) tops += std::invoke(top, s), bottoms += bottom(s);
-    const double ratio = tops / bottoms;
-    for (const Score& s : scores_) squares += std::pow(std::invoke(top, s) - ratio * bottom(s), 2);
-    const double margin =
-        scores_.size() > 1
-            ? kDeviations * std::hypot(std::sqrt(squares) / bottoms, uncertainty * ratio)
-            : std::abs(ratio);
-    return {ratio, ratio + (few_ ? std::min(margin, (kOneDecibel - 1) * std::abs(ratio)) : margin)};
+  // For a loss that is never negative. `uncertainty` is a relative error besides that of the sums.
+  [[nodiscard]] Estimate Loss(const Term& top, const Term& bottom = One,
+                              double uncertainty = 0) const {
+    const auto [mean, error] = RatioOfSums(scores_, top, bottom);
+    const double value = RatioOfSums(all_, top, bottom).first;
+    return {value,
+            std::max(value, mean * Margin(std::hypot(error / (mean + 1e-300), uncertainty)))};
   }
 
-  template <typename Value>
-  [[nodiscard]] Estimate Mean(Value value, double uncertainty = 0) const {
-    return Ratio(value, [](const Score&) { return 1.0; }, uncertainty);
+  [[nodiscard]] Estimate Kl() const {
+    if (!inference_.like_calibration) return Loss(&Score::kl);
+    // Most of KL comes from the few samples that the model doubts. If these hold too few, the
+    // steady KL still shows the noise, so it guards that side and KL itself needs no allowance for
+    // skew. KL itself guards against noise that is greater where the model doubts.
+    const Estimate steady = Loss(&Score::steady_kl, One, scorer_.doubt_uncertainty());
+    const auto [mean, error] = RatioOfSums(scores_, &Score::kl);
+    const double value = RatioOfSums(all_, &Score::kl).first;
+    // The steady value is also the better forecast of what other samples will show.
+    const double expected =
+        inference_.forecast_runs > 0 && scorer_.temperature() == 1 ? steady.value : mean;
+    return {value, std::max({value, steady.bound,
+                             expected * (1 + std::log(Margin(error / (mean + 1e-300))))})};
   }
 
-  // Seeing no change of class in a few samples proves little. How often the noise would exceed a
-  // margin can be told from all of them: margins near zero are about uniform.
-  [[nodiscard]] double ExpectedDisagreement() const {
-    std::vector<double> margins;
-    margins.reserve(scores_.size());
-    for (const Score& score : scores_) margins.push_back(score.margin);
-    std::ranges::sort(margins);
-    const size_t rank = margins.size() / 5;
-    const double density = static_cast<double>(rank + 1) / static_cast<double>(margins.size() + 1) /
-                           std::max(margins[rank], 1e-6);
-    const double allowance = 1 + kDeviations / std::sqrt(rank + 1);
-    return std::min(
-        1.0, density * Mean(&Score::margin_change).value / 2 * (few_ ? kOneDecibel : allowance));
+  // Seeing no change of class in a few samples proves little, so the bound also covers the rate
+  // that the margins lead one to expect.
+  [[nodiscard]] Estimate Disagreement() const {
+    const Estimate counted = Loss(&Score::disagreement);
+    const double expected =
+        std::min(1.0, ExpectedDisagreement() * Margin(1 / std::sqrt(MarginsRead())));
+    return {counted.value,
+            inference_.forecast_runs > 0 ? expected : std::max(counted.bound, expected)};
+  }
+
+  // Each change of class can add or take away a right answer, so the variance of the drop is about
+  // the rate of disagreement. A forecast has no labels, and goes by that rate alone.
+  [[nodiscard]] Estimate Drop() const {
+    const double rate = ExpectedDisagreement();
+    const double least_error = std::sqrt(rate / static_cast<double>(scores_.size()));
+    if (!inference_.labelled) return {0, kDropPerDisagreement * rate + reach_ * least_error};
+    const Term lost = [](const Score& s) { return s.float_right - s.right; };
+    const auto [mean, error] = RatioOfSums(scores_, lost);
+    const double value = RatioOfSums(all_, lost).first;
+    const double most_margin =
+        inference_.evidence.is_estimate() ? (kOneDecibel - 1) * std::abs(mean) : 1;
+    return {value,
+            std::max(value, mean + std::min(reach_ * std::max(error, least_error), most_margin))};
   }
 
  private:
-  const std::vector<Score>& scores_;
-  bool few_;
+  // The factor from a mean to its bound. Losses are skewed, so that samples with a low mean also
+  // show too little spread. A bound on the logarithm allows for that, where mean + t * error fails.
+  [[nodiscard]] double Margin(double relative_error) const {
+    return std::min(std::exp(reach_ * relative_error),
+                    inference_.evidence.is_estimate() ? kOneDecibel : INFINITY);
+  }
+
+  // The lowest fifth of the margins is taken to be near zero.
+  [[nodiscard]] int MarginsRead() const { return static_cast<int>(scores_.size()) / 5 + 1; }
+
+  // How often the noise would exceed a margin. Near zero, margins are about uniform.
+  [[nodiscard]] double ExpectedDisagreement() const {
+    std::vector<double> margins(scores_.size());
+    std::ranges::transform(scores_, margins.begin(), &Score::margin);
+    std::ranges::sort(margins);
+    const double softening = inference_.like_calibration ? scorer_.temperature() : 1;
+    const double density = MarginsRead() / static_cast<double>(margins.size() + 1) /
+                           std::max(margins[MarginsRead() - 1] / softening, 1e-6);
+    return std::min(1.0, density * RatioOfSums(scores_, &Score::margin_change).first / 2);
+  }
+
+  std::span<const Score> all_;
+  std::span<const Score> scores_;  // Those that bounds are drawn from.
+  const Scorer& scorer_;
+  const Inference& inference_;
+  int runs_;      // That the bound is for.
+  double reach_;  // How many of these scores' standard errors the bound lies above their mean.
 };
 
 }  // namespace
 
-Accuracy MeasureAccuracy(const Session& reference, const Session& quantized, const Scorer& scorer,
-                         const Samples& samples, const std::vector<int64_t>& labels, bool held_out,
-                         const Workers& workers, const std::optional<Session>& unrounded) {
+std::string NameOf(Evidence::Source source) {
+  return std::array{"eval", "held-out calibration", "calibration", "synthetic"}[source];
+}
+
+std::vector<Score> ScoreSamples(const Executor& reference, const Executor& quantized,
+                                const Executor* unrounded, const Scorer& scorer,
+                                const Samples& samples, const Ints& labels,
+                                const Workers& workers) {
   const Outputs& outputs = scorer.outputs();
   std::vector<Score> scores(samples.size());
   workers.For("Verifying", samples.size(), [&](int run) {
@@ -122,29 +185,29 @@ Accuracy MeasureAccuracy(const Session& reference, const Session& quantized, con
     if (!own.empty()) own = own.subspan(samples.Position(run) * samples.batch(), samples.batch());
     const Tensors fine = unrounded ? unrounded->Run(feed) : got;
     ScoreClasses(*outputs.classes, want, got, fine, own, scores[run]);
-    if (held_out) scores[run].steady_kl = scorer.SteadyKl(want, fine);
+    scores[run].steady_kl = scorer.SteadyKl(want, fine);
   });
+  return scores;
+}
 
-  Accuracy accuracy{.samples = samples.size() * samples.batch(),
+Accuracy InferAccuracy(std::span<const Score> scores, const Scorer& scorer,
+                       const Inference& inference) {
+  const Estimator estimator(scores, scorer, inference);
+  Accuracy accuracy{.evidence = inference.evidence,
+                    .top1 = RatioOfSums(scores, &Score::right).first,
+                    .float_top1 = RatioOfSums(scores, &Score::float_right).first,
                     .seconds = Median(scores, &Score::seconds),
                     .float_seconds = Median(scores, &Score::float_seconds)};
-  const Estimator estimator(scores, accuracy.samples);
-  for (size_t i = 0; i < outputs.parts.size(); ++i) {
-    accuracy.noise.emplace_back(outputs.parts[i].name,
-                                estimator.Ratio([=](const Score& s) { return s.noise[i]; },
-                                                [=](const Score& s) { return s.signal[i]; }));
+  for (size_t i = 0; const OutputPart& part : scorer.outputs().parts) {
+    accuracy.noise.emplace_back(part.name,
+                                estimator.Loss([=](const Score& s) { return s.noise[i]; },
+                                               [=](const Score& s) { return s.signal[i]; }));
+    ++i;
   }
-  if (!outputs.classes) return accuracy;
-  accuracy.kl = estimator.Mean(&Score::kl);
-  accuracy.kl->bound = std::max(
-      accuracy.kl->bound, estimator.Mean(&Score::steady_kl, scorer.doubt_uncertainty()).bound);
-  accuracy.disagreement = estimator.Mean(&Score::disagreement);
-  accuracy.disagreement->bound =
-      std::max(accuracy.disagreement->bound, estimator.ExpectedDisagreement());
-  if (labels.empty()) return accuracy;
-  accuracy.drop = estimator.Mean([](const Score& s) { return s.float_right - s.right; });
-  accuracy.top1 = estimator.Mean(&Score::right).value;
-  accuracy.float_top1 = estimator.Mean(&Score::float_right).value;
+  if (!scorer.outputs().classes) return accuracy;
+  accuracy.kl = estimator.Kl();
+  accuracy.disagreement = estimator.Disagreement();
+  if (inference.labelled || inference.forecast_runs > 0) accuracy.drop = estimator.Drop();
   return accuracy;
 }
 

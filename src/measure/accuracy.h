@@ -11,17 +11,35 @@
 
 namespace quantplan {
 
-// Below this many samples, a margin is capped at 1 dB.
-inline constexpr int kFewSamples = 64;
+// The chance that a limit which was reported to hold does not.
+inline constexpr double kPromiseRisk = 0.1;
 
-// A loss on the samples, and what it may be on others like them: a one-sided 90% bound.
+// A loss on the samples, and the most that it may be on others like them.
 struct Estimate {
   double value = 0;
   double bound = 0;
 };
 
+// Which samples an accuracy was measured on.
+struct Evidence {
+  // kCalibration is for when there are no others than those that the fit saw.
+  enum Source { kEval, kHeldOut, kCalibration, kSynthetic };
+
+  Source source = kEval;
+  int samples = 0;            // Distinct ones.
+  int samples_for_bound = 0;  // How many a bound needs.
+
+  // If so, each "bound" is only the value and a margin of at most 1 dB.
+  [[nodiscard]] bool is_estimate() const {
+    return samples < samples_for_bound || source == kCalibration;
+  }
+};
+
+// As "held-out calibration".
+std::string NameOf(Evidence::Source source);
+
 struct Accuracy {
-  int samples = 0;
+  Evidence evidence;
   std::vector<std::pair<std::string, Estimate>> noise;  // Over signal, for each part.
   // For outputs that are classes.
   std::optional<Estimate> kl;
@@ -35,12 +53,36 @@ struct Accuracy {
   double float_seconds = 0;
 };
 
-// `labels` has one for each sample in the file, or none. `held_out` is for samples that were taken
-// from those that the scorer knows. They are few, so the bound on KL also covers its steady
-// estimate. `unrounded` is the model without the rounding of a final integer Softmax, if it has
-// one. That turns small probabilities to zero, where KL and margins mean nothing.
-Accuracy MeasureAccuracy(const Session& reference, const Session& quantized, const Scorer& scorer,
-                         const Samples& samples, const std::vector<int64_t>& labels, bool held_out,
-                         const Workers& workers, const std::optional<Session>& unrounded = {});
+// One run's results. Those of classes are means over its rows.
+struct Score {
+  std::vector<double> noise, signal;
+  double kl = 0, steady_kl = 0, disagreement = 0, right = 0, float_right = 0;
+  // In the first row: the float model's lead of its best class over the second, and its change.
+  double margin = 0, margin_change = 0;
+  double seconds = 0, float_seconds = 0;
+};
+
+// `labels` has one for each sample in the file, or none. `unrounded` is the model without the
+// rounding of a final integer Softmax, or null if it has none. That rounding turns small
+// probabilities to zero, where KL and margins mean nothing.
+std::vector<Score> ScoreSamples(const Executor& reference, const Executor& quantized,
+                                const Executor* unrounded, const Scorer& scorer,
+                                const Samples& samples, const Ints& labels, const Workers& workers);
+
+// How bounds are drawn from scores.
+struct Inference {
+  Evidence evidence;
+  double risk = kPromiseRisk;  // That the true loss is above its bound.
+  // So many of the first runs helped to choose the plan. They count in values, and not in bounds.
+  int steering_runs = 0;
+  // If set, these are not bounds, but forecasts of those that so many other runs will give.
+  int forecast_runs = 0;
+  // Whether the runs are drawn like those that the scorer knows, so that its steady KL applies.
+  bool like_calibration = false;
+  bool labelled = false;
+};
+
+Accuracy InferAccuracy(std::span<const Score> scores, const Scorer& scorer,
+                       const Inference& inference);
 
 }  // namespace quantplan

@@ -10,6 +10,7 @@ namespace quantplan {
 
 namespace {
 
+// The multiplications of one product of a weight with its inputs' covariance.
 double Work(const Weight& weight) {
   return std::pow(weight.elements(), 2) / static_cast<double>(weight.channels());
 }
@@ -23,8 +24,8 @@ const Layer* AnalyzedModel::LinearLayer(const Weight& weight) const {
 }
 
 void AnalyzedModel::BudgetCompensation() {
-  constexpr double kMostWork = 2e11;
-  constexpr double kMostCovariances = 1.6e8;  // Elements.
+  constexpr double kMostWork = 2e11;          // Each rounding then takes seconds on one core.
+  constexpr double kMostCovariances = 1.6e8;  // Elements: 640 MB.
   std::vector<Weight> weights = structure.weights;
   std::ranges::stable_sort(weights, {}, Work);
   double work = 0, covariances = 0;
@@ -48,8 +49,8 @@ double AnalyzedModel::CompensationWork() const {
 
 int Effort::FisherRuns(const AnalyzedModel& analyzed) const {
   constexpr double kMostWork = 1e12;
-  constexpr int kLeastUseful = 24;
-  double work = 1;  // Of both factors, for one run.
+  constexpr int kLeastUseful = 24;  // From fewer runs, the factors are mostly noise.
+  double work = 1;                  // Of both factors, for one run.
   for (const Weight& weight : analyzed.structure.weights) {
     if (analyzed.LinearLayer(weight))
       work += Work(weight) + static_cast<double>(weight.elements() * weight.channels());
@@ -60,6 +61,7 @@ int Effort::FisherRuns(const AnalyzedModel& analyzed) const {
 }
 
 int Effort::RoundsToImprove(const AnalyzedModel& analyzed) const {
+  // Nearly all of a round's time is its refit, which goes as this work.
   return refit ? static_cast<int>(std::clamp(3e10 / analyzed.CompensationWork(), 2.0, 5.0)) : 5;
 }
 
@@ -70,18 +72,6 @@ int AnalyzedModel::RunsHeld() const {
     elements += ElementCount(activation.shape);
   return static_cast<int>(std::clamp<int64_t>(kElementsHeld / elements / 4 * 4,
                                               elements > 8 * kElementsHeld ? 2 : 4, 32));
-}
-
-int Effort::Rivals(const Structure& structure) const {
-  constexpr int64_t kMostRivals = 4;
-  constexpr int64_t kMacsInAll = 100'000'000;
-  int64_t macs = 1;
-  for (const Layer& layer :
-       structure.layers) {  // Rounding a weight costs about as much as 100 MACs a run.
-    macs += layer.macs + 100 * structure.weights[layer.weight].elements();
-  }
-  const int64_t least = structure.DominantTable() == kNone ? 0 : 1;
-  return refit ? static_cast<int>(std::clamp(kMacsInAll / macs, least, kMostRivals)) : 0;
 }
 
 const Effort& FindEffort(const std::string& name) {

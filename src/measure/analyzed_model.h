@@ -51,11 +51,8 @@ struct Effort {
   int probes;  // Per run.
   bool refit;
 
-  // How many plans may be built only to be compared. Each costs a refit, so a large model gets
-  // none, or one if it has a dominant table.
-  [[nodiscard]] int Rivals(const Structure& structure) const;
-  // Fewer for large models too: the runs for the Fisher factors, and the plans that are built to
-  // come closer to an accuracy limit that one already meets.
+  // Large models get fewer of these: the runs for the Fisher factors, and the plans that are built
+  // to come closer to an accuracy limit that one already meets.
   [[nodiscard]] int FisherRuns(const AnalyzedModel& analyzed) const;
   [[nodiscard]] int RoundsToImprove(const AnalyzedModel& analyzed) const;
 

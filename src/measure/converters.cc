@@ -75,7 +75,7 @@ class TiledLayer {
                             {converter, setting.effort});
       for (GridTrial& trial : trials) {
         trial.error =
-            gradient_squares_[t % column_tiles_] / runs_ * ranges_[t].SquaredError(trial.quantizer);
+            gradient_squares_[t % column_tiles_] / runs_ * SeenError(ranges_[t], trial.quantizer);
       }
       profile.tiles.push_back(ConcludeGrid(ranges_[t], grid, std::move(trials), converter));
       for (GridWidth& width : profile.tiles.back().widths) width.ranges = width.errors = {};

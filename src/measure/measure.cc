@@ -16,17 +16,17 @@ namespace {
 // Each costs a pass for every trial, where the adjoint probe's costs a few passes in all.
 constexpr int kMostForwardRuns = 16;
 
-std::string ProbeName(const std::string& obstacle) {
-  return obstacle.empty() ? "adjoint" : "forward";
+Probe ProbeOf(const std::string& obstacle) {
+  return obstacle.empty() ? Probe::kAdjoint : Probe::kForward;
 }
 
 // No sample took the branch that such a weight is in. Its error is taken to be the same multiple
 // of its own relative noise as that of a typical weight.
 void PriceUnreached(const AnalyzedModel& analyzed, Measurement& measurement) {
   Profile& profile = measurement.profile;
-  const auto noise = [&](size_t w, int bits) {
+  const auto noise = [&](size_t w, const std::string& format) {
     const Weight& weight = analyzed.structure.weights[w];
-    Tensor lost = measurement.rounded[w].at(bits).Dequantized(weight);
+    Tensor lost = measurement.rounded[w].at(format).Dequantized(weight);
     const std::span<const float> exact = analyzed.model.constants.at(weight.name).floats();
     AddTo(lost.floats(), exact, -1);
     return Dot(lost.floats(), lost.floats()) / (Dot(exact, exact) + 1e-30);
@@ -36,23 +36,23 @@ void PriceUnreached(const AnalyzedModel& analyzed, Measurement& measurement) {
     const WeightWidth& narrowest = profile.weights[w].widths[0];
     if (narrowest.error > 0) reached.push_back(w);
     if (narrowest.error == 0 && analyzed.structure.weights[w].layers.empty() &&
-        noise(w, narrowest.bits) > 1e-12)
+        noise(w, narrowest.format) > 1e-12)
       unreached.push_back(w);
   }
   if (unreached.empty()) return;
   double log_rate = 0;
   for (const size_t w : reached) {
     const WeightWidth& narrowest = profile.weights[w].widths[0];
-    log_rate += std::log(narrowest.error / (noise(w, narrowest.bits) + 1e-30)) /
+    log_rate += std::log(narrowest.error / (noise(w, narrowest.format) + 1e-30)) /
                 static_cast<double>(reached.size());
   }
   Names names;
   for (const size_t w : unreached) {
     WeightProfile& weight = profile.weights[w];
     for (WeightWidth& width : weight.widths)
-      width.error = std::exp(log_rate) * noise(w, width.bits);
+      width.error = std::exp(log_rate) * noise(w, width.format);
     FitPowerLaw(weight.widths, weight);
-    weight.probe = "none";
+    weight.probe = Probe::kUnreached;
     names.push_back(analyzed.structure.weights[w].name);
   }
   profile.warnings.push_back(
@@ -80,12 +80,12 @@ void NoteObstacles(const AnalyzedModel& analyzed, const Experiment& experiment, 
 
 Measurement Measure(const AnalyzedModel& analyzed, const Outputs& outputs,
                     const WantedWidths& widths, const Calibration& calibration,
-                    const Setting& setting, Profile heading) {
+                    const Setting& setting, MeasurementKey key) {
   const Structure& structure = analyzed.structure;
   const int weights = static_cast<int>(structure.weights.size());
   const int grids = static_cast<int>(structure.grids.size());
   ActivationStatistics statistics = GatherStatistics(analyzed, outputs, calibration, setting);
-  const Scorer scorer(outputs, heading.metric, statistics.outputs);
+  const Scorer scorer(outputs, key.metric, statistics.outputs);
 
   const Gradients gradients(analyzed, scorer, setting.workers);
   std::vector<Fisher> fishers = EstimateFishers(
@@ -114,10 +114,19 @@ Measurement Measure(const AnalyzedModel& analyzed, const Outputs& outputs,
   ProbeForward(analyzed, scorer, calibration.check.First(kMostForwardRuns), setting.workers,
                experiment);
 
-  Measurement measurement{.profile = std::move(heading),
+  Measurement measurement{.profile = {std::move(key)},
                           .outputs = statistics.outputs,
                           .scorer = scorer,
                           .hessians = std::move(hessians)};
+  const auto keep_shares = [&](TensorId::Kind kind, const auto& tensors) {
+    for (int i = 0; const auto& trials : tensors) {
+      const auto best =
+          std::ranges::min_element(trials.all, {}, [](const auto& t) { return t.error; });
+      measurement.error_shares[{kind, i++}] = best->shares;
+    }
+  };
+  keep_shares(TensorId::kWeight, experiment.weights);
+  keep_shares(TensorId::kGrid, experiment.grids);
   Profile& profile = measurement.profile;
   profile.temperature = scorer.temperature();
   profile.conversion = scorer.conversion();
@@ -130,12 +139,12 @@ Measurement Measure(const AnalyzedModel& analyzed, const Outputs& outputs,
     profile.weights[w] = ConcludeWeight(
         weight, ChannelRows(analyzed.model.constants.at(weight.name), weight.axis),
         std::move(experiment.weights[w].all), setting.target, measurement.rounded[w]);
-    profile.weights[w].probe = ProbeName(experiment.weights[w].obstacle);
+    profile.weights[w].probe = ProbeOf(experiment.weights[w].obstacle);
   });
   setting.workers.For(grids, [&](int g) {
     profile.grids[g] = ConcludeGrid(statistics.ranges[g], structure.grids[g],
                                     experiment.grids[g].all, setting.target);
-    profile.grids[g].probe = ProbeName(experiment.grids[g].obstacle);
+    profile.grids[g].probe = ProbeOf(experiment.grids[g].obstacle);
   });
   for (const Layer& layer : structure.layers) {
     profile.largest_biases.push_back(

@@ -12,9 +12,9 @@ namespace quantplan {
 
 class Gradients;
 
-// The widths to measure, for each weight and each grid.
+// What to measure: the formats of each weight, and the widths of each grid.
 struct WantedWidths {
-  std::vector<std::set<int>> weights;
+  std::vector<std::set<NumberFormat>> weights;
   std::vector<std::set<int>> grids;
 };
 
@@ -22,17 +22,18 @@ struct Measurement {
   Profile profile;
   OutputStatistics outputs;
   Scorer scorer;
-  // For each weight and width, the rounding whose error the profile holds.
-  std::vector<std::map<int, RoundedWeights>> rounded;
+  // For each weight, by the name of a format: the rounding whose error the profile holds.
+  std::vector<std::map<std::string, RoundedWeights>> rounded;
   std::vector<LayerHessian> hessians;  // For each weight; empty without patches.
   bool cached = false;
+  // What each check sample adds to the error of a tensor's best trial. It is not cached.
+  std::map<TensorId, std::vector<double>> error_shares;
 };
 
-// Measures what each width of each tensor costs. `heading` is a profile with the metric, and
-// whatever else the caller wants in it.
+// Measures what each width of each tensor costs. Of the key, it reads the metric alone.
 Measurement Measure(const AnalyzedModel& analyzed, const Outputs& outputs,
                     const WantedWidths& widths, const Calibration& calibration,
-                    const Setting& setting, Profile heading);
+                    const Setting& setting, MeasurementKey key);
 
 // The partial sums of each tile on an analog core, and what each width of its converter costs.
 std::vector<ConverterProfile> MeasureConverters(const AnalyzedModel& analyzed,

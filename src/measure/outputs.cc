@@ -60,18 +60,34 @@ std::optional<Classes> ClassesOf(const std::string& output, const Model& model,
 
 }  // namespace
 
-OutputPart OutputPart::In(const Tensor& tensor) const {
-  if (period == 0 || axis < 0 || axis >= tensor.rank()) return *this;
-  const int64_t now = ElementCount(std::span(tensor.shape()).subspan(axis));
-  return {name, output, now, begin * now / period, end * now / period, axis};
+std::vector<bool> OutputPart::Members(const Tensors& reference) const {
+  const Tensor& tensor = reference.at(output);
+  std::vector<bool> members(tensor.size(), true);
+  if (period > 0) {
+    // In an output of another shape than was traced, each branch keeps its share.
+    const bool on_axis = axis >= 0 && axis < tensor.rank();
+    const int64_t now = on_axis ? ElementCount(std::span(tensor.shape()).subspan(axis)) : period;
+    for (int64_t i = 0; i < std::ssize(members); ++i)
+      members[i] = i % now >= begin * now / period && i % now < end * now / period;
+  }
+  // Nobody reads the outputs at padded positions. Yet they can be most of a sample, and they all
+  // come from one row of the embedding table, whose error would then decide the table's width.
+  const auto mask = reference.find("attention_mask");
+  if (mask == reference.end() || tensor.rank() < 3 ||
+      mask->second.shape() != Shape(tensor.shape().begin(), tensor.shape().begin() + 2))
+    return members;
+  const Ints is_token = mask->second.ToInt64s();
+  for (size_t i = 0; i < members.size(); ++i) {
+    if (is_token[i * is_token.size() / members.size()] == 0) members[i] = false;
+  }
+  return members;
 }
 
 double OutputPart::Signal(const Tensors& reference) const {
-  const OutputPart part = In(reference.at(output));
+  const std::vector<bool> members = Members(reference);
   const std::span<float> values = reference.at(output).floats();
   double sum = 0;
-  for (int64_t i = 0; i < std::ssize(values); ++i)
-    sum += part.Holds(i) ? std::pow(values[i], 2) : 0;
+  for (int64_t i = 0; i < std::ssize(values); ++i) sum += members[i] ? std::pow(values[i], 2) : 0;
   return sum;
 }
 
@@ -79,10 +95,10 @@ double OutputPart::Noise(const Tensors& reference, const Tensors& actual) const 
   const std::span<float> want = reference.at(output).floats();
   const std::span<float> got = actual.at(output).floats();
   if (want.size() != got.size()) return Signal(reference);  // As after a selection of boxes.
-  const OutputPart part = In(reference.at(output));
+  const std::vector<bool> members = Members(reference);
   double sum = 0;
   for (int64_t i = 0; i < std::ssize(want); ++i)
-    sum += part.Holds(i) ? std::pow(want[i] - got[i], 2) : 0;
+    sum += members[i] ? std::pow(want[i] - got[i], 2) : 0;
   return std::isfinite(sum) ? sum : 1e6 * Signal(reference);
 }
 
@@ -114,7 +130,10 @@ Outputs DescribeOutputs(const Model& model, const Trace& trace) {
 std::vector<double> Softmax(std::vector<double> logits, double temperature) {
   const double top = std::ranges::max(logits);
   double sum = 0;
-  for (double& value : logits) sum += value = std::exp((value - top) / temperature);
+  for (double& value : logits) {
+    value = std::exp((value - top) / temperature);
+    sum += value;
+  }
   for (double& value : logits) value /= sum;
   return logits;
 }

@@ -19,12 +19,9 @@ struct OutputPart {
   int64_t period = 0, begin = 0, end = 0;
   int axis = -1;  // Of the Concat, if the output has its shape.
 
-  // The same shares of an output of another shape.
-  [[nodiscard]] OutputPart In(const Tensor& tensor) const;
-
-  [[nodiscard]] bool Holds(int64_t element) const {
-    return period == 0 || (element % period >= begin && element % period < end);
-  }
+  // Which elements of the output belong to this part. If `reference` holds the run's inputs too, as
+  // it does where plans are ranked, the positions that an attention mask pads are left out.
+  [[nodiscard]] std::vector<bool> Members(const Tensors& reference) const;
   [[nodiscard]] double Signal(const Tensors& reference) const;
   [[nodiscard]] double Noise(const Tensors& reference, const Tensors& actual) const;
 };

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "src/measure/probes.h"
 #include "src/passes/weight_layout.h"
@@ -17,7 +18,7 @@ double Effect(const WeightGradient& gradient, const RoundedWeights& rounded, con
   double effect = Dot(rounded.bias_change, gradient.bias);
   std::vector<float> change(exact.columns);
   for (int64_t c = 0; c < exact.rows; ++c) {
-    rounded.DequantizeRow(c, change);
+    rounded.codec->decode(rounded, c, change);
     AddTo(change, exact.Row(c), -1);
     effect += Dot(change, gradient.weights.Row(c));
   }
@@ -63,8 +64,8 @@ void ProbeAdjoint(const AnalyzedModel& analyzed, const Gradients& gradients, con
   const Structure& structure = analyzed.structure;
   std::vector<Matrix> exact;
   for (const Weight& weight : structure.weights) {
-    const std::string& obstacle = experiment.weights[exact.size()].obstacle =
-        gradients.Obstacle(weight);
+    const std::string obstacle = gradients.Obstacle(weight);
+    experiment.weights[exact.size()].obstacle = obstacle;
     exact.push_back(obstacle.empty()
                         ? ChannelRows(analyzed.model.constants.at(weight.name), weight.axis)
                         : Matrix());
@@ -89,7 +90,9 @@ void ProbeAdjoint(const AnalyzedModel& analyzed, const Gradients& gradients, con
   const auto store = [&](auto& tensors) {
     for (auto& trials : tensors) {
       for (auto& trial : trials.all) {
-        for (const auto& run : squares) trial.error += run[next] / (probes * samples.size());
+        for (const auto& run : squares)
+          trial.shares.push_back(run[next] / (probes * samples.size()));
+        trial.error = std::reduce(trial.shares.begin(), trial.shares.end());
         if (!std::isfinite(trial.error)) trials.obstacle = "an infinite slope";
         ++next;
       }

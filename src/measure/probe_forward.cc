@@ -33,7 +33,10 @@ void PriceTrials(const AnalyzedModel& analyzed, const Scorer& scorer, const Samp
     for (size_t t = 0; t < trials.size(); ++t) {
       Tensors values = reference;
       perturb(t, values);
-      trials[t].error += scorer.Error(reference, rest.Run(values)) / samples.size();
+      const double share = scorer.Error(reference, rest.Run(values)) / samples.size();
+      trials[t].error += share;
+      trials[t].shares.resize(samples.size());
+      trials[t].shares[run] += share;
     }
   }
 }
@@ -44,7 +47,6 @@ void PriceWeight(const AnalyzedModel& analyzed, const Scorer& scorer, const Samp
       weight.layers.empty() ? "" : analyzed.structure.layers[weight.layers[0]].bias;
   std::vector<Tensors> replacements;
   for (WeightTrial& trial : trials) {
-    trial.error = 0;
     Tensors& constants = replacements.emplace_back();
     constants[weight.name] = trial.rounded.Dequantized(weight);
     if (bias.empty()) continue;
@@ -61,7 +63,6 @@ void PriceWeight(const AnalyzedModel& analyzed, const Scorer& scorer, const Samp
 
 void PriceGrid(const AnalyzedModel& analyzed, const Scorer& scorer, const Samples& samples,
                const Grid& grid, std::vector<GridTrial>& trials) {
-  for (GridTrial& trial : trials) trial.error = 0;
   for (const std::string& tensor : grid.Rounded()) {
     const auto snap = [&](size_t t, Tensors& values) {
       values[tensor] = values.at(tensor).Clone();
@@ -76,15 +77,22 @@ void PriceGrid(const AnalyzedModel& analyzed, const Scorer& scorer, const Sample
 void ProbeForward(const AnalyzedModel& analyzed, const Scorer& scorer, const Samples& samples,
                   const Workers& workers, Experiment& experiment) {
   const Structure& structure = analyzed.structure;
+  // The adjoint probe may have priced a part of a tensor before it met the obstacle.
+  const auto forget = [](auto& trial) {
+    trial.error = 0;
+    trial.shares.clear();
+  };
   std::vector<std::function<void()>> tasks;
   for (size_t w = 0; w < experiment.weights.size(); ++w) {
     if (experiment.weights[w].obstacle.empty()) continue;
+    std::ranges::for_each(experiment.weights[w].all, forget);
     tasks.emplace_back([&, w] {
       PriceWeight(analyzed, scorer, samples, structure.weights[w], experiment.weights[w].all);
     });
   }
   for (size_t g = 0; g < experiment.grids.size(); ++g) {
     if (experiment.grids[g].obstacle.empty()) continue;
+    std::ranges::for_each(experiment.grids[g].all, forget);
     tasks.emplace_back([&, g] {
       PriceGrid(analyzed, scorer, samples, structure.grids[g], experiment.grids[g].all);
     });

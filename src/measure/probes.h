@@ -11,16 +11,18 @@
 namespace quantplan {
 
 struct WeightTrial {
-  int bits = 0;
-  std::string method;
+  NumberFormat format;
+  RoundingMethod method{};
   RoundedWeights rounded;
   double error = 0;
+  std::vector<double> shares;  // Of that error, from each sample.
 };
 
 struct GridTrial {
   double range = 0;
   Quantizer quantizer;
   double error = 0;
+  std::vector<double> shares;
 };
 
 template <typename Trial>

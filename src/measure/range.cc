@@ -9,9 +9,10 @@
 namespace quantplan {
 namespace {
 
-constexpr size_t kBinnedPerRun = 2048;
+constexpr size_t kBinnedPerRun = 2048;  // Of a larger tensor, evenly spaced values stand for all.
+// Enough to tell the tail's scale within a third, and few enough to all lie in the tail.
 constexpr size_t kPeaksKept = 9;
-constexpr int kBinsReported = 40;
+constexpr int kBinsReported = 40;  // Ten octaves.
 
 }  // namespace
 
@@ -28,14 +29,10 @@ void Range::Add(std::span<const float> values) {
     low = finite < low ? finite : low;
     high = finite > high ? finite : high;
   }
-  low_ = std::min(low_, low);
-  high_ = std::max(high_, high);
+  below_.Add(0 - low);
+  above_.Add(high);
   all_whole_ =
       all_whole_ && std::ranges::all_of(values, [](float x) { return x == std::floor(x); });
-
-  const float run_peak = std::max(-low, high);
-  peaks_.insert(std::ranges::lower_bound(peaks_, run_peak, std::greater{}), run_peak);
-  peaks_.resize(std::min(peaks_.size(), kPeaksKept));
 
   const size_t stride = (values.size() / kBinnedPerRun) | 1;  // Odd, so as not to follow a column.
   for (size_t i = runs_ % stride; i < values.size(); i += stride) {
@@ -46,7 +43,7 @@ void Range::Add(std::span<const float> values) {
 }
 
 GridProfile Range::Describe() const {
-  GridProfile profile{low_, high_};
+  GridProfile profile{0 - below_.peak(), above_.peak()};
   const int top = static_cast<int>(std::bit_cast<uint32_t>(std::abs(peak())) >> kBinShift);
   for (int bin = top; bin > std::max(0, top - kBinsReported); --bin) {
     profile.histogram.push_back(counts_[bin] / static_cast<float>(runs_));
@@ -54,41 +51,49 @@ GridProfile Range::Describe() const {
   return profile;
 }
 
-double Range::MeanExcess() const {
-  if (peaks_.size() < 2) return peak() / 4;
-  // Above a high threshold, the excesses of peaks are about exponential.
-  const double sum = std::reduce(peaks_.begin(), peaks_.end() - 1, 0.0);
-  return std::max(0.0, sum / static_cast<double>(peaks_.size() - 1) - peaks_.back());
+double Range::RoundingError(double step) const {
+  const double nonzero = std::reduce(counts_.begin() + 1, counts_.end(), 0.0);  // Zero is exact.
+  return nonzero / runs_ * step * step / 12;
 }
 
-double Range::NonzeroCount() const {
-  return std::reduce(counts_.begin() + 1, counts_.end(), 0.0) / runs_;
-}
-
-double Range::ClippingError(double limit) const {
+double Range::ClippingError(Interval kept) const {
+  // The histogram is of magnitudes, so it is the longer side's limit that it is held against.
+  const double limit = below_.peak() > above_.peak() ? -kept.first : kept.second;
   double error = 0;
   for (int bin = 1; Centre(bin) < peak(); ++bin) {
     if (counts_[bin] > 0 && Centre(bin) > limit)
       error += counts_[bin] * std::pow(Centre(bin) - limit, 2);
   }
-  // One run in runs + 1 sets a new peak, and the excess e has E[(e - d)+^2] = 2 m^2 exp(-d / m).
-  const double mean = MeanExcess();
-  const double beyond = limit - peak();
-  const double tail = beyond <= 0 ? std::pow(mean - beyond, 2) + mean * mean
-                      : mean > 0  ? 2 * mean * mean * std::exp(-beyond / mean)
-                                  : 0;
-  return error / runs_ + tail / (runs_ + 1);
+  return error / runs_;
 }
 
-double Range::ClippingError(const Quantizer& grid) const {
-  const double below = -grid.Dequantize(grid.format.low());
-  const double above = grid.Dequantize(grid.format.high());
-  // The histogram is of magnitudes, so it is the longer side's limit that it is held against.
-  return ClippingError((-low_ > high_ ? below : above) + grid.scale / 2);
+// A new run passes the largest of n with a chance of 1 / (n + 1), whatever their distribution.
+double Range::TailError(Interval kept) const {
+  return (below_.ClippingError(-kept.first) + above_.ClippingError(kept.second)) / (runs_ + 1);
 }
 
-double Range::SquaredError(const Quantizer& grid) const {
-  return NonzeroCount() * std::pow(grid.scale, 2) / 12 + ClippingError(grid);
+void Range::Tail::Add(float run_peak) {
+  peaks.insert(std::ranges::lower_bound(peaks, run_peak, std::greater{}), run_peak);
+  peaks.resize(std::min(peaks.size(), kPeaksKept));
+}
+
+double Range::Tail::MeanExcess() const {
+  if (peaks.size() < 2) return peak() / 4;  // One run shows no spread, so this is a guess.
+  const double sum = std::reduce(peaks.begin(), peaks.end() - 1, 0.0);
+  return std::max(0.0, sum / static_cast<double>(peaks.size() - 1) - peaks.back());
+}
+
+// Above a high threshold, the excesses of peaks are about exponential. Their mean m is known only
+// from k of them. Allowing for that gives a new excess e the heavier Lomax tail of shape k + 2:
+//
+//   E[max(e - d, 0)^2] = 2 m^2 (k + 1) / k * (1 + d / (m (k + 1)))^-k,   for d >= 0.
+double Range::Tail::ClippingError(double limit) const {
+  const double k = std::max(static_cast<double>(peaks.size()) - 1, 1.0);
+  const double m = MeanExcess();
+  const double d = limit - peak();
+  const double at_peak = 2 * m * m * (k + 1) / k;
+  if (d <= 0) return at_peak - 2 * d * m + d * d;
+  return m > 0 ? at_peak * std::pow(1 + d / (m * (k + 1)), -k) : 0;
 }
 
 }  // namespace quantplan

@@ -10,6 +10,7 @@ namespace {
 
 using Rows = std::vector<std::vector<double>>;
 
+// The rows of logits that are kept for the statistics are limited, to bound their memory.
 constexpr size_t kRowsPerRun = 16;
 constexpr size_t kMostLogits = 1 << 18;
 // A network is this sure only of what it was trained on. Its probabilities then hide the error that
@@ -140,11 +141,12 @@ Tensors Scorer::Cotangents(const Tensors& reference, std::mt19937& random) const
   for (const std::string& seed : Seeds())
     cotangents[seed] = Tensor(Type::kFloat, reference.at(seed).shape());
   for (size_t i = 0; i < outputs_.parts.size(); ++i) {
-    const OutputPart part = outputs_.parts[i].In(reference.at(outputs_.parts[i].output));
+    const OutputPart& part = outputs_.parts[i];
     if (ByDivergence(part)) continue;
+    const std::vector<bool> members = part.Members(reference);
     const std::span<float> v = cotangents.at(part.output).floats();
     for (int64_t k = 0; k < std::ssize(v); ++k) {
-      if (part.Holds(k)) v[k] = static_cast<float>(sign() * std::sqrt(inverse_signal_[i]));
+      if (members[k]) v[k] = static_cast<float>(sign() * std::sqrt(inverse_signal_[i]));
     }
   }
   if (metric_ != Metric::kKl) return cotangents;

@@ -18,13 +18,18 @@ GridProfile Observed(const Range& range, const Grid& grid) {
   return profile;
 }
 
-double Limit(const GridProfile& observed, double range) {
-  const auto [low, high] = observed.Interval(range);
-  return std::max(-low, high);
-}
-
-double RoundingError(const Range& range, double width, int bits) {
-  return range.NonzeroCount() * std::pow(width / (std::exp2(bits) - 1), 2) / 12;
+// The range at which the tensor's own squared error is least, with the tail beyond the samples.
+// Candidates are a quarter of an octave apart, up to four times the range that was seen.
+double LeastSquaresRange(const Range& range, const GridProfile& observed, int bits) {
+  std::pair<double, double> best(INFINITY, 0);
+  for (int i = bits >= kFineBits ? 0 : -30; i <= 8; ++i) {
+    const double width = (observed.high - observed.low) * std::exp2(i / 4.0);
+    const Range::Interval kept = observed.Interval(width);
+    const double error = range.RoundingError(width / (std::exp2(bits) - 1)) +
+                         range.ClippingError(kept) + range.TailError(kept);
+    best = std::min(best, std::pair(error, width));
+  }
+  return best.second;
 }
 
 std::vector<double> RangesToTry(const Range& range, const GridProfile& observed, int bits,
@@ -33,52 +38,55 @@ std::vector<double> RangesToTry(const Range& range, const GridProfile& observed,
   const double steps = std::exp2(bits) - 1;
   if (full == 0) return {1};
   if (range.all_whole() && full <= steps && full > 1) return {steps};  // A scale of 1 is exact.
-  if (bits >= kFineBits) return {kHeadroom * full};  // Here it costs next to nothing.
+  const double best = LeastSquaresRange(range, observed, bits);
+  // No sample is clipped here, so measuring other ranges would tell nothing new.
+  if (bits >= kFineBits) return {best};
 
-  const double widest = full * (1 + 2 * range.MeanExcess() / range.peak());
-  std::pair<double, double> best(INFINITY, widest);
-  for (int i = 0; i < 32; ++i) {
-    const double width = widest * std::exp2(-i / 4.0);
-    const double error =
-        RoundingError(range, width, bits) + range.ClippingError(Limit(observed, width));
-    best = std::min(best, std::pair(error, width));
-  }
   // What the outputs need can differ from what the tensor's own squared error needs.
-  const double most = std::min(widest, 2.5 * best.second);
-  const double least = std::min(best.second, full) / (bits < 6 ? 2 : 1.5);
+  const double past_new_peaks = full * (1 + 2 * range.MeanExcess() / range.peak());
+  const double most = std::clamp(past_new_peaks, best, 2.5 * best);
+  const double least = std::min(best, full) / (bits < 6 ? 2 : 1.5);
   std::vector<double> ranges(count);
   for (int i = 0; i < count; ++i) ranges[i] = least * std::pow(most / least, i / (count - 1.0));
   return ranges;
 }
 
-// A few samples rarely hold the values that a range clips. The histogram covers them all, and its
-// squared error is priced at the rate that the trial with the least clipping paid.
+// The probes' few samples rarely hold the values that a range clips. The histogram covers all the
+// samples, and the tail covers those to come. Their squared error is priced at the rate that the
+// trial with the least clipping paid.
 void AddUnseenClipping(const Range& range, std::span<GridTrial> trials) {
-  if (trials.size() == 1) return;
   const double rate =
-      trials.back().error / std::max(range.SquaredError(trials.back().quantizer), 1e-300);
+      trials.back().error / std::max(SeenError(range, trials.back().quantizer), 1e-300);
   for (GridTrial& trial : trials) {
-    trial.error = std::max(trial.error, rate * range.ClippingError(trial.quantizer));
+    const Range::Interval kept = trial.quantizer.Reach();
+    trial.error =
+        std::max(trial.error, rate * range.ClippingError(kept)) + rate * range.TailError(kept);
   }
 }
 
 }  // namespace
 
+double SeenError(const Range& range, const Quantizer& quantizer) {
+  return range.RoundingError(quantizer.scale) + range.ClippingError(quantizer.Reach());
+}
+
 std::vector<WeightTrial> ProposeWeightTrials(const AnalyzedModel& analyzed, const Weight& weight,
                                              const Moments& moments, const LayerHessian& hessian,
-                                             const std::set<int>& widths, const Setting& setting) {
+                                             const std::set<NumberFormat>& formats,
+                                             const Setting& setting) {
   const Matrix exact = ChannelRows(analyzed.model.constants.at(weight.name), weight.axis);
   const bool linear = moments.count > 0;
   const bool has_bias = linear && !analyzed.LinearLayer(weight)->bias.empty();
   std::vector<WeightTrial> trials;
-  for (const int bits : widths) {
+  for (const NumberFormat& format : formats) {
     const RoundingOptions options =
-        RoundingFor(setting.target, weight, bits, setting.effort.scale_trials);
-    const std::vector<float> scales = SearchScales(exact, options);
+        RoundingFor(setting.target, weight, format, setting.effort.scale_trials);
+    const std::vector<float> scales = format.codec->fit(exact, options, {});
     trials.push_back(
-        {bits, "nearest", RoundNearest(exact, scales, options.format, options.blocks)});
-    if (!linear || bits >= kFineBits) continue;
-    trials.push_back({bits, "compensated", RoundCompensated(exact, hessian, scales, options)});
+        {format, RoundingMethod::kNearest, format.codec->encode(exact, scales, options)});
+    if (!linear || format.bits >= kFineBits) continue;
+    trials.push_back(
+        {format, RoundingMethod::kCompensated, RoundCompensated(exact, hessian, scales, options)});
   }
   for (WeightTrial& trial : trials) {
     if (has_bias) trial.rounded.bias_change = BiasCorrection(exact, trial.rounded, moments.Mean());
@@ -96,7 +104,7 @@ std::vector<GridTrial> ProposeGridTrials(const Range& range, const Grid& grid,
         RangesToTry(range, observed, bits, setting.effort.range_trials);
     for (const double width : ranges) {
       const Quantizer quantizer = observed.GridFor(target, grid, bits, width);
-      const bool repeats = !trials.empty() && trials.back().quantizer.format.bits == bits &&
+      const bool repeats = !trials.empty() && trials.back().quantizer.integers.bits == bits &&
                            trials.back().quantizer.scale == quantizer.scale;
       if (!repeats) trials.push_back({width, quantizer});
     }
@@ -106,19 +114,20 @@ std::vector<GridTrial> ProposeGridTrials(const Range& range, const Grid& grid,
 
 WeightProfile ConcludeWeight(const Weight& weight, const Matrix& exact,
                              std::vector<WeightTrial> trials, const Target& target,
-                             std::map<int, RoundedWeights>& kept) {
+                             std::map<std::string, RoundedWeights>& kept) {
   WeightProfile profile{.largest = LargestMagnitude(exact.values)};
   for (int64_t c = 0; c < exact.rows; ++c) {
     profile.largest_sum = std::max(profile.largest_sum, SumOfMagnitudes(exact.Row(c)));
   }
   std::ranges::stable_sort(trials, {},
-                           [](const WeightTrial& t) { return std::pair(t.bits, t.error); });
+                           [](const WeightTrial& t) { return std::pair(t.format, t.error); });
   for (WeightTrial& trial : trials) {
-    if (kept.contains(trial.bits)) continue;
+    if (kept.contains(trial.format.name)) continue;
     std::vector<float> scales = trial.rounded.scales;
-    scales.resize(RoundingFor(target, weight, trial.bits).ScaleCount(weight));
-    profile.widths.push_back({trial.bits, trial.error, trial.method, std::move(scales)});
-    kept[trial.bits] = std::move(trial.rounded);
+    scales.resize(RoundingFor(target, weight, trial.format).ScaleCount(weight));
+    profile.widths.push_back(
+        {trial.format.bits, trial.error, trial.method, std::move(scales), trial.format.name});
+    kept[trial.format.name] = std::move(trial.rounded);
   }
   // A lone fine width would bend the line away from where plans are made.
   std::vector<WeightWidth> coarse = profile.widths;
@@ -132,12 +141,13 @@ GridProfile ConcludeGrid(const Range& range, const Grid& grid, std::vector<GridT
   GridProfile profile = Observed(range, grid);
   std::vector<ErrorPoint> across;
   for (auto first = trials.begin(); first != trials.end();) {
-    const int bits = first->quantizer.format.bits;
+    const int bits = first->quantizer.integers.bits;
     const std::span own(first, std::find_if(first, trials.end(), [&](const GridTrial& trial) {
-                          return trial.quantizer.format.bits != bits;
+                          return trial.quantizer.integers.bits != bits;
                         }));
     first += std::ssize(own);
-    AddUnseenClipping(range, own);
+    // An operator that dictates its grid has no values beyond it.
+    if (grid.fixed.empty()) AddUnseenClipping(range, own);
     GridWidth& width = profile.widths.emplace_back(bits);
     std::vector<ErrorPoint> points;
     for (const GridTrial& trial : own) {

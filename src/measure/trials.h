@@ -11,17 +11,22 @@ namespace quantplan {
 // Nearest rounding at each width and, where there are moments, compensated rounding too.
 std::vector<WeightTrial> ProposeWeightTrials(const AnalyzedModel& analyzed, const Weight& weight,
                                              const Moments& moments, const LayerHessian& hessian,
-                                             const std::set<int>& widths, const Setting& setting);
+                                             const std::set<NumberFormat>& formats,
+                                             const Setting& setting);
+
+// The squared error of rounding and clipping the values that were seen, for one run.
+double SeenError(const Range& range, const Quantizer& quantizer);
 
 // For each width, clipping ranges on both sides of the one that the histogram favours.
 std::vector<GridTrial> ProposeGridTrials(const Range& range, const Grid& grid,
                                          const std::set<int>& widths, const Setting& setting);
 
-// Keeps the better rounding of each width, and moves it into `kept`.
+// Keeps the better rounding of each width, and moves it into `kept` under its format's name.
 WeightProfile ConcludeWeight(const Weight& weight, const Matrix& exact,
                              std::vector<WeightTrial> trials, const Target& target,
-                             std::map<int, RoundedWeights>& kept);
+                             std::map<std::string, RoundedWeights>& kept);
 
+// Adds the clipping that the probes did not see, and fits the error models.
 GridProfile ConcludeGrid(const Range& range, const Grid& grid, std::vector<GridTrial> trials,
                          const Target& target);
 

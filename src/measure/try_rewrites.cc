@@ -2,6 +2,7 @@
 #include <cmath>
 #include <mutex>
 
+#include "src/base/statistics.h"
 #include "src/measure/activation_statistics.h"
 #include "src/measure/measure.h"
 #include "src/passes/detach_readers.h"
@@ -10,9 +11,7 @@
 namespace quantplan {
 namespace {
 
-constexpr int kRangeRuns = 64;
-// Two estimates of one error differ by about this much by chance.
-constexpr double kClearGain = 0.8;
+constexpr int kRangeRuns = 64;  // Enough for a channel's peak within a few percent.
 // An input whose largest channel is not this far above the typical one has no outliers.
 constexpr float kOutlier = 3;
 
@@ -46,7 +45,7 @@ std::vector<std::vector<float>> ChannelPeaks(const AnalyzedModel& analyzed, cons
 }
 
 // A quick measurement before and after a rewrite. For each place, whether the errors of its layers'
-// weights and of the first one's input clearly fell.
+// weights and of the first one's input fell beyond chance.
 std::vector<bool> Gains(AnalyzedModel before, AnalyzedModel after, const std::vector<Names>& places,
                         const RewriteTrial& trial, std::string_view stage) {
   const Setting& setting = trial.setting;
@@ -60,26 +59,31 @@ std::vector<bool> Gains(AnalyzedModel before, AnalyzedModel after, const std::ve
   };
   const Setting quick{
       digital, FindEffort("fast"), setting.seed, {setting.workers.threads, heartbeat}};
-  std::vector<double> errors[2];
+  std::vector<std::vector<double>> errors[2];  // For each place, on each sample.
   for (AnalyzedModel* analyzed : {&before, &after}) {
     Structure& structure = analyzed->structure;
     std::erase_if(structure.weights, [](const Weight& weight) { return weight.layers.empty(); });
-    const WantedWidths widths{{structure.weights.size(), {trial.weight_bits}},
-                              {structure.grids.size(), {trial.activation_bits}}};
-    const Profile profile =
-        Measure(*analyzed, trial.outputs, widths, few, quick, {.metric = trial.metric}).profile;
+    WantedWidths widths{.grids = {structure.grids.size(), {trial.activation_bits}}};
+    for (const Weight& weight : structure.weights)
+      widths.weights.push_back({WeightFormat(digital, weight, trial.weight_bits)});
+    const auto shares =
+        Measure(*analyzed, trial.outputs, widths, few, quick, {.metric = trial.metric})
+            .error_shares;
     for (const Names& place : places) {
-      double& error = errors[done].emplace_back();
+      std::vector<double>& sums = errors[done].emplace_back(few.check.size());
+      const auto add = [&](TensorId id) {
+        std::ranges::transform(shares.at(id), sums, sums.begin(), std::plus{});
+      };
       for (const std::string& name : place) {
         const Layer& layer = *std::ranges::find(structure.layers, name, &Layer::name);
-        error += profile.weights[layer.weight].widths[0].error +
-                 (name == place[0] ? profile.grids[layer.input_grid].widths[0].error : 0);
+        add({TensorId::kWeight, layer.weight});
+        if (name == place[0]) add({TensorId::kGrid, layer.input_grid});
       }
     }
     setting.workers.Report(stage, ++done, 2);
   }
   std::vector<bool> gains(places.size());
-  for (size_t p = 0; p < places.size(); ++p) gains[p] = errors[1][p] < kClearGain * errors[0][p];
+  for (size_t p = 0; p < places.size(); ++p) gains[p] = IsBetter(errors[1][p], errors[0][p]);
   return gains;
 }
 

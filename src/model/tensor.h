@@ -33,6 +33,9 @@ std::string NameOf(Type type);
 
 using Shape = std::vector<int64_t>;
 
+inline int64_t RoundUp(int64_t size, int64_t multiple) {
+  return (size + multiple - 1) / multiple * multiple;
+}
 int64_t ElementCount(std::span<const int64_t> shape);
 // As "[?, 3, 32, 32]", where ? stands for a negative size: one that is not fixed.
 std::string ShapeText(const Shape& shape);

@@ -7,10 +7,6 @@
 namespace quantplan {
 namespace {
 
-int64_t RoundUp(int64_t size, int64_t multiple) {
-  return (size + multiple - 1) / multiple * multiple;
-}
-
 class Fitter {
  public:
   Fitter(const Model& model, const Target& target, Structure& structure)
@@ -37,7 +33,8 @@ class Fitter {
     Activation& input = structure_.activations[index_.at(layer.input)];
     int64_t elements = input.elements;
     if (dense && layer.macs <= weight.elements()) {
-      elements = std::max(elements, row = RoundUp(row, padding.one_row));
+      row = RoundUp(row, padding.one_row);
+      elements = std::max(elements, row);
     } else if (!dense && input.shape.size() > 2) {
       elements = elements / input.shape[1] * RoundUp(input.shape[1], padding.activation_channels);
     }

@@ -11,6 +11,18 @@ namespace quantplan {
 inline constexpr int kFloatBits = 32;
 inline constexpr int kNone = -1;
 
+// One of the things that a plan chooses a number format for.
+struct TensorId {
+  enum Kind { kWeight, kGrid, kConverter };
+
+  Kind kind = kWeight;
+  int index = 0;  // Among the structure's weights or grids, or the profile's converters.
+
+  auto operator<=>(const TensorId&) const = default;
+
+  [[nodiscard]] bool is_weight() const { return kind == kWeight; }
+};
+
 struct Weight {
   std::string name;
   Shape shape;
@@ -55,8 +67,8 @@ struct Layer {
   }
 };
 
-// Activations that share one scale and zero point. The first is rounded to them; most others are
-// its values, moved.
+// A grid is a set of activations that share one scale and zero point. The first is rounded to
+// them; most others are its values, moved.
 struct Grid {
   Names tensors;
   bool never_negative = false;
@@ -85,7 +97,7 @@ struct Activation {
   std::string why_sign;
 };
 
-// Nodes that run as one, such as a convolution and its ReLU.
+// A step is a group of nodes that run as one, such as a convolution and its ReLU.
 struct Step {
   Names nodes;
   Names ops;
@@ -105,20 +117,14 @@ struct Structure {
   std::vector<std::vector<int>> live;
   int64_t other_constant_bytes = 0;  // Of all constants but the weights and the layers' biases.
 
-  // The largest table if it holds a fifth of the weights, or else kNone. Within a budget, its width
-  // decides those of most layers.
-  [[nodiscard]] int DominantTable() const {
-    int largest = kNone;
-    int64_t most = 0;
-    int64_t total = 0;
-    for (int w = 0; w < std::ssize(weights); ++w) {
-      const int64_t elements = weights[w].elements();
-      total += elements;
-      if (weights[w].kind != "table" || elements <= most) continue;
-      largest = w;
-      most = elements;
-    }
-    return 5 * most >= total ? largest : kNone;
+  // For each activation by name, its grid or kNone.
+  [[nodiscard]] std::map<std::string, int> GridsByName() const {
+    std::map<std::string, int> grid_of;
+    for (const Activation& activation : activations) grid_of[activation.name] = activation.grid;
+    return grid_of;
+  }
+  [[nodiscard]] const std::string& NameOf(TensorId id) const {
+    return id.is_weight() ? weights[id.index].name : grids[id.index].tensors[0];
   }
 };
 

@@ -1,44 +1,46 @@
-#include <algorithm>
+#include "src/pipeline/measure.h"
 
-#include "src/base/errors.h"
+#include <algorithm>
+#include <ranges>
+
 #include "src/base/text.h"
-#include "src/pipeline/prepare.h"
+
 #include "src/plan/allowed_formats.h"
 #include "src/store/cache.h"
 
 namespace quantplan {
 namespace {
 
-Metric ChooseMetric(const Request& request, const Outputs& outputs) {
-  if ((request.metric == Metric::kKl || request.goal.NeedsClasses()) && !outputs.classes) {
-    throw InputError(
-        "the model's first output is not a row of class scores, so only SQNR applies to it");
-  }
-  const bool softmax = outputs.classes && outputs.classes->after_softmax();
-  const bool by_kl = request.goal.NeedsClasses() || (softmax && request.goal.accuracy.empty());
-  return request.metric.value_or(by_kl ? Metric::kKl : Metric::kSqnr);
-}
-
-// A pinned tensor is measured at the open widths too, so that the profile serves other pins.
-WantedWidths WidthsToMeasure(const Structure& structure, const Target& target, Goal goal) {
-  const std::vector<AllowedFormats> pinned = AllowFormats(structure, target, goal);
-  goal.pins.clear();
-  const std::vector<AllowedFormats> open = AllowFormats(structure, target, goal);
+// A pinned tensor is measured in the open formats too, so that the profile serves other pins.
+WantedWidths WidthsToMeasure(const PlanningInputs& inputs) {
+  Goal unpinned = inputs.goal;
+  unpinned.pins.clear();
+  const AllowedByTensor pinned =
+      AllowFormats(inputs.analyzed.structure, inputs.target, inputs.goal);
   WantedWidths widths;
-  for (size_t t = 0; t < open.size(); ++t) {
-    std::set<int> bits;
-    for (const auto* list : {&pinned[t].bits, &open[t].bits, &open[t].reserve})
-      bits.insert(list->begin(), list->end());
-    bits.erase(kFloatBits);
-    if (bits.empty()) bits.insert(target.activations.default_bits.back());
-    (t < structure.weights.size() ? widths.weights : widths.grids).push_back(std::move(bits));
+  for (const auto& [id, open] : AllowFormats(inputs.analyzed.structure, inputs.target, unpinned)) {
+    std::set<NumberFormat> formats;
+    for (const auto* list : {&pinned.at(id).defaults, &open.defaults, &open.reserve})
+      formats.insert(list->begin(), list->end());
+    std::erase_if(formats, [](const NumberFormat& format) { return format.is_float(); });
+    // A profile has an error model for every grid, even one that can only be float.
+    if (formats.empty())
+      formats.insert(FormatOfWidth(inputs.target.activations.default_bits.back()));
+    if (id.is_weight()) {
+      widths.weights.push_back(std::move(formats));
+    } else {
+      std::set<int>& bits = widths.grids.emplace_back();
+      for (const NumberFormat& format : formats) bits.insert(format.bits);
+    }
   }
   return widths;
 }
 
 // Makes the rewrites that help, and says so.
-Names TryRewrites(PlanningInputs& inputs, const Goal& goal, Metric metric, const Setting& setting) {
-  const Target& target = setting.target;
+Names TryRewrites(PlanningInputs& inputs) {
+  const Setting setting = inputs.setting();
+  const Target& target = inputs.target;
+  const Goal& goal = inputs.goal;
   const std::vector<int>& weights =
       goal.weight_bits.empty() ? target.weights.default_bits : goal.weight_bits;
   std::vector<int> grids =
@@ -46,9 +48,12 @@ Names TryRewrites(PlanningInputs& inputs, const Goal& goal, Metric metric, const
   const bool weights_only = grids == std::vector{kFloatBits};
   std::erase_if(grids, [&](int bits) { return bits > std::max(8, grids[0]); });
   // Uneven weights hurt most at their narrowest. Activations seldom get their narrowest width.
-  RewriteTrial trial{inputs.outputs,     metric,
-                     weights[0],         std::min(grids[(grids.size() - 1) / 2], 16),
-                     inputs.calibration, setting};
+  RewriteTrial trial{inputs.outputs,
+                     inputs.key.metric,
+                     weights[0],
+                     std::min(grids[(grids.size() - 1) / 2], 16),
+                     inputs.samples.calibration,
+                     setting};
   Names notes;
   if (const int pairs = TryEqualizing(inputs.analyzed, trial); pairs > 0) {
     notes.push_back(
@@ -56,7 +61,7 @@ Names TryRewrites(PlanningInputs& inputs, const Goal& goal, Metric metric, const
                     "equalised weights.",
                     pairs, pairs > 1 ? "s" : ""));
   }
-  if (weights_only || inputs.integer_io || target.products_write_integers) return notes;
+  if (weights_only || inputs.key.integer_io || target.products_write_integers) return notes;
   // Outliers matter where the weights are wide enough for the activations' error to show.
   trial.weight_bits = std::clamp(8, weights.front(), weights.back());
   if (const int moved = TrySmoothing(inputs.analyzed, trial); moved > 0) {
@@ -66,62 +71,39 @@ Names TryRewrites(PlanningInputs& inputs, const Goal& goal, Metric metric, const
   return notes;
 }
 
-// What a measurement depends on, as a profile without one.
-Profile Heading(const PlanningInputs& inputs, const Request& request, const Setting& setting) {
-  return {.model_hash = inputs.model_hash,
-          .data_hash = request.calib.given() ? HashData(request.calib) : "",
-          .target = setting.target.name,
-          .metric = ChooseMetric(request, inputs.outputs),
-          .effort = setting.effort.name,
-          .seed = setting.seed,
-          .samples = (inputs.calibration.fit.size() + inputs.calibration.check.size()) *
-                     inputs.calibration.fit.batch(),
-          .weight_bits = request.goal.weight_bits,
-          .activation_bits = request.goal.activation_bits,
-          .sign_pins = SignPins(request.goal),
-          .block_size = request.block_size.value_or(0),
-          .integer_io = inputs.integer_io,
-          .shapes = DescribeShapes(request),
-          .data_options = Describe(request.data),
-          .held_out_a_quarter = inputs.held_out_a_quarter,
-          .target_file = request.target_file.given() ? WriteTarget(setting.target) : ""};
+Measurement MeasureAfresh(PlanningInputs& inputs) {
+  const Names rewrites = TryRewrites(inputs);
+  Measurement measurement = Measure(inputs.analyzed, inputs.outputs, WidthsToMeasure(inputs),
+                                    inputs.samples.calibration, inputs.setting(), inputs.key);
+  Profile& profile = measurement.profile;
+  profile.notes.insert(profile.notes.begin(), rewrites.begin(), rewrites.end());
+  if (inputs.key.data_hash.empty()) {
+    profile.warnings.emplace(profile.warnings.begin(),
+                             "without --calib, ranges and errors come from random inputs. The "
+                             "sizes hold, but the model is unlikely to be accurate.");
+  }
+  return measurement;
 }
 
-Measurement MeasureAfresh(PlanningInputs& inputs, const Request& request, const Setting& setting,
-                          Profile heading) {
-  heading.notes = TryRewrites(inputs, request.goal, heading.metric, setting);
-  const WantedWidths widths =
-      WidthsToMeasure(inputs.analyzed.structure, setting.target, request.goal);
-  Measurement measurement = Measure(inputs.analyzed, inputs.outputs, widths, inputs.calibration,
-                                    setting, std::move(heading));
-  if (!request.calib.given()) measurement.profile.warnings.push_back(inputs.warnings[0]);
-  return measurement;
+// The key, and what it leaves to the release and the pins: the target's rules, and the formats.
+std::string CacheKey(const PlanningInputs& inputs) {
+  std::string text = WriteKey(inputs.key) + WriteTarget(inputs.target);
+  const WantedWidths widths = WidthsToMeasure(inputs);
+  for (const auto& formats : widths.weights)
+    text += Join(formats | std::views::transform(&NumberFormat::name)) + ";";
+  for (const std::set<int>& bits : widths.grids) text += Join(bits) + ";";
+  return text;
 }
 
 }  // namespace
 
-Names SignPins(const Goal& goal) {
-  Names texts;
-  for (const Pin& pin : goal.pins) {
-    if (pin.sign != Pin::Sign::kByRule) texts.push_back(pin.text);
-  }
-  return texts;
-}
-
-Measurement MeasureInputs(PlanningInputs& inputs, const Request& request, const Setting& setting) {
-  const Profile heading = Heading(inputs, request, setting);
-  if (request.cache.empty()) return MeasureAfresh(inputs, request, setting, heading);
-  std::string key =
-      WriteProfile(heading) + WriteTarget(setting.target) + (request.eval.given() ? "eval" : "");
-  const WantedWidths widths =
-      WidthsToMeasure(inputs.analyzed.structure, setting.target, request.goal);
-  for (const auto* list : {&widths.weights, &widths.grids}) {
-    for (const std::set<int>& bits : *list) key += Join(bits) + ";";
-  }
-  const CacheEntry entry(request.cache, key, setting.workers);
-  if (std::optional<Measurement> kept = entry.Read(inputs)) return std::move(*kept);
-  Measurement measurement = MeasureAfresh(inputs, request, setting, heading);
-  entry.Write(inputs, measurement);
+Measurement MeasureOrRecall(PlanningInputs& inputs) {
+  if (inputs.cache.empty()) return MeasureAfresh(inputs);
+  const CacheEntry entry(inputs.cache, CacheKey(inputs), inputs.workers);
+  if (std::optional<Measurement> kept = entry.Read(inputs.outputs, inputs.analyzed))
+    return std::move(*kept);
+  Measurement measurement = MeasureAfresh(inputs);
+  entry.Write(inputs.analyzed.model, measurement);
   return measurement;
 }
 

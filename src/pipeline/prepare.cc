@@ -8,7 +8,7 @@
 #include "src/base/text.h"
 #include "src/data/range_warnings.h"
 #include "src/formats/onnx/onnx.h"
-#include "src/measure/accuracy.h"
+
 #include "src/passes/analyze.h"
 #include "src/passes/detach_readers.h"
 #include "src/passes/fold.h"
@@ -16,7 +16,7 @@
 namespace quantplan {
 namespace {
 
-constexpr int kSyntheticRuns = 64;
+constexpr int kSyntheticRuns = 64;  // Random inputs show little more with more.
 
 Model ReadFloatModel(std::string_view bytes, const Request& request) {
   if (tflite::IsTflite(bytes)) return tflite::Read(bytes);
@@ -109,54 +109,55 @@ Samples OpenSamples(const InputFile& file, const Request& request, PlanningInput
   return samples;
 }
 
-bool HoldsOutAQuarter(const Request& request) {
-  return !request.eval.given() && (request.holds_out_a_quarter || !request.goal.accuracy.empty());
-}
-
-void SplitSamples(const Samples& all, const Request& request, const Effort& effort,
-                  PlanningInputs& inputs) {
-  // A promise needs a quarter of the samples. A report alone can do with fewer.
-  const int share = HoldsOutAQuarter(request) ? 4 : 8;
-  const int held_out =
-      request.eval.given() || all.size() == 1 ? 0 : std::max(1, all.size() / share);
-  const Samples rest = all.Slice(held_out, all.size());
-  const int checks = std::clamp(rest.size() / 4, 1, effort.most_check_runs);
-  inputs.calibration = {rest.size() > 1 ? rest.Slice(checks, effort.most_fit_runs) : rest,
-                        rest.First(checks)};
-  if (request.eval.given()) {
-    inputs.verification = OpenSamples(request.eval, request, inputs);
-    inputs.verified_on = "eval";
-  } else {
-    inputs.verification = all.First(std::max(held_out, 1));
-    inputs.verified_on = !request.calib.given() ? "synthetic"
-                         : held_out > 0         ? "held-out calibration"
-                                                : "calibration";
-  }
-  if (request.goal.accuracy.empty()) return;
-  if (!request.calib.given())
+// Returns all of the calibration data, shuffled.
+Samples ReadSamples(const Request& request, const std::vector<Port>& ports,
+                    PlanningInputs& inputs) {
+  const bool has_limit = !inputs.goal.accuracy.empty();
+  if (has_limit && !request.calib.given())
     throw InputError("an accuracy limit needs real samples: give --calib");
-  if (inputs.verified_on == "calibration")
+  const Samples calib = request.calib.given()
+                            ? OpenSamples(request.calib, request, inputs)
+                            : Samples::Synthetic(ports, kSyntheticRuns, inputs.key.seed);
+  std::optional<Samples> eval;
+  if (request.eval.given()) eval = OpenSamples(request.eval, request, inputs);
+  if (has_limit && !eval && calib.size() == 1)
     throw InputError(
         "an accuracy limit needs samples to verify it on: give more than one, or --eval");
-  if (const int count = inputs.verification.size() * all.batch(); count < kFewSamples) {
-    inputs.warnings.push_back(
-        std::format("only {} samples verify the accuracy limit, so its margin is capped at 1 dB; "
-                    "give {} or more with --eval.",
-                    count, kFewSamples));
-  }
+
+  SampleSplit& split = inputs.samples;
+  split = SplitSamples(calib, eval, has_limit, inputs.setting());
+  if (!request.calib.given() && !eval) split.evidence.source = Evidence::kSynthetic;
+  std::ranges::copy(split.warnings, std::back_inserter(inputs.warnings));
+  inputs.key.data_hash = request.calib.given() ? HashData(request.calib) : "";
+  inputs.key.samples =
+      (split.calibration.fit.size() + split.calibration.check.size()) * calib.batch();
+  inputs.key.samples_hash = split.calibration_hash;
+  inputs.key.held_out_a_quarter = !eval;
+  return calib.Shuffled(inputs.key.seed);
+}
+
+Metric ChooseMetric(const Request& request, const PlanningInputs& inputs) {
+  const std::optional<Classes>& classes = inputs.outputs.classes;
+  if ((request.metric == Metric::kKl || inputs.goal.NeedsClasses()) && !classes)
+    throw InputError(
+        "the model's first output is not a row of class scores, so only SQNR applies to it");
+  if (request.metric || request.defaults) return inputs.key.metric;
+  const bool softmax = classes && classes->after_softmax();
+  return inputs.goal.NeedsClasses() || (softmax && inputs.goal.accuracy.empty()) ? Metric::kKl
+                                                                                 : Metric::kSqnr;
 }
 
 bool IsOneRow(const PlanningInputs& inputs) {
   const std::optional<Classes>& classes = inputs.outputs.classes;
   return classes && ElementCount(inputs.analyzed.trace.at(classes->output).shape) ==
-                        classes->count * inputs.verification.batch();
+                        classes->count * inputs.samples.held_out.batch();
 }
 
 void ReadEvalLabels(const Request& request, PlanningInputs& inputs) {
   const std::optional<Classes>& classes = inputs.outputs.classes;
-  const int64_t folders = inputs.verification.origin().named_classes;
+  const int64_t folders = inputs.samples.held_out.origin().named_classes;
   const bool by_folders =
-      request.eval.given() && !inputs.verification.folder_labels().empty() && classes;
+      request.eval.given() && !inputs.samples.held_out.folder_labels().empty() && classes;
   if (!request.labels.given() && !request.goal.accuracy.contains(Criterion::kDrop) &&
       !(by_folders && (folders == 0 || folders == classes->count) && IsOneRow(inputs))) {
     return;
@@ -175,7 +176,7 @@ void ReadEvalLabels(const Request& request, PlanningInputs& inputs) {
         "{} has {} class folders, but the model has {} classes: name the folders by number",
         file.label, folders, classes->count);
   }
-  inputs.labels = ReadLabels(file, inputs.verification);
+  inputs.labels = ReadLabels(file, inputs.samples.held_out);
   if (const int64_t top = std::ranges::max(inputs.labels); top >= classes->count) {
     throw InputError("{} has the label {}, but the model has {} classes, counted from 0",
                      file.label, top, classes->count);
@@ -183,30 +184,67 @@ void ReadEvalLabels(const Request& request, PlanningInputs& inputs) {
 }
 
 // Runs the passes. Float readers are detached before the pins apply, since that makes new names.
-void FindStructure(const Request& request, int batch, PlanningInputs& inputs) {
+void FindStructure(int batch, PlanningInputs& inputs) {
   AnalyzedModel& analyzed = inputs.analyzed;
   const auto analyzer = [&](const std::vector<Pin>& pins) {
     // A simulation of another format's file keeps float inputs and outputs.
     const GridPolicy policy{inputs.target.products_write_integers,
-                            inputs.integer_io && inputs.target.file_format == "onnx",
+                            inputs.key.integer_io && inputs.target.file_format == "onnx",
                             inputs.target.shares_grid};
-    return [=, target = inputs.target, block = request.block_size.value_or(0)](Model& model,
-                                                                               const Trace& trace) {
+    return [=, target = inputs.target, block = inputs.key.block_size](Model& model,
+                                                                      const Trace& trace) {
       Structure structure = Analyze(model, trace, batch, pins, policy);
       FitToTarget(model, target, block, structure);
       return structure;
     };
   };
-  analyzed.analyze = analyzer(request.goal.pins);
+  analyzed.analyze = analyzer(inputs.goal.pins);
   analyzed.structure = analyzer({})(analyzed.model, analyzed.trace);
   std::vector<FloatSource> sources = FindFloatSources(analyzed.model, analyzed.structure);
   // A chip that has integers alone has no exact values to keep.
-  if (inputs.integer_io || inputs.target.products_write_integers) sources.clear();
-  if (request.goal.pins.empty() && std::ranges::none_of(sources, &FloatSource::has_float_readers))
+  if (inputs.key.integer_io || inputs.target.products_write_integers) sources.clear();
+  if (inputs.goal.pins.empty() && std::ranges::none_of(sources, &FloatSource::has_float_readers))
     return;
   DetachReaders(sources, std::vector<std::vector<float>>(sources.size()), analyzed.structure,
                 analyzed.model, analyzed.trace);
   analyzed.structure = analyzed.analyze(analyzed.model, analyzed.trace);
+}
+
+// Runs the passes of the model's format. `feed` sets the shapes that sizes are counted for.
+void AnalyzeModel(const Tensors& feed, int batch, PlanningInputs& inputs) {
+  AnalyzedModel& analyzed = inputs.analyzed;
+  if (tflite::IsTflite(inputs.model_bytes) && inputs.target.file_format == "tflite") {
+    const tflite::Analysis analysis = tflite::Analyze(
+        inputs.model_bytes, feed, batch, inputs.goal.pins, inputs.target, inputs.key.integer_io);
+    analyzed = {analysis.model, analysis.trace, analysis.structure};
+    inputs.blueprint = analysis.blueprint;
+    std::ranges::copy(analysis.warnings, std::back_inserter(inputs.warnings));
+  } else {
+    NormalizeLayers(analyzed.model);
+    FoldAffine(analyzed.model);
+    analyzed.trace = TraceShapes(analyzed.model, feed);
+    FindStructure(batch, inputs);
+  }
+  RequireWeights(analyzed);
+  analyzed.BudgetCompensation();
+  inputs.outputs = DescribeOutputs(analyzed.model, analyzed.trace);
+}
+
+// The request's options, with the defaults for a model of this format.
+PlanningInputs ReadOptions(const Request& request, bool from_tflite) {
+  const Target usual = TargetOf(request, from_tflite ? "tflite" : "onnx");
+  const MeasurementKey defaults{
+      .target = usual.name, .effort = "normal", .integer_io = usual.integer_io};
+  const MeasurementKey key = KeyOf(request, request.defaults.value_or(defaults));
+  const Target target = TargetOf(key);
+  if (key.block_size > 0 && !target.allows_blocks)
+    throw InputError("the target {} has no scales for blocks, so it takes no --block-size",
+                     target.name);
+  return {.key = key,
+          .goal = request.goal,
+          .target = target,
+          .cache = request.cache,
+          .edited_scales = request.edited_scales};
 }
 
 }  // namespace
@@ -217,49 +255,25 @@ std::string HashModel(std::string_view bytes, const Model& model) {
   return model.external_files.empty() ? hashes : HashBytes(hashes);
 }
 
-PlanningInputs Prepare(std::string_view model_bytes, const Request& request, const Effort& effort) {
+PlanningInputs Prepare(std::string model_bytes, const Request& request, const Workers& workers) {
   const bool from_tflite = tflite::IsTflite(model_bytes);
-  PlanningInputs inputs{.target = TargetOf(request, from_tflite ? "tflite" : "onnx"),
-                        .held_out_a_quarter = HoldsOutAQuarter(request)};
-  inputs.integer_io = request.integer_io.value_or(inputs.target.integer_io);
-  if (request.block_size && !inputs.target.allows_blocks) {
-    throw InputError("the target {} has no scales for blocks, so it takes no --block-size",
-                     inputs.target.name);
-  }
-  Model& model = inputs.analyzed.model = ReadFloatModel(model_bytes, request);
-  inputs.model_hash = HashModel(model_bytes, model);
-  if (from_tflite || !model.external_files.empty()) inputs.source = model;
-  const std::vector<Port> ports = SizedInputs(model, request);
-  const unsigned seed = request.seed.value_or(0);
-  const Samples samples = request.calib.given()
-                              ? OpenSamples(request.calib, request, inputs).Shuffled(seed)
-                              : Samples::Synthetic(ports, kSyntheticRuns, seed);
-  if (!request.calib.given()) {
-    inputs.warnings.emplace_back(
-        "without --calib, ranges and errors come from random inputs. The sizes hold, but the model "
-        "is unlikely to be accurate.");
-  }
-  SplitSamples(samples, request, effort, inputs);
+  PlanningInputs inputs = ReadOptions(request, from_tflite);
+  inputs.workers = workers;
 
+  Model& model = inputs.analyzed.model;
+  model = ReadFloatModel(model_bytes, request);
+  inputs.key.model_hash = HashModel(model_bytes, model);
+  inputs.model_bytes = std::move(model_bytes);
+  if (from_tflite || !model.external_files.empty()) inputs.source = model;
+
+  const std::vector<Port> ports = SizedInputs(model, request);
+  const Samples samples = ReadSamples(request, ports, inputs);
   FoldConstants(model);
   if (request.calib.given())
     std::ranges::copy(RangeWarnings(model, samples), std::back_inserter(inputs.warnings));
-  const Tensors feed = SizingFeed(samples, ports, request);
-  if (from_tflite && inputs.target.file_format == "tflite") {
-    tflite::Analysis analysis = tflite::Analyze(
-        model_bytes, feed, samples.batch(), request.goal.pins, inputs.target, inputs.integer_io);
-    inputs.analyzed = {analysis.model, analysis.trace, analysis.structure};
-    inputs.blueprint = analysis.blueprint;
-    std::ranges::copy(analysis.warnings, std::back_inserter(inputs.warnings));
-  } else {
-    NormalizeLayers(model);
-    FoldAffine(model);
-    inputs.analyzed.trace = TraceShapes(model, feed);
-    FindStructure(request, samples.batch(), inputs);
-  }
-  RequireWeights(inputs.analyzed);
-  inputs.analyzed.BudgetCompensation();
-  inputs.outputs = DescribeOutputs(model, inputs.analyzed.trace);
+
+  AnalyzeModel(SizingFeed(samples, ports, request), samples.batch(), inputs);
+  inputs.key.metric = ChooseMetric(request, inputs);
   ReadEvalLabels(request, inputs);
   return inputs;
 }

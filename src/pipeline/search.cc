@@ -1,16 +1,49 @@
+// The planner can only predict, so it is given a budget of predicted error. Each round proposes the
+// best plan within the budget, builds it, evaluates it, and corrects the budget by the result.
+//
+// A plan that was chosen because it did well on some samples does better on them than it will on
+// others. So there are two stages:
+//
+//   Steering.    The budget follows forecasts from samples that certify nothing. This ends with
+//                one plan, the anchor.
+//   Certifying.  The anchor is tested on samples that nothing has looked at. If it fails, there is
+//                a ladder of ever safer plans, which the anchor alone fixes. Each rung has its own
+//                share of the risk, and the shares add up to kPromiseRisk. So however many are
+//                tried, that is the most chance that one passes wrongly (Bonferroni; Angelopoulos
+//                et al. 2021, "Learn then Test").
+//
+// Limits on size hold by construction. With only those, the first plan is certified and is done.
 #include "src/pipeline/search.h"
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
+
+#include "src/plan/planner.h"
 
 namespace quantplan {
 namespace {
 
-constexpr int kMostRounds = 12;
-// A plan that uses this much of the limit leaves too little to be worth another round.
-constexpr double kCloseEnough = 0.85;
+// The last round of all takes the safest plan there is, which ends the search either way.
+constexpr int kMostSteeringRounds = 9;
+constexpr int kMostRounds = 14;
+
+// The shares of the risk: the anchor and the safest plan each get the first, and the rungs between
+// them share the rest. A refusal's nearest value comes from the safest plan, so with equal shares
+// that value is met when it is asked for.
+constexpr double kAnchorRisk = 0.4 * kPromiseRisk;
+constexpr double kLadderRisk = kPromiseRisk - 2 * kAnchorRisk;
+// Each rung has this share of the error of the one before, which takes a third of a bit a weight.
+constexpr double kRungRatio = 0.63;
+
+// Steering aims at this share of the limit, and stops from the second on: what is left then is
+// worth a fifth of a bit, and less than another round.
+constexpr double kAim = 0.9;
+constexpr double kCloseEnough = 0.75;
 // The most that one measurement may move the budget. A count of zero would move it without bound.
 constexpr double kLargestCorrection = 16;
+// Peaks of new samples pass the calibration's by less than this by chance, which the tails cover.
+constexpr double kLeastGrowth = 1.25;
 
 // The loss that a limit is held against.
 double HeldLoss(Criterion criterion, const Conversion& conversion, const Plan& plan) {
@@ -24,19 +57,186 @@ double HeldLoss(Criterion criterion, const Conversion& conversion, const Plan& p
   return worst;
 }
 
-// By what factor the error is above what the tightest limit allows, and which that is.
-std::pair<double, Criterion> Excess(const Goal& goal, const Conversion& conversion,
-                                    const Plan& plan) {
-  std::pair worst(0.0, goal.accuracy.begin()->first);
+// By what factor a plan's error is above what the tightest accuracy limit allows.
+struct Excess {
+  double factor = 0;
+  Criterion criterion = Criterion::kKl;
+
+  [[nodiscard]] bool holds() const { return factor <= 1; }
+  // The budget that should use kAim of the limit, going by this plan.
+  [[nodiscard]] double CorrectedBudget(const Plan& plan) const {
+    return plan.error() * kAim / std::clamp(factor, 1 / kLargestCorrection, kLargestCorrection);
+  }
+};
+
+Excess ExcessOf(const Goal& goal, const Conversion& conversion, const Plan& plan) {
+  Excess worst;
   for (const auto& [criterion, limit] : goal.accuracy) {
     const double loss = HeldLoss(criterion, conversion, plan);
-    if (loss > 0)
-      worst = std::max(
-          worst,
-          std::pair(std::pow(loss / LossOf(criterion, limit), ErrorPower(criterion)), criterion));
+    const double factor =
+        loss > 0 ? std::pow(loss / LossOf(criterion, limit), ErrorPower(criterion)) : 0;
+    if (factor >= worst.factor) worst = {factor, criterion};
   }
   return worst;
 }
+
+// The errors that a grid would have if all its values were `factor` times as large.
+void StretchRange(double factor, GridProfile& grid) {
+  const auto stretch = [&](ErrorModel& model) {
+    if (model.rounding == 0) return;  // It holds whole numbers exactly, or does not matter.
+    model.clipping *= factor * factor;
+    for (double* range : {&model.reference, &model.least, &model.most}) *range *= factor;
+  };
+  stretch(grid.model);
+  for (GridWidth& width : grid.widths) {
+    stretch(width.model);
+    width.error = width.model.At(width.model.BestRange(width.bits), width.bits);
+  }
+}
+
+class ErrorBudgetSearch {
+ public:
+  ErrorBudgetSearch(const Profile& profile, const Target& target, const Goal& goal,
+                    std::optional<CandidateBuilder> builder)
+      : profile_(profile), target_(target), goal_(goal), builder_(std::move(builder)) {
+    StartFrom(profile);
+    if (builder_ && !goal.accuracy.empty()) stage_ = Stage::kSteering;
+  }
+
+  // The candidate that passed, or else the safest.
+  std::pair<Candidate, Excess> Run() {
+    for (int round = 1;; ++round) {
+      budget_ = round < kMostRounds ? std::max(budget_, floor_) : least_;
+      Candidate& candidate = Build(planner_->Within(budget_).value());
+      const Excess excess = Evaluate(candidate);
+      if (stage_ == Stage::kSteering) {
+        Steer(candidate.plan, excess, round);
+      } else if (excess.holds() || IsSafest(candidate.plan)) {
+        return {std::move(candidate), excess};
+      } else {
+        Descend(candidate.plan, excess);
+      }
+    }
+  }
+
+  [[nodiscard]] const Planner& planner() const { return *planner_; }
+  [[nodiscard]] bool stretched_ranges() const { return stretched_.has_value(); }
+
+ private:
+  enum class Stage { kSteering, kCertifying };
+
+  void StartFrom(const Profile& profile) {
+    planner_.emplace(profile, target_, goal_);
+    built_.clear();
+    if (goal_.accuracy.empty()) return;
+    budget_ = goal_.TightestBudget(profile.conversion);
+    least_ = planner_->LeastError(Reserve::kWith);
+    floor_ = builder_ ? planner_->LeastError(Reserve::kWithout) : least_;
+    fails_ = INFINITY;
+  }
+
+  [[nodiscard]] bool IsSafest(const Plan& plan) const {
+    return budget_ <= least_ || plan.error() <= least_ * (1 + 1e-9);
+  }
+
+  Candidate& Build(Plan plan) {
+    const auto [entry, is_new] = built_.try_emplace(plan.allocation());
+    if (is_new)
+      entry->second = builder_ ? builder_->Build(std::move(plan)) : Candidate{std::move(plan)};
+    return entry->second;
+  }
+
+  Excess Evaluate(Candidate& candidate) const {
+    Plan& plan = candidate.plan;
+    // With too few samples to keep some apart, a forecast is all that there can be.
+    const bool is_final = plan.measured && plan.measured->evidence.is_estimate();
+    if (stage_ == Stage::kSteering) {
+      if (!plan.measured) plan.measured = builder_->evaluator.Forecast(candidate, kAnchorRisk);
+    } else if (builder_ && !is_final) {
+      plan.measured = builder_->evaluator.Certify(candidate, Risk(plan));
+    }
+    return ExcessOf(goal_, profile_.conversion, plan);
+  }
+
+  [[nodiscard]] double Risk(const Plan& plan) const {
+    if (goal_.accuracy.empty()) return kPromiseRisk;
+    if (rung_ == 0 || IsSafest(plan)) return kAnchorRisk;
+    return kLadderRisk / std::exp2(rung_);  // These add up to kLadderRisk.
+  }
+
+  // Brackets the budget between one that holds and one that fails.
+  void Steer(const Plan& plan, const Excess& excess, int round) {
+    bool done = false;
+    if (excess.holds()) {
+      done = plan.error() <= holds_ || excess.factor > kCloseEnough;
+      holds_ = plan.error();
+      anchor_ = budget_;
+    } else {
+      if (!anchor_ && StretchRanges()) return;
+      done = IsSafest(plan);
+      fails_ = plan.error();
+      if (budget_ <= floor_) floor_ = least_;
+    }
+    const PlanningInputs& inputs = builder_->inputs;
+    done |= round >= (anchor_ ? inputs.setting().effort.RoundsToImprove(inputs.analyzed)
+                              : kMostSteeringRounds);
+    budget_ = excess.CorrectedBudget(plan);
+    if (anchor_ && (budget_ <= holds_ || budget_ >= fails_)) budget_ = std::sqrt(holds_ * fails_);
+    if (!done) return;
+    budget_ = anchor_.value_or(budget_);
+    stage_ = Stage::kCertifying;
+  }
+
+  // Goes down the ladder to the first rung that should hold. It stops at the floor on its way.
+  void Descend(const Plan& plan, const Excess& excess) {
+    if (rung_ == 0) ladder_top_ = plan.error();
+    if (budget_ <= floor_) floor_ = least_;
+    const double wanted = std::max(excess.CorrectedBudget(plan), floor_);
+    do {
+      ++rung_;
+      budget_ = ladder_top_ * std::pow(kRungRatio, rung_);
+    } while (budget_ > wanted);
+  }
+
+  // If the steering samples outgrow the calibration, the error is clipping, which more bits do not
+  // mend. The search then starts again, once, from a copy of the profile with those ranges wider.
+  bool StretchRanges() {
+    if (std::exchange(checked_ranges_, true)) return false;
+    for (size_t g = 0; const double growth : builder_->evaluator.RangeGrowth()) {
+      if (growth > kLeastGrowth && profile_.structure.grids[g].fixed.empty()) {
+        if (!stretched_) stretched_ = profile_;
+        StretchRange(growth, stretched_->grids[g]);
+      }
+      ++g;
+    }
+    if (stretched_) StartFrom(*stretched_);
+    return stretched_.has_value();
+  }
+
+  const Profile& profile_;
+  const Target& target_;
+  const Goal& goal_;
+  std::optional<CandidateBuilder> builder_;
+  std::optional<Planner> planner_;
+  std::map<Allocation, Candidate> built_;
+
+  Stage stage_ = Stage::kCertifying;
+  double budget_ = INFINITY;
+  double least_ = 0;  // The error of the safest plan.
+  // The least budget for now. It keeps tensors from being raised until the best plan of the default
+  // formats has been seen to fail.
+  double floor_ = 0;
+
+  // What steering has learnt:
+  double holds_ = -1;             // The largest predicted error that held,
+  std::optional<double> anchor_;  // the budget that gave it,
+  double fails_ = INFINITY;       // and the least that failed.
+  bool checked_ranges_ = false;
+  std::optional<Profile> stretched_;
+
+  double ladder_top_ = 0;  // The anchor's error.
+  int rung_ = 0;
+};
 
 // To four digits, on the side that can be met.
 double Loosened(Criterion criterion, double value) {
@@ -46,95 +246,48 @@ double Loosened(Criterion criterion, double value) {
   return (at_least ? std::floor(value * unit) : std::ceil(value * unit)) / unit;
 }
 
-Profile WithHeadroom(Profile profile) {
-  for (size_t g = 0; g < profile.grids.size(); ++g) {
-    if (!profile.structure.grids[g].fixed.empty()) continue;
-    GridProfile& grid = profile.grids[g];
-    const double range = kHeadroom * (grid.high - grid.low);
-    const auto widen = [&](ErrorModel& model) {
-      // A grid with no rounding error holds whole numbers exactly, or does not matter.
-      if (model.rounding == 0 || model.most >= range) return;
-      model = {.rounding = model.rounding, .reference = range, .least = range, .most = range};
-    };
-    widen(grid.model);
-    for (GridWidth& width : grid.widths) {
-      widen(width.model);
-      width.error = width.model.At(width.model.BestRange(width.bits), width.bits);
-    }
-  }
-  profile.notes.emplace_back(
-      "Unseen samples needed wider ranges than the calibration showed, so the activations' ranges "
-      "were doubled. More samples would give a better plan.");
-  return profile;
-}
-
-}  // namespace
-
-std::vector<Conflict> Missed(const Goal& goal, const Conversion& conversion, const Plan& plan) {
+// The accuracy limits that the safest plan misses, and each limit on size without which they hold.
+std::vector<Conflict> AccuracyConflicts(const Profile& profile, const Target& target,
+                                        const Goal& goal,
+                                        const std::optional<CandidateBuilder>& builder,
+                                        const Plan& safest) {
   std::vector<Conflict> conflicts;
   for (const auto& [criterion, limit] : goal.accuracy) {
-    const double loss = HeldLoss(criterion, conversion, plan);
+    const double loss = HeldLoss(criterion, profile.conversion, safest);
     if (loss > LossOf(criterion, limit))
       conflicts.push_back(
           {NameOf(criterion), limit, Loosened(criterion, InUsersUnits(criterion, loss))});
   }
+  for (const auto& [size, asked] : SizeCaps(profile.structure, target, goal)) {
+    Goal without = goal;
+    without.sizes.erase(size);
+    without.minimize = size;
+    const auto [other, excess] = ErrorBudgetSearch(profile, target, without, builder).Run();
+    const double needed = other.plan.totals.at(size);
+    if (excess.holds() && needed > asked) conflicts.push_back({LimitName(size), asked, needed});
+  }
   return conflicts;
 }
 
-Verdict SearchErrorBudget(const Planner& planner, const Conversion& conversion, const Build& build,
-                          int rounds_to_improve) {
-  const Goal& goal = planner.goal();
-  const auto make = [&](double budget) { return planner.Within(budget).value(); };
-  if (goal.accuracy.empty()) {
-    Plan plan = make(INFINITY);
-    if (build) build(plan);
-    return {std::move(plan)};
-  }
-  const double least_by_default = planner.LeastError(false);
-  const double least = planner.LeastError(true);
-  double budget = goal.Tightest(conversion).second;
-  double holds = 0;         // The largest predicted error that met the limits,
-  double fails = INFINITY;  // and the least that did not.
-  std::optional<Verdict> best;
-  // Tensors are raised only once the best of the default widths is seen to fail.
-  double floor = least_by_default;
-  for (int round = 1;; ++round) {
-    budget = round < kMostRounds ? std::max(budget, floor) : least;
-    Plan plan = make(budget);
-    const double error = plan.error();
-    if (best && error <= holds) return *best;
-    if (build) build(plan);
-    const auto [excess, binding] = Excess(goal, conversion, plan);
-    if (excess <= 1) {
-      best = {std::move(plan), true, binding};
-      holds = error;
-      if (excess > kCloseEnough || !build) return *best;
-    } else {
-      if (budget <= least || error <= least * (1 + 1e-9)) return {std::move(plan), false, binding};
-      if (budget <= floor) floor = least;
-      fails = error;
-    }
-    if (best && round >= std::min(rounds_to_improve, kMostRounds)) return *best;
-    // The error model is corrected by what was measured. Each miss aims a little lower.
-    const double aim = best ? 0.95 : std::pow(0.9, round);
-    budget = error * aim / std::clamp(excess, 1 / kLargestCorrection, kLargestCorrection);
-    if (best && (budget <= holds || budget >= fails)) budget = std::sqrt(holds * fails);
-  }
-}
+}  // namespace
 
-std::optional<Plan> PursueWithHeadroom(Profile& profile, const Target& target, Goal goal,
-                                       const Build& build, int rounds_to_improve) {
-  if (goal.weight_bits.empty()) goal.weight_bits = target.weights.default_bits;
-  if (goal.activation_bits.empty()) goal.activation_bits = target.activations.default_bits;
-  Profile roomy = WithHeadroom(profile);
-  const Planner planner(roomy, target, goal);
-  // Where rounding alone is predicted to miss the limit, clipping is not the cause.
-  if (planner.LeastError(false) > goal.Tightest(roomy.conversion).second) return std::nullopt;
-  Verdict verdict = SearchErrorBudget(planner, roomy.conversion, build, rounds_to_improve);
-  if (!verdict.met) return std::nullopt;
-  planner.AddPrices(verdict.plan, verdict.binding);
-  profile = std::move(roomy);
-  return std::move(verdict.plan);
+Candidate SearchPlans(const Profile& profile, const Target& target, const Goal& goal,
+                      const std::optional<CandidateBuilder>& builder) {
+  Plan refusal{.target = target.name, .conflicts = SizeConflicts(profile.structure, target, goal)};
+  if (!refusal.feasible()) return {refusal};
+  ErrorBudgetSearch search(profile, target, goal, builder);
+  auto [candidate, excess] = search.Run();
+  if (!excess.holds()) {
+    refusal.conflicts = AccuracyConflicts(profile, target, goal, builder, candidate.plan);
+    return {refusal};
+  }
+  search.planner().AddPrices(candidate.plan, excess.criterion);
+  if (search.stretched_ranges()) {
+    candidate.plan.notes.emplace_back(
+        "Unseen samples outgrew the calibration's ranges, so those were widened to match. More "
+        "samples would give a better plan.");
+  }
+  return std::move(candidate);
 }
 
 }  // namespace quantplan

@@ -1,5 +1,4 @@
-#include "src/pipeline/stored_plans.h"
-
+// The entry points that start from a stored plan.
 #include <algorithm>
 #include <ranges>
 #include <sstream>
@@ -11,7 +10,7 @@
 #include "src/export/encodings.h"
 #include "src/formats/onnx/onnx.h"
 #include "src/pipeline/prepare.h"
-#include "src/plan/allocation_problem.h"
+#include "src/quantplan.h"
 
 namespace quantplan {
 namespace {
@@ -20,10 +19,10 @@ namespace fs = std::filesystem;
 
 void RequireSameModel(const Profile& profile, const InputFile& file) {
   const std::string bytes = ReadFile(file.path);
-  if (HashBytes(bytes) == profile.model_hash) return;
+  if (HashBytes(bytes) == profile.key.model_hash) return;
   const bool has_external_data = bytes.find("location") != std::string::npos;
   if (has_external_data &&
-      HashModel(bytes, ReadOnnx(bytes, file.path.parent_path())) == profile.model_hash)
+      HashModel(bytes, ReadOnnx(bytes, file.path.parent_path())) == profile.key.model_hash)
     return;
   throw InputError("the plan belongs to another model than {}", file.label);
 }
@@ -31,7 +30,7 @@ void RequireSameModel(const Profile& profile, const InputFile& file) {
 // Images are read as they were for the plan, unless the request says otherwise.
 Request WithDataOptions(Request request, const Profile& profile) {
   if (request.data.given()) return request;
-  std::istringstream words(profile.data_options);
+  std::istringstream words(profile.key.data_options);
   for (std::string flag, value; words >> flag >> value;) {
     std::ranges::replace(flag, '-', '_');
     SetOption(flag.substr(2), value, request);
@@ -49,53 +48,54 @@ Pin ExactPin(const std::string& name, int bits, Pin::Sign sign = Pin::Sign::kByR
   return pin;
 }
 
+// Whether a grid's range may be wider than a new measurement would make it: the profile fixed it,
+// or the search stretched it, which it does by at least a quarter.
+bool WasWidened(const StoredPlan& stored, size_t g) {
+  const GridProfile& grid = stored.profile.grids[g];
+  const GridPlan& planned = stored.verified.grids[g];
+  const GridWidth* width = FindWidth(grid, planned.format.bits);
+  if (!width) return false;
+  const Quantizer usual = grid.GridFor(stored.target, stored.profile.structure.grids[g],
+                                       width->bits, width->model.BestRange(width->bits));
+  return width->model.least == width->model.most || planned.quantizer.scale > 1.2 * usual.scale;
+}
+
 // Asks for the measurement that the plan came from, with every width pinned.
-Request RequestForEdits(const StoredPlan& stored, Request request, const ScratchFolder& scratch) {
+Request RequestForEdits(const StoredPlan& stored, Request request) {
   const Profile& profile = stored.profile;
   request = WithDataOptions(std::move(request), profile);
-  if (profile.target_file.empty()) {
-    request.target = profile.target;
-  } else {
-    WriteFile(scratch / "target.json", profile.target_file);
-    request.target_file = {scratch / "target.json", profile.target};
-  }
-  request.metric = profile.metric;
-  request.effort = profile.effort;
-  request.seed = profile.seed;
-  request.integer_io = profile.integer_io;
-  request.holds_out_a_quarter = profile.held_out_a_quarter;
-  if (profile.block_size > 0) request.block_size = profile.block_size;
-  std::istringstream shapes(profile.shapes);
+  request.defaults = profile.key;
+  std::istringstream shapes(profile.key.shapes);
   for (std::string shape; shapes >> shape;) SetOption("shape", shape, request);
-  request.goal = {.weight_bits = profile.weight_bits, .activation_bits = profile.activation_bits};
+  request.goal = {.weight_bits = profile.key.weight_bits,
+                  .activation_bits = profile.key.activation_bits};
   if (!stored.verified.converters.empty())
     request.goal.max_adc_bits = stored.verified.MeanAdcBits();
 
   for (size_t w = 0; const Weight& weight : profile.structure.weights) {
     const WeightPlan &now = stored.plan.weights[w], &before = stored.verified.weights[w];
-    request.goal.pins.push_back(ExactPin(weight.name, now.bits));
+    request.goal.pins.push_back(ExactPin(weight.name, now.format.bits));
     if (!now.is_float() && !now.scales.empty() && now.scales != before.scales)
       request.edited_scales[weight.name] = {now.scales, 0};
     ++w;
   }
   std::vector<Pin> signs;
-  std::ranges::transform(profile.sign_pins, std::back_inserter(signs), ParsePin);
+  std::ranges::transform(profile.key.sign_pins, std::back_inserter(signs), ParsePin);
   for (size_t g = 0; const Grid& grid : profile.structure.grids) {
     const GridPlan &now = stored.plan.grids[g], &before = stored.verified.grids[g];
     const Quantizer& quantizer = now.quantizer;
     const Pin* earlier = LastMatch(signs, grid.tensors);
     Pin::Sign sign = earlier ? earlier->sign : Pin::Sign::kByRule;
-    if (!before.is_float() && quantizer.format.is_signed != before.quantizer.format.is_signed) {
-      sign = quantizer.format.is_signed ? Pin::Sign::kSigned : Pin::Sign::kUnsigned;
+    if (!before.is_float() && quantizer.integers.is_signed != before.quantizer.integers.is_signed) {
+      sign = quantizer.integers.is_signed ? Pin::Sign::kSigned : Pin::Sign::kUnsigned;
     }
     request.goal.pins.push_back(
-        ExactPin(grid.tensors[0], now.bits, now.is_float() ? Pin::Sign::kByRule : sign));
+        ExactPin(grid.tensors[0], now.format.bits, now.is_float() ? Pin::Sign::kByRule : sign));
     const bool moved = quantizer.scale != before.quantizer.scale ||
                        quantizer.zero_point != before.quantizer.zero_point;
-    // A range that the profile fixes may be wider than a new measurement would make it.
-    const GridWidth* width = FindWidth(profile.grids[g], now.bits);
-    const bool kept = width && width->model.least == width->model.most && now.bits == before.bits &&
-                      quantizer.format.is_signed == before.quantizer.format.is_signed;
+    const bool kept = now.format == before.format &&
+                      quantizer.integers.is_signed == before.quantizer.integers.is_signed &&
+                      WasWidened(stored, g);
     if (!now.is_float() && quantizer.scale > 0 && (moved || kept))
       request.edited_scales[grid.tensors[0]] = {{quantizer.scale}, quantizer.zero_point};
     ++g;
@@ -152,7 +152,7 @@ ExportResult ExportPlan(const fs::path& folder, const Request& request, const Pr
   }
   const ScratchFolder scratch;
   const PlanResult& refitted =
-      result.refitted.emplace(PlanModel(RequestForEdits(stored, request, scratch), progress));
+      result.refitted.emplace(PlanModel(RequestForEdits(stored, request), progress));
   RequireLegal(refitted.plan.violations);
   result.files = FilesOf(refitted);
   result.notes.push_back(
@@ -175,7 +175,7 @@ Files PlanVectors(const fs::path& folder, const Request& request, int sample,
   const Samples samples =
       request.calib.given()
           ? Samples::Open(request.calib, inputs, WithDataOptions(request, stored.profile).data)
-          : Samples::Synthetic(inputs, sample + 1, stored.profile.seed);
+          : Samples::Synthetic(inputs, sample + 1, stored.profile.key.seed);
   if (sample < 0 || sample >= samples.size()) {
     throw InputError("there is no sample {}: {} has {}, counted from 0", sample,
                      request.calib.label, samples.size());

@@ -1,58 +1,40 @@
-// The discrete problem: what each width of each tensor adds to each quantity.
+// Which formats each tensor may take, and what each choice costs in each resource. The exact search
+// sees it as variables and numbers alone.
 #pragma once
 
-#include <map>
-#include <vector>
+#include <functional>
 
-#include "src/plan/allowed_formats.h"
+#include "solver/discrete/problem.h"
+#include "src/quantize/number_format.h"
 
 namespace quantplan {
 
-// For each tensor, an index into its widths.
-using Choice = std::vector<int>;
+using discrete::Amounts, discrete::Choice, discrete::Resource, discrete::Row;
 
-// A sum over tensors. A quantity is the largest of its rows: RAM has one for each live set.
-struct Row {
-  struct Entry {
-    int tensor;
-    std::vector<double> costs;  // One for each width.
-  };
-  // factor * the bits of one tensor * the bits of the other.
-  struct Product {
-    int first, second;
-    double factor;
-  };
+// The other resources are the sizes of cost_model.h.
+inline constexpr Resource kError = "error";
+inline constexpr Resource kPromotions = "promotions";  // Tensors above their default formats.
 
-  double fixed = 0;
-  std::vector<Entry> entries;
-  std::vector<Product> products;
-};
+struct AllocationProblem : discrete::Problem {
+  std::vector<TensorId> tensors;                   // Ascending. Each is a variable.
+  std::vector<std::vector<NumberFormat>> options;  // For each of those, ascending.
 
-struct AllocationProblem {
-  std::vector<std::vector<int>> bits;  // For each tensor, ascending.
-  std::map<Quantity, std::vector<Row>> rows;
-  // Each counts two widths that may not go together, and must come to at most 1.
-  std::vector<Row> pairings;
   double converter_error = 0;  // A part of every choice's error.
 
-  [[nodiscard]] double Value(const Row& row, const Choice& choice) const;
-  [[nodiscard]] double Value(Quantity quantity, const Choice& choice) const;
-  [[nodiscard]] Choice Narrowest() const { return Choice(bits.size()); }
-  [[nodiscard]] Choice Widest() const;
-  [[nodiscard]] std::vector<int> BitsOf(const Choice& choice) const;
+  AllocationProblem() { loss = kError; }
+
+  // The problem in which each tensor has just the one option, and no rows yet.
+  static AllocationProblem Fixed(const Allocation& allocation);
+
+  void Add(TensorId id, const std::vector<NumberFormat>& formats);
+  [[nodiscard]] int PositionOf(TensorId id) const;
+
+  // These add to a row what one tensor, or two together, cost in each of their formats.
+  void Charge(Row& row, TensorId id, const std::function<double(const NumberFormat&)>& cost) const;
+  void Charge(Row& row, TensorId first, TensorId second,
+              const std::function<double(const NumberFormat&, const NumberFormat&)>& cost) const;
+
+  [[nodiscard]] Allocation AllocationOf(const Choice& choice) const;
 };
-
-// With each menu's reserve among the widths. Throws InputError on a width that was not measured.
-AllocationProblem MakeProblem(const Profile& profile, const Target& target,
-                              const std::vector<AllowedFormats>& menus, double converter_error = 0);
-
-// Every size, for one width a tensor.
-Quantities SizesOf(const Structure& structure, const Target& target, const std::vector<int>& bits);
-
-// Null for float.
-const WeightWidth* FindWidth(const WeightProfile& weight, int bits);
-const GridWidth* FindWidth(const GridProfile& grid, int bits);
-
-int64_t PackedBytes(int64_t elements, int bits);
 
 }  // namespace quantplan

@@ -4,77 +4,84 @@
 
 #include "src/base/errors.h"
 #include "src/base/text.h"
+#include "src/quantize/round_weights.h"
 
 namespace quantplan {
 namespace {
 
-void AddMenus(const std::vector<std::optional<Pin>>& pins, const std::vector<int>& asked,
-              const Target::Widths& widths, const Target& target, std::string_view kind,
-              std::vector<AllowedFormats>& menus) {
-  const auto require_legal = [&](int bits, const std::string& source) {
+// For each tensor of one kind: its pin, or else the widths that were asked for, or else the
+// target's defaults.
+void AllowAsked(TensorId::Kind kind, const std::vector<std::optional<Pin>>& pins,
+                const std::vector<int>& asked, const Target& target, AllowedByTensor& allowed) {
+  const Target::Widths& widths = kind == TensorId::kWeight ? target.weights : target.activations;
+  const char* noun = kind == TensorId::kWeight ? "weight" : "activation";
+  const auto legal_format = [&](int bits, const std::string& source) {
     if (bits == kFloatBits ? target.allows_float : std::ranges::count(widths.bits, bits) > 0)
-      return;
+      return FormatOfWidth(bits);
     throw InputError(
         "{} asks for {} {}s, but the target {} has only {}{}", source,
-        bits == kFloatBits ? "float" : std::format("{}-bit", bits), kind, target.name,
+        bits == kFloatBits ? "float" : std::format("{}-bit", bits), noun, target.name,
         Join(widths.bits),
         target.name == "generic" ? "" : "; --target generic has any width from 2 to 16");
   };
-  for (const int bits : asked) require_legal(bits, std::format("--{}-bits", kind));
-  AllowedFormats open{asked};
+  AllowedFormats open;
+  for (const int bits : asked.empty() ? widths.default_bits : asked)
+    open.defaults.push_back(legal_format(bits, std::format("--{}-bits", noun)));
   if (asked.empty()) {
-    open = {widths.default_bits, {widths.bits.back()}};
-    if (target.allows_float) open.reserve.push_back(kFloatBits);
-    std::erase(open.reserve, open.bits.back());
+    open.reserve = {FormatOfWidth(widths.bits.back())};
+    if (target.allows_float) open.reserve.push_back(FormatOfWidth(kFloatBits));
+    std::erase(open.reserve, open.defaults.back());
   }
-  for (const std::optional<Pin>& pin : pins) {
-    if (pin) require_legal(pin->bits, std::format("the pin '{}'", pin->text));
-    menus.push_back(pin ? AllowedFormats{{pin->bits}, {}, pin->text} : open);
+  for (int i = 0; const std::optional<Pin>& pin : pins) {
+    AllowedFormats& own = allowed.emplace(TensorId{kind, i++}, open).first->second;
+    if (pin)
+      own = {{legal_format(pin->bits, std::format("the pin '{}'", pin->text))}, {}, pin->text};
   }
 }
 
 // Keeps the widths that a rule allows. If that leaves none, the tensor takes the nearest legal one
 // above, unless it is pinned.
-void Restrict(AllowedFormats& menu, const std::vector<int>& legal, const std::string& tensor,
+void Restrict(AllowedFormats& allowed, const std::vector<int>& legal, const std::string& tensor,
               const std::string& rule) {
-  const auto illegal = [&](int bits) {
-    return bits != kFloatBits && std::ranges::count(legal, bits) == 0;
+  const auto illegal = [&](const NumberFormat& format) {
+    return !format.is_float() && std::ranges::count(legal, format.bits) == 0;
   };
-  const int widest = menu.bits.back();
-  std::erase_if(menu.bits, illegal);
-  std::erase_if(menu.reserve, illegal);
-  if (!menu.bits.empty()) return;
-  if (!menu.pin.empty())
-    throw InputError("the pin '{}' cannot hold for {}: {}", menu.pin, tensor, rule);
+  const int widest = allowed.defaults.back().bits;
+  std::erase_if(allowed.defaults, illegal);
+  std::erase_if(allowed.reserve, illegal);
+  if (!allowed.defaults.empty()) return;
+  if (!allowed.pin.empty())
+    throw InputError("the pin '{}' cannot hold for {}: {}", allowed.pin, tensor, rule);
   if (legal.empty()) throw InputError("no width is legal for {}: {}", tensor, rule);
-  menu.bits = {widest < legal.back() ? *std::ranges::lower_bound(legal, widest) : legal.back()};
-  std::erase_if(menu.reserve, [&](int bits) { return bits <= menu.bits[0]; });
-  menu.rule = rule;
+  const int nearest = *std::ranges::lower_bound(legal, std::min(widest, legal.back()));
+  allowed.defaults = {FormatOfWidth(nearest)};
+  std::erase_if(allowed.reserve,
+                [&](const NumberFormat& format) { return format.bits <= nearest; });
+  allowed.rule = rule;
 }
 
 void RestrictToOperators(const Structure& structure, const Target& target,
-                         std::vector<AllowedFormats>& menus) {
-  const size_t weights = structure.weights.size();
+                         AllowedByTensor& allowed) {
   for (const Layer& layer : structure.layers) {
     const std::string& kind = structure.weights[layer.weight].kind;
     const std::vector<int> legal = target.RulesFor(kind).input_bits;
     if (legal.empty()) continue;
-    Restrict(menus[weights + layer.input_grid], legal, layer.input,
+    Restrict(allowed.at({TensorId::kGrid, layer.input_grid}), legal, layer.input,
              std::format("the target's {} layers take inputs of {} bits", kind, Join(legal)));
   }
-  std::vector<int> least(weights);
-  for (const Pairing& pairing : Pairings(structure, target)) {
-    const int narrowest = menus[pairing.grid].bits[0];
-    if (narrowest > 8 && narrowest != kFloatBits)
-      least[pairing.weight] = std::max(least[pairing.weight], pairing.least_weight_bits);
+  // Beside a grid that can only be wide, a pairing is a limit on the weight alone.
+  std::vector<int> least(structure.weights.size());
+  for (const auto& [weight, grid, bits] : Pairings(structure, target)) {
+    const NumberFormat& narrowest = allowed.at(grid).defaults[0];
+    if (narrowest.bits > 8 && !narrowest.is_float())
+      least[weight.index] = std::max(least[weight.index], bits);
   }
-  for (size_t w = 0; w < weights; ++w) {
+  for (int w = 0; w < std::ssize(least); ++w) {
     const Weight& weight = structure.weights[w];
     std::vector<int> legal = target.RulesFor(weight.kind).weight_bits;
     if (legal.empty()) legal = target.weights.bits;
     std::erase_if(legal, [&](int bits) { return bits < least[w]; });
-    if (legal == target.weights.bits) continue;
-    Restrict(menus[w], legal, weight.name,
+    Restrict(allowed.at({TensorId::kWeight, w}), legal, weight.name,
              std::format("the target's {} weights have {} bits{}", weight.kind, Join(legal),
                          least[w] > 0 ? " beside activations wider than 8" : ""));
   }
@@ -84,32 +91,32 @@ void RestrictToOperators(const Structure& structure, const Target& target,
 
 std::vector<Pairing> Pairings(const Structure& structure, const Target& target) {
   std::vector<Pairing> pairings;
-  const int weights = static_cast<int>(structure.weights.size());
   for (const Layer& layer : structure.layers) {
     const Target::Operator rules = target.RulesFor(structure.weights[layer.weight].kind);
     for (const auto& [grid, least] :
          {std::pair(layer.input_grid, rules.wide_input_needs_weight_bits),
           {layer.output_grid, rules.wide_output_needs_weight_bits}}) {
-      if (grid != kNone && least > 0) pairings.push_back({layer.weight, weights + grid, least});
+      if (grid != kNone && least > 0)
+        pairings.push_back({{TensorId::kWeight, layer.weight}, {TensorId::kGrid, grid}, least});
     }
   }
   return pairings;
 }
 
-std::vector<AllowedFormats> AllowFormats(const Structure& structure, const Target& target,
-                                         const Goal& goal) {
+AllowedByTensor AllowFormats(const Structure& structure, const Target& target, const Goal& goal) {
   const Pinned pinned = PropagatePins(structure, goal.pins);
-  std::vector<AllowedFormats> menus;
-  AddMenus(pinned.weights, goal.weight_bits, target.weights, target, "weight", menus);
-  AddMenus(pinned.grids, goal.activation_bits, target.activations, target, "activation", menus);
-  if (!target.operators.empty()) RestrictToOperators(structure, target, menus);
-  return menus;
-}
-
-const std::string& TensorName(const Structure& structure, size_t tensor) {
-  const size_t weights = structure.weights.size();
-  return tensor < weights ? structure.weights[tensor].name
-                          : structure.grids[tensor - weights].tensors[0];
+  AllowedByTensor allowed;
+  AllowAsked(TensorId::kWeight, pinned.weights, goal.weight_bits, target, allowed);
+  AllowAsked(TensorId::kGrid, pinned.grids, goal.activation_bits, target, allowed);
+  RestrictToOperators(structure, target, allowed);
+  // Whether a width has blocks depends on the weight.
+  for (int w = 0; const Weight& weight : structure.weights) {
+    AllowedFormats& own = allowed.at({TensorId::kWeight, w++});
+    for (auto* formats : {&own.defaults, &own.reserve}) {
+      for (NumberFormat& format : *formats) format = WeightFormat(target, weight, format.bits);
+    }
+  }
+  return allowed;
 }
 
 }  // namespace quantplan

@@ -15,6 +15,7 @@ namespace {
 using std::numbers::ln2;
 using Posynomial = std::vector<gp::Term>;
 
+// A series of local programs ends at this length, or at a step that gains less than this share.
 constexpr int kMostLocalPrograms = 60;
 constexpr double kLeastProgress = 1e-4;
 // A cap that the narrowest widths only just meet would leave the program without an interior.
@@ -29,10 +30,11 @@ struct Line {
   double most = 0;
 
   Line(const AllocationProblem& problem, const Row& row) : offset(row.fixed), most(row.fixed) {
-    for (const auto& [tensor, costs] : row.entries) {
-      const std::vector<int>& bits = problem.bits[tensor];
-      const double slope = (costs.back() - costs.front()) / (bits.back() - bits.front());
-      offset += costs.front() - slope * bits.front();
+    for (const auto& [tensor, costs] : row.unary) {
+      const int narrowest = problem.levels[tensor].front();
+      const double slope =
+          (costs.back() - costs.front()) / (problem.levels[tensor].back() - narrowest);
+      offset += costs.front() - slope * narrowest;
       most += costs.back();
       total_slope += slope;
       if (slope > 0) slopes.emplace_back(tensor, slope);
@@ -48,30 +50,30 @@ struct Line {
   }
 };
 
-// Bit operations are not convex in log x. But u <= exp(u - 1), so bits <= b (x / 2^b)^(1 / (b ln
-// 2)) for any b, with equality at bits = b. Each local program is thus feasible in the true one.
-Posynomial BopsBound(const ErrorProgram& base, const Row& row, const std::vector<double>& about) {
-  const auto bits = [&](int t) {
-    return Times(Number(about[t] / std::numbers::e), base.x[t], 1 / (about[t] * ln2));
-  };
-  Posynomial bound;
-  for (const auto& [first, second, factor] : row.products) {
-    if (factor > 0) bound.push_back(Times(Times(Number(factor), bits(first)), bits(second)));
-  }
-  return bound;
+bool IsPairwise(const AllocationProblem& problem, Resource resource) {
+  return !problem.rows.at(resource)[0].pairwise.empty();
+}
+
+// Between whole widths, a pairwise cost is taken to be this factor times the two tensors' bits.
+double PairFactor(const AllocationProblem& problem, const Row::Pairwise& pair) {
+  return pair.costs.back() /
+         (problem.levels[pair.first].back() * problem.levels[pair.second].back());
 }
 
 // The first local program has to be feasible: widths that go equally far towards their widest, and
-// meet the cap on bit operations.
-std::vector<double> BopsStart(const AllocationProblem& problem, double cap) {
-  std::vector<double> bits(problem.bits.size());
+// meet the caps on pairwise costs.
+std::vector<double> FeasibleStart(const AllocationProblem& problem, const Amounts& caps) {
+  std::vector<double> bits(problem.options.size());
+  const auto fits = [&](const std::pair<Resource, double>& cap) {
+    double sum = 0;
+    for (const Row::Pairwise& pair : problem.rows.at(cap.first)[0].pairwise)
+      sum += PairFactor(problem, pair) * bits[pair.first] * bits[pair.second];
+    return sum <= cap.second;
+  };
   for (int tenths = 10; tenths >= 0; --tenths) {
     for (size_t t = 0; t < bits.size(); ++t)
-      bits[t] = std::lerp(problem.bits[t].front(), problem.bits[t].back(), tenths / 10.0);
-    double bops = 0;
-    for (const auto& [first, second, factor] : problem.rows.at(Quantity::kBops)[0].products)
-      bops += factor * bits[first] * bits[second];
-    if (bops <= cap) break;
+      bits[t] = std::lerp(problem.levels[t].front(), problem.levels[t].back(), tenths / 10.0);
+    if (std::ranges::all_of(caps, fits)) break;
   }
   return bits;
 }
@@ -88,30 +90,33 @@ class LocalProgram {
                const std::vector<double>& about)
       : base_(base), problem_(problem), about_(about), program_(base.program) {}
 
-  void Cap(Quantity quantity, double cap) {
-    if (quantity == Quantity::kError) {
+  void Cap(Resource resource, double cap) {
+    if (resource == kError) {
       const double least = std::reduce(base_.least_errors.begin(), base_.least_errors.end());
-      return AddRow(quantity, TotalError(base_), std::max(cap - base_.fixed_error, 1.0001 * least));
+      return AddRow(resource, TotalError(base_),
+                    std::max(cap - problem_.converter_error, 1.0001 * least));
     }
-    if (quantity == Quantity::kBops) return AddRow(quantity, Bops(), cap * (1 + 1e-7));
-    for (const Row& row : problem_.rows.at(quantity)) {
+    if (IsPairwise(problem_, resource))
+      return AddRow(resource, PairwiseBound(resource), cap * (1 + 1e-7));
+    for (const Row& row : problem_.rows.at(resource)) {
       const Line line(problem_, row);
       if (line.most <= cap || line.slopes.empty()) continue;
       // The dual is with respect to 2^(cap / unit).
-      priced_.push_back({quantity, program_.inequalities.size(), ln2 * cap / line.total_slope});
+      priced_.push_back({resource, program_.inequalities.size(), ln2 * cap / line.total_slope});
       program_.inequalities.push_back({line.Excess(base_, cap + kSlack, line.total_slope)});
     }
   }
 
-  void Minimize(Quantity objective) {
-    if (objective == Quantity::kError || objective == Quantity::kBops) {
-      program_.objective = objective == Quantity::kError ? TotalError(base_) : Bops();
+  void Minimize(Resource objective) {
+    if (objective == kError || IsPairwise(problem_, objective)) {
+      program_.objective = objective == kError ? TotalError(base_) : PairwiseBound(objective);
       return;
     }
+    unit_ = problem_.Value(objective, problem_.Highest()) / 8;
+    if (unit_ == 0) return;
     // Minimises t = 2^(size / unit), which no row may exceed.
     const gp::Term t{0, {{program_.variable_count++, 1}}};
     program_.objective = {t};
-    unit_ = problem_.Value(objective, problem_.Widest()) / 8;
     for (const Row& row : problem_.rows.at(objective)) {
       program_.inequalities.push_back({Times(Line(problem_, row).Excess(base_, 0, unit_), t, -1)});
     }
@@ -123,8 +128,8 @@ class LocalProgram {
     if (summary.status != gp::Status::kOptimal) return std::nullopt;
     Continuous result{unit_ > 0 ? unit_ * summary.log_cost / ln2 : std::exp(summary.log_cost)};
     for (const gp::Term& x : base_.x) result.bits.push_back(LogValue(x, summary.log_x) / ln2);
-    for (const auto& [quantity, row, factor] : priced_) {
-      result.elasticities[quantity] -=
+    for (const auto& [resource, row, factor] : priced_) {
+      result.elasticities[resource] -=
           summary.duals[row] * factor / (unit_ > 0 ? summary.log_cost : 1);
     }
     return result;
@@ -132,19 +137,31 @@ class LocalProgram {
 
  private:
   struct Priced {
-    Quantity quantity;
+    Resource resource;
     size_t row;
     double factor;
   };
 
-  [[nodiscard]] Posynomial Bops() const {
-    return BopsBound(base_, problem_.rows.at(Quantity::kBops)[0], about_);
+  // A product of bits is not convex in log x. But u <= exp(u - 1), so for any b,
+  // bits <= b (x / 2^b)^(1 / (b ln 2)), with equality at bits = b. Each local program is thus
+  // feasible in the true one.
+  [[nodiscard]] Posynomial PairwiseBound(Resource resource) const {
+    const auto bits = [&](int t) {
+      return Times(Number(about_[t] / std::numbers::e), base_.x[t], 1 / (about_[t] * ln2));
+    };
+    Posynomial bound;
+    for (const Row::Pairwise& pair : problem_.rows.at(resource)[0].pairwise) {
+      const double factor = PairFactor(problem_, pair);
+      if (factor > 0)
+        bound.push_back(Times(Times(Number(factor), bits(pair.first)), bits(pair.second)));
+    }
+    return bound;
   }
 
-  void AddRow(Quantity quantity, Posynomial terms, double cap) {
+  void AddRow(Resource resource, Posynomial terms, double cap) {
     if (terms.empty()) return;
     for (gp::Term& term : terms) term.log_coefficient -= std::log(std::max(cap, 1e-300));
-    priced_.push_back({quantity, program_.inequalities.size(), 1});
+    priced_.push_back({resource, program_.inequalities.size(), 1});
     program_.inequalities.push_back(std::move(terms));
   }
 
@@ -159,16 +176,17 @@ class LocalProgram {
 }  // namespace
 
 std::optional<Continuous> SolveContinuous(const Profile& profile, const Target& target,
-                                          const AllocationProblem& problem, Quantity objective,
-                                          const Quantities& caps) {
-  ErrorProgram base(profile, target, problem.bits);
-  base.fixed_error = problem.converter_error;
-  const auto solve = [&](Quantity goal, const Quantities& limits, std::vector<double> about) {
-    const bool local = goal == Quantity::kBops || limits.contains(Quantity::kBops);
+                                          const AllocationProblem& problem, Resource objective,
+                                          const Amounts& caps) {
+  const ErrorProgram base(profile, target, problem);
+  const bool pairwise_cap =
+      std::ranges::any_of(caps, [&](const auto& cap) { return IsPairwise(problem, cap.first); });
+  const auto solve = [&](Resource goal, const Amounts& limits, std::vector<double> about) {
+    const bool local = pairwise_cap || IsPairwise(problem, goal);
     std::optional<Continuous> result;
     for (int i = 0; i < (local ? kMostLocalPrograms : 1); ++i) {
       LocalProgram program(base, problem, about);
-      for (const auto& [quantity, cap] : limits) program.Cap(quantity, cap);
+      for (const auto& [resource, cap] : limits) program.Cap(resource, cap);
       program.Minimize(goal);
       std::optional<Continuous> next = program.Solve();
       if (!next) break;
@@ -179,28 +197,25 @@ std::optional<Continuous> SolveContinuous(const Profile& profile, const Target& 
     }
     return result;
   };
-  std::vector<double> about =
-      BopsStart(problem, caps.contains(Quantity::kBops) ? caps.at(Quantity::kBops) : INFINITY);
-  if (caps.contains(Quantity::kBops) && caps.contains(Quantity::kError)) {
-    Quantities sizes = caps;
-    sizes.erase(Quantity::kError);
-    if (const auto accurate = solve(Quantity::kError, sizes, about)) about = accurate->bits;
+  std::vector<double> about = FeasibleStart(problem, caps);
+  // That start may break the cap on the error. The most accurate widths do not.
+  if (pairwise_cap && caps.contains(kError)) {
+    Amounts sizes = caps;
+    sizes.erase(kError);
+    if (const auto accurate = solve(kError, sizes, about)) about = accurate->bits;
   }
   return solve(objective, caps, about);
 }
 
-std::vector<double> SolveScales(const Profile& profile, const Target& target,
-                                const std::vector<int>& bits, std::vector<RulePrice>* prices) {
-  std::vector<std::vector<int>> widths;
-  widths.reserve(bits.size());
-  for (const int width : bits) widths.push_back({width});
-  ErrorProgram scales(profile, target, widths);
+Scales SolveScales(const Profile& profile, const Target& target, const Allocation& allocation) {
+  ErrorProgram scales(profile, target, AllocationProblem::Fixed(allocation));
 
   // Tensors that no rule couples are independent, so each can be weighted to matter equally. That
   // resolves a range whose error is a millionth of the total as finely as any other.
   double coupled = 1e-300;
-  for (size_t t = 0; t < bits.size(); ++t) coupled += scales.ruled[t] ? scales.least_errors[t] : 0;
-  for (size_t t = 0; t < bits.size(); ++t) {
+  for (size_t t = 0; t < allocation.size(); ++t)
+    coupled += scales.ruled[t] ? scales.least_errors[t] : 0;
+  for (size_t t = 0; t < allocation.size(); ++t) {
     for (const gp::Term& term : scales.errors[t]) {
       const double unit = scales.ruled[t] ? coupled : scales.least_errors[t];
       if (!term.powers.empty()) scales.program.objective.push_back(Times(term, Number(unit), -1));
@@ -214,16 +229,15 @@ std::vector<double> SolveScales(const Profile& profile, const Target& target,
   }
   double error = 1e-300;
   for (const gp::Term& term : TotalError(scales)) error += std::exp(LogValue(term, summary.log_x));
-  for (const auto& [name, layer, row] : prices ? scales.rules : std::vector<ErrorProgram::Rule>{}) {
+  Scales result;
+  for (const auto& [name, layer, row] : scales.rules) {
     const double elasticity = -summary.duals[row] * std::exp(summary.log_cost) * coupled / error;
     if (elasticity < -kLeastElasticity)
-      prices->push_back({name, profile.structure.layers[layer].name, elasticity});
+      result.binding.push_back({name, profile.structure.layers[layer].name, elasticity});
   }
-  std::vector<double> extents;
-  extents.reserve(bits.size());
-  for (const gp::Term& extent : scales.extent)
-    extents.push_back(std::exp(LogValue(extent, summary.log_x)));
-  return extents;
+  for (size_t t = 0; const auto& [id, format] : allocation)
+    result.extents[id] = std::exp(LogValue(scales.extent[t++], summary.log_x));
+  return result;
 }
 
 }  // namespace quantplan

@@ -13,7 +13,7 @@ struct Continuous {
   double objective = 0;
   std::vector<double> bits;
   // For each cap, d log(objective) / d log(cap).
-  Quantities elasticities;
+  Amounts elasticities;
 };
 
 // Below this, a dual is the residue of the interior-point method, and its row does not bind.
@@ -22,13 +22,15 @@ inline constexpr double kLeastElasticity = 1e-5;
 // Lets each width vary between its narrowest and widest. A cap on the error that the fitted model
 // cannot reach is raised to what it can. Gives nothing if the solver finds no optimum.
 std::optional<Continuous> SolveContinuous(const Profile& profile, const Target& target,
-                                          const AllocationProblem& problem, Quantity objective,
-                                          const Quantities& caps);
+                                          const AllocationProblem& problem, Resource objective,
+                                          const Amounts& caps);
 
-// With the widths fixed: the stretch of each weight and the range of each grid that give the least
-// error under the target's rules. Those that bind are added to `prices`.
-std::vector<double> SolveScales(const Profile& profile, const Target& target,
-                                const std::vector<int>& bits,
-                                std::vector<RulePrice>* prices = nullptr);
+// With the formats fixed: the stretch of each weight and the range of each grid that give the least
+// error under the target's rules.
+struct Scales {
+  std::map<TensorId, double> extents;
+  std::vector<RulePrice> binding;  // The rules that bind.
+};
+Scales SolveScales(const Profile& profile, const Target& target, const Allocation& allocation);
 
 }  // namespace quantplan

@@ -16,6 +16,6 @@ struct Converters {
 
 // Each layer's width and each tile's range, for the least error at a mean of at most `mean_bits`
 // over the conversions. The narrowest width must be within that.
-Converters PlanConverters(const Profile& profile, double mean_bits);
+Converters PlanConverters(const Profile& profile, const Target& target, double mean_bits);
 
 }  // namespace quantplan

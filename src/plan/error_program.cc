@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include "src/quantize/round_weights.h"
 
 namespace quantplan {
 namespace {
@@ -60,26 +59,30 @@ double ErrorProgram::LogLargest(const gp::Term& term) const {
 }
 
 ErrorProgram::ErrorProgram(const Profile& profile, const Target& target,
-                           const std::vector<std::vector<int>>& widths)
-    : extent(widths.size()),
-      errors(widths.size()),
-      least_errors(widths.size()),
-      ruled(widths.size()) {
-  for (const auto& bits : widths)
-    x.push_back(Bounded(std::exp2(bits.front()), std::exp2(bits.back())));
-  const size_t weights = profile.weights.size();
+                           const AllocationProblem& problem)
+    : extent(problem.tensors.size()),
+      errors(extent.size()),
+      least_errors(extent.size()),
+      ruled(extent.size()) {
+  for (const auto& formats : problem.options)
+    x.push_back(Bounded(std::exp2(formats.front().bits), std::exp2(formats.back().bits)));
   const bool may_widen = MultiplierCanBind(profile, target);
-  for (size_t t = widths.size(); t-- > 0;) {  // Grids first: the weights' rules refer to them.
-    if (widths[t][0] == kFloatBits) continue;
-    t < weights ? AddWeight(profile, target, widths, t)
-                : AddGrid(profile.grids[t - weights], widths[t], t,
-                          may_widen && profile.structure.grids[t - weights].fixed.empty());
+  for (size_t t = x.size(); t-- > 0;) {  // Grids first: the weights' rules refer to them.
+    const TensorId id = problem.tensors[t];
+    if (problem.options[t][0].is_float()) continue;
+    if (id.is_weight()) {
+      AddWeight(profile, target, problem, t);
+    } else {
+      AddGrid(profile.grids[id.index], problem.options[t], t,
+              may_widen && profile.structure.grids[id.index].fixed.empty());
+    }
   }
 }
 
-void ErrorProgram::AddGrid(const GridProfile& grid, const std::vector<int>& bits, size_t tensor,
-                           bool may_widen) {
-  const ErrorModel& model = bits.size() == 1 ? FindWidth(grid, bits[0])->model : grid.model;
+void ErrorProgram::AddGrid(const GridProfile& grid, const std::vector<NumberFormat>& formats,
+                           size_t tensor, bool may_widen) {
+  const int bits = formats.back().bits;
+  const ErrorModel& model = formats.size() == 1 ? FindWidth(grid, bits)->model : grid.model;
   const bool matters = model.rounding > 0;
   const gp::Term& c = extent[tensor] =
       Bounded(matters ? model.least : model.most, may_widen ? INFINITY : model.most);
@@ -89,7 +92,7 @@ void ErrorProgram::AddGrid(const GridProfile& grid, const std::vector<int>& bits
     const double fall =
         model.power * model.clipping * std::pow(model.most / model.reference, -model.power);
     if (may_widen)
-      rounding = std::max(rounding, fall / 2 * std::pow(std::exp2(bits.back()) / model.most, 2));
+      rounding = std::max(rounding, fall / 2 * std::pow(std::exp2(bits) / model.most, 2));
     errors[tensor].push_back(Times(Number(rounding), ScaleOf(tensor), 2));
   }
   ruled[tensor] = may_widen;
@@ -97,17 +100,19 @@ void ErrorProgram::AddGrid(const GridProfile& grid, const std::vector<int>& bits
     errors[tensor].push_back(
         Times(Number(model.clipping), Times(c, Number(model.reference), -1), -model.power));
   }
-  least_errors[tensor] = model.At(model.BestRange(bits.back()), bits.back());
+  least_errors[tensor] = model.At(model.BestRange(bits), bits);
 }
 
 // The rules are stated for the coarsest channel's scale. A finer channel that would break one has
 // its own scale raised later, at no cost to the others.
 void ErrorProgram::AddWeight(const Profile& profile, const Target& target,
-                             const std::vector<std::vector<int>>& widths, size_t tensor) {
-  const WeightProfile& weight = profile.weights[tensor];
-  const std::vector<int>& bits = widths[tensor];
-  const WeightWidth& widest = *FindWidth(weight, bits.back());
-  const gp::Term levels = Times(x[tensor], Number(std::exp2(bits.back())), -1);
+                             const AllocationProblem& problem, size_t tensor) {
+  const int w = problem.tensors[tensor].index;
+  const WeightProfile& weight = profile.weights[w];
+  const std::vector<NumberFormat>& formats = problem.options[tensor];
+  const int bits = formats.back().bits;
+  const WeightWidth& widest = *FindWidth(weight, formats.back());
+  const gp::Term levels = Times(x[tensor], Number(std::exp2(bits)), -1);
   const gp::Term scale = Times(Number(std::ranges::max(widest.scales)), levels, -1);
 
   struct Pending {
@@ -118,12 +123,13 @@ void ErrorProgram::AddWeight(const Profile& profile, const Target& target,
   };
   std::vector<Pending> pending;
   const Structure& structure = profile.structure;
-  const bool blocked = RoundingFor(target, structure.weights[tensor], bits.back()).blocks.size > 0;
-  for (const int l : blocked ? std::vector<int>{} : structure.weights[tensor].layers) {
+  for (const int l : structure.weights[w].layers) {
     const Layer& layer = structure.layers[l];
-    const size_t input = profile.weights.size() + layer.input_grid;
-    if (widths[input][0] == kFloatBits) continue;
-    const int input_bits = widths[input].back();
+    const size_t input = problem.PositionOf({TensorId::kGrid, layer.input_grid});
+    // Blocks are scaled before they are summed, so no integer accumulator holds a channel.
+    if (formats.back().block_size > 0 || problem.options[input][0].is_float()) continue;
+    const int input_bits = problem.levels[input].back();
+    // Keeps the rule sum(terms) <= limit, unless it holds wherever the variables are.
     const auto add = [&](const char* name, const std::vector<gp::Term>& terms, double limit,
                          size_t grid, double power = -1) {
       Pending rule{name, l, {}, power};
@@ -145,14 +151,14 @@ void ErrorProgram::AddWeight(const Profile& profile, const Target& target,
     if (weight.largest_sum > 0) {
       const gp::Term sum = Times(Number(weight.largest_sum), scale, -1);
       accumulator.push_back(Times(sum, x[input]));
-      if (const int width = target.AccumulatorBits(bits.back(), input_bits); width > 0) {
+      if (const int width = target.AccumulatorBits(bits, input_bits); width > 0) {
         add("accumulator", accumulator, limit(width), input);
       }
       if (target.most_weight_sum > 0)
         add("weight_sum", {sum}, kRuleMargin * static_cast<double>(target.most_weight_sum), input);
     }
-    const size_t output = profile.weights.size() + layer.output_grid;
-    if (layer.output_grid == kNone || widths[output][0] == kFloatBits) continue;
+    const size_t output = problem.PositionOf({TensorId::kGrid, layer.output_grid});
+    if (layer.output_grid == kNone || problem.options[output][0].is_float()) continue;
     const gp::Term multiplier = Times(unit, ScaleOf(output), -1);
     if (target.least_multiplier > 0)
       add("multiplier", {Times({}, multiplier, -1)}, 1 / target.least_multiplier, output);
@@ -161,8 +167,8 @@ void ErrorProgram::AddWeight(const Profile& profile, const Target& target,
       add("multiplier", {multiplier}, kMultiplierMargin * target.most_multiplier, output, 1);
     }
   }
-  const double factor = bits.size() == 1 ? widest.error : weight.factor;
-  const double power = bits.size() == 1 ? 0 : weight.power;
+  const double factor = formats.size() == 1 ? widest.error : weight.factor;
+  const double power = formats.size() == 1 ? 0 : weight.power;
   if (ruled[tensor]) extent[tensor] = Bounded(1, INFINITY);
   for (Pending& rule : pending) {
     for (gp::Term& term : rule.terms) term = Times(term, extent[tensor], rule.power);
@@ -175,7 +181,7 @@ void ErrorProgram::AddWeight(const Profile& profile, const Target& target,
         Times(Times(Number(std::max(factor, 1e-12 * ruled[tensor])), x[tensor], -power),
               extent[tensor], 2)};
   }
-  least_errors[tensor] = factor * std::exp2(-power * bits.back());
+  least_errors[tensor] = factor * std::exp2(-power * bits);
 }
 
 }  // namespace quantplan

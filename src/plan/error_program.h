@@ -6,27 +6,28 @@
 
 #include "solver/program.h"
 #include "src/plan/allocation_problem.h"
+#include "src/profile/profile.h"
 
 namespace quantplan {
 
+// a * b^power
 gp::Term Times(gp::Term a, const gp::Term& b, double power = 1);
 gp::Term Number(double value);
 double LogValue(const gp::Term& term, const std::vector<double>& log_x);
 
 struct ErrorProgram {
-  // `widths` has each tensor's widths, ascending. One alone is fixed.
-  ErrorProgram(const Profile& profile, const Target& target,
-               const std::vector<std::vector<int>>& widths);
+  // A tensor's width varies between those of its first and last option. The rows are not read.
+  ErrorProgram(const Profile& profile, const Target& target, const AllocationProblem& problem);
 
   // A new variable between two bounds, or a number if they meet.
   gp::Term Bounded(double least, double most);
   // The most that a term can be within the bounds.
   [[nodiscard]] double LogLargest(const gp::Term& term) const;
 
-  gp::Program program;     // With the bounds and the rules, and no objective.
-  double fixed_error = 0;  // That no variable changes.
-  // For each tensor:
-  std::vector<gp::Term> x;
+  gp::Program program;  // With the bounds and the rules, and no objective.
+
+  // For each of the problem's tensors:
+  std::vector<gp::Term> x;       // 2^bits
   std::vector<gp::Term> extent;  // A weight's stretch, or a grid's range.
   std::vector<std::vector<gp::Term>> errors;
   std::vector<double> least_errors;
@@ -39,10 +40,10 @@ struct ErrorProgram {
   std::vector<Rule> rules;
 
  private:
-  void AddGrid(const GridProfile& grid, const std::vector<int>& bits, size_t tensor,
+  void AddGrid(const GridProfile& grid, const std::vector<NumberFormat>& formats, size_t tensor,
                bool may_widen);
-  void AddWeight(const Profile& profile, const Target& target,
-                 const std::vector<std::vector<int>>& widths, size_t tensor);
+  void AddWeight(const Profile& profile, const Target& target, const AllocationProblem& problem,
+                 size_t tensor);
 
   // The scale of a grid, within the factor that GridProfile::GridFor allows itself.
   [[nodiscard]] gp::Term ScaleOf(size_t tensor) const {

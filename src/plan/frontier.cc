@@ -7,9 +7,9 @@
 
 namespace quantplan {
 
-std::vector<Plan> Frontier(const Profile& profile, const Target& target, Goal goal, Quantity size,
+std::vector<Plan> Frontier(const Profile& profile, const Target& target, Goal goal, Resource size,
                            int points, const Workers& workers) {
-  goal.minimize = Quantity::kError;
+  goal.minimize = kError;
   if (auto conflicts = SizeConflicts(profile.structure, target, goal); !conflicts.empty()) {
     return {Plan{.target = target.name, .conflicts = std::move(conflicts)}};
   }
@@ -22,7 +22,7 @@ std::vector<Plan> Frontier(const Profile& profile, const Target& target, Goal go
     point.sizes[size] = {least + (most - least) * i / (points - 1)};
     plans[i] = Planner(profile, target, point).Within(INFINITY).value();
   });
-  plans.erase(std::ranges::unique(plans, {}, &Plan::Bits).begin(), plans.end());
+  plans.erase(std::ranges::unique(plans, {}, &Plan::allocation).begin(), plans.end());
   return plans;
 }
 

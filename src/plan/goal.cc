@@ -1,21 +1,10 @@
 #include "src/plan/goal.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
 namespace quantplan {
-namespace {
-
-// Of the samples that change class, about this share more go from right to wrong than the reverse.
-constexpr double kDropPerDisagreement = 0.25;
-
-}  // namespace
-
-std::string NameOf(Quantity quantity) {
-  constexpr std::array kNames = {"error",   "weights", "flash",     "ram",
-                                 "traffic", "bops",    "promotions"};
-  return kNames[static_cast<int>(quantity)];
-}
 
 std::string NameOf(Criterion criterion) {
   constexpr std::array kNames = {"max_kl", "min_sqnr", "min_agreement", "max_drop"};
@@ -45,12 +34,12 @@ double PredictLoss(Criterion criterion, double error, const Conversion& conversi
          (criterion == Criterion::kDrop ? kDropPerDisagreement : 1);
 }
 
-std::pair<Criterion, double> Goal::Tightest(const Conversion& conversion) const {
-  std::pair<Criterion, double> tightest(Criterion::kKl, INFINITY);
+double Goal::TightestBudget(const Conversion& conversion) const {
+  double tightest = INFINITY;
   for (const auto& [criterion, limit] : accuracy) {
     const double error = std::pow(LossOf(criterion, limit) / PredictLoss(criterion, 1, conversion),
                                   ErrorPower(criterion));
-    if (error < tightest.second) tightest = {criterion, error};
+    tightest = std::min(tightest, error);
   }
   return tightest;
 }

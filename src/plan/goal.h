@@ -7,25 +7,18 @@
 #include <vector>
 
 #include "src/passes/pins.h"
+#include "src/plan/cost_model.h"
 #include "src/profile/profile.h"
 
 namespace quantplan {
 
-// What a choice of widths adds up to. kPromotions counts tensors beyond the default widths.
-enum class Quantity { kError, kWeights, kFlash, kRam, kTraffic, kBops, kPromotions };
-inline constexpr Quantity kSizes[] = {Quantity::kWeights, Quantity::kFlash, Quantity::kRam,
-                                      Quantity::kTraffic, Quantity::kBops};
-using Quantities = std::map<Quantity, double>;
-
-// As "weights". A limit on it is called "max_weights".
-std::string NameOf(Quantity quantity);
-
 // A limit on a size: a number, or a share of that size with everything at 8 bits.
-struct Amount {
+struct SizeLimit {
   double value = 0;
   bool is_percentage = false;
 };
 
+// The measures that an accuracy limit can be on.
 enum class Criterion { kKl, kSqnr, kAgreement, kDrop };
 
 // As "max_kl".
@@ -38,9 +31,9 @@ double ErrorPower(Criterion criterion);
 double PredictLoss(Criterion criterion, double error, const Conversion& conversion);
 
 struct Goal {
-  std::map<Quantity, Amount> sizes;
+  std::map<Resource, SizeLimit> sizes;
   std::map<Criterion, double> accuracy;  // In the user's units.
-  std::optional<Quantity> minimize;
+  std::optional<Resource> minimize;
   // Empty for the target's defaults, which alone may be exceeded to meet an accuracy limit.
   // Those of activations may include kFloatBits.
   std::vector<int> weight_bits;
@@ -48,14 +41,14 @@ struct Goal {
   std::vector<Pin> pins;
   std::optional<double> max_adc_bits;  // A mean over the conversions.
 
-  [[nodiscard]] Quantity objective() const {
-    return minimize.value_or(accuracy.empty() ? Quantity::kError : Quantity::kFlash);
+  [[nodiscard]] Resource objective() const {
+    return minimize.value_or(accuracy.empty() ? kError : kFlash);
   }
   [[nodiscard]] bool NeedsClasses() const {
     return accuracy.size() > accuracy.count(Criterion::kSqnr);
   }
-  // The accuracy limit that allows the least error, and that error.
-  [[nodiscard]] std::pair<Criterion, double> Tightest(const Conversion& conversion) const;
+  // The most predicted error that every accuracy limit allows.
+  [[nodiscard]] double TightestBudget(const Conversion& conversion) const;
 };
 
 }  // namespace quantplan

@@ -5,8 +5,21 @@
 namespace quantplan {
 
 bool Plan::HasRaisedTensors() const {
-  const auto raised = [](const TensorPlan& tensor) { return tensor.why == kWhyRaised; };
+  const auto raised = [](const TensorPlan& tensor) { return tensor.reason == Reason::kRaised; };
   return std::ranges::any_of(weights, raised) || std::ranges::any_of(grids, raised);
+}
+
+const TensorPlan& Plan::operator[](TensorId id) const {
+  if (id.is_weight()) return weights[id.index];
+  return grids[id.index];
+}
+
+Allocation Plan::allocation() const {
+  Allocation formats;
+  for (int w = 0; const WeightPlan& weight : weights)
+    formats[{TensorId::kWeight, w++}] = weight.format;
+  for (int g = 0; const GridPlan& grid : grids) formats[{TensorId::kGrid, g++}] = grid.format;
+  return formats;
 }
 
 double Plan::MeanAdcBits() const {
@@ -45,8 +58,8 @@ BiasPlan PlanBias(const Layer& layer, const Plan& plan, const Target& target, fl
                  static_cast<float>(target.least_scale));
     return {target.bias_bits, true, target.power_of_two_weights ? PowerOfTwoAbove(scale) : scale};
   }
-  if (!layer.bias_in_accumulator || weight.block_size > 0) return {};
-  return {target.BiasBits(input.bits) > 32 ? 64 : 32, true};
+  if (!layer.bias_in_accumulator || weight.format.block_size > 0) return {};
+  return {target.BiasBits(input.format.bits) > 32 ? 64 : 32, true};
 }
 
 std::vector<float> BiasScales(const Layer& layer, const Plan& plan) {

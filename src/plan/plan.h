@@ -10,15 +10,16 @@
 
 namespace quantplan {
 
-// The `why` of a tensor that is wider than its default widths.
-inline constexpr const char* kWhyRaised = "raised to meet the accuracy limit";
+// Why a tensor has its format. kRaised is above its defaults, to meet an accuracy limit.
+enum class Reason { kChosen, kOnlyOption, kPinned, kRule, kRaised };
 
 struct TensorPlan {
-  int bits = kFloatBits;
+  NumberFormat format;
   double error = 0;
-  std::string why;
+  Reason reason = Reason::kChosen;
+  std::string rule;  // For kRule, in words.
 
-  [[nodiscard]] bool is_float() const { return bits == kFloatBits; }
+  [[nodiscard]] bool is_float() const { return format.is_float(); }
 };
 
 // A rule that raised the scales of some of a weight's channels.
@@ -31,9 +32,10 @@ struct RuleLoad {
 struct WeightPlan : TensorPlan {
   std::vector<float> scales;  // One a channel, one a block of each channel, or one in all.
   double stretch = 1;         // Above 1 if a rule made the scales coarser than the best.
-  std::string method;
-  int64_t block_size = 0;
+  RoundingMethod method{};
   bool stored_unsigned = false;  // With a zero point in the middle of the range.
+  // Whether the file must stop the runtime from fusing these weights with their layers.
+  bool unfused = false;
   std::vector<RuleLoad> raised;
   bool edited = false;  // The user gave these scales, so no fit may change them.
 
@@ -48,6 +50,10 @@ struct BiasPlan {
   int bits = kFloatBits;
   bool is_integer = false;
   float own_scale = 0;  // 0 if its scales are the input's times the weights'.
+
+  [[nodiscard]] NumberFormat format() const {
+    return is_integer ? FindFormat("int" + std::to_string(bits)) : NumberFormat{};
+  }
 };
 
 // The converters of one layer on an analog core.
@@ -90,7 +96,7 @@ struct NextStep {
 // One limit, in the user's units, and what it costs.
 struct Price {
   std::string name;
-  std::optional<Quantity> size;  // Else it is on the criterion.
+  std::optional<Resource> size;  // Else it is on the criterion.
   Criterion criterion = Criterion::kKl;
   double limit = 0;
   double elasticity = 0;  // d log(objective) / d log(limit)
@@ -103,15 +109,17 @@ struct Violation {
   std::string value;
 };
 
+// A limit that no plan meets, and the nearest value that one does.
 struct Conflict {
   std::string limit;
   double asked = 0;
   double nearest = 0;
 };
 
+// A decision, with its costs and prices and, once it is built, its measured accuracy.
 struct Plan {
   std::string target;
-  Quantity objective = Quantity::kError;
+  Resource objective = kError;
   // If there are any, no plan meets the limits, and of what follows only the messages are set.
   std::vector<Conflict> conflicts;
 
@@ -119,10 +127,10 @@ struct Plan {
   std::vector<GridPlan> grids;
   std::map<std::string, BiasPlan> biases;  // By name.
   std::vector<ConverterPlan> converters;
-  Quantities totals;
-  Quantities totals_at_8_bits;
+  Amounts totals;
+  Amounts totals_at_8_bits;
   double gap = 0;
-  Quantities elasticities;  // Of the continuous program that the search started from.
+  Amounts elasticities;  // Of the continuous program that the search started from.
   std::vector<Price> prices;
   std::vector<RulePrice> rules;
   // The share by which the objective would fall if any widths could be paired.
@@ -135,22 +143,16 @@ struct Plan {
   bool cached = false;  // Whether the measurement was found in the cache.
 
   std::optional<Accuracy> measured;
-  std::string measured_on;
+
   Names notes;
   Names warnings;
 
   [[nodiscard]] double MeanAdcBits() const;
   [[nodiscard]] bool HasRaisedTensors() const;
   [[nodiscard]] bool feasible() const { return conflicts.empty(); }
-  [[nodiscard]] double error() const { return totals.at(Quantity::kError); }
-  // Weights, then grids.
-  [[nodiscard]] std::vector<int> Bits() const {
-    std::vector<int> bits;
-    bits.reserve(weights.size() + grids.size());
-    for (const WeightPlan& weight : weights) bits.push_back(weight.bits);
-    for (const GridPlan& grid : grids) bits.push_back(grid.bits);
-    return bits;
-  }
+  [[nodiscard]] double error() const { return totals.at(kError); }
+  [[nodiscard]] const TensorPlan& operator[](TensorId id) const;
+  [[nodiscard]] Allocation allocation() const;
 };
 
 // The rules that bind in the program for the scales, and those that raised single channels after

@@ -12,67 +12,101 @@
 namespace quantplan {
 namespace {
 
-constexpr size_t kRaisedNamed = 8;
+constexpr size_t kRaisedNamed = 8;  // In the note; the plan's tensors show them all.
 
-// Down to meet limits on size, up to meet one on error.
+// Makes the geometric program's widths whole: down to meet limits on size, up to meet one on error.
 Choice RoundWidths(const AllocationProblem& problem, const std::vector<double>& bits, bool up) {
+  constexpr double kTolerance = 1e-4;  // Of the solver's answer.
   Choice choice;
   for (size_t t = 0; t < bits.size(); ++t) {
-    const std::vector<int>& widths = problem.bits[t];
-    const auto at =
-        up ? std::ranges::lower_bound(widths, bits[t] - 1e-4, std::less<double>{}) - widths.begin()
-           : std::ranges::upper_bound(widths, bits[t] + 1e-4, std::less<double>{}) -
-                 widths.begin() - 1;
-    choice.push_back(static_cast<int>(std::clamp<int64_t>(at, 0, std::ssize(widths) - 1)));
+    const double edge = up ? bits[t] - kTolerance : bits[t] + kTolerance;
+    const int64_t below =
+        std::ranges::count_if(problem.levels[t], [&](int width) { return width < edge; });
+    choice.push_back(std::clamp<int>(up ? below : below - 1, 0, problem.options[t].size() - 1));
   }
   return choice;
 }
 
-Quantities Caps(const Goal& goal, const Quantities& at_8_bits) {
-  Quantities caps;
-  for (const auto& [size, amount] : goal.sizes) {
-    caps[size] = std::floor(
-        1e-6 + (amount.is_percentage ? amount.value * at_8_bits.at(size) / 100 : amount.value));
-  }
-  return caps;
-}
-
-std::string Why(const AllowedFormats& menu, int bits) {
-  if (!menu.pin.empty()) return "pinned";
-  if (!menu.rule.empty() && bits == menu.bits[0]) return menu.rule;
-  if (bits > menu.bits.back()) return kWhyRaised;
-  return menu.bits.size() == 1 ? "the only width allowed" : "chosen";
-}
-
 // No measurement vouches for a weight that no sample reached. Unless a size needs it to, it does
-// not go below the widest of its widths.
-std::vector<AllowedFormats> CautiousMenus(const Profile& profile, const Target& target,
-                                          const Goal& goal) {
-  std::vector<AllowedFormats> menus = AllowFormats(profile.structure, target, goal);
-  for (size_t w = 0; goal.sizes.empty() && w < profile.weights.size(); ++w) {
-    if (profile.weights[w].probe != "none" || menus[w].bits.size() == 1) continue;
-    menus[w].bits = {menus[w].bits.back()};
-    menus[w].rule = "no sample reaches it";
+// not go below the widest of its formats.
+AllowedByTensor AllowCautiously(const Profile& profile, const Target& target, const Goal& goal) {
+  AllowedByTensor allowed = AllowFormats(profile.structure, target, goal);
+  if (!goal.sizes.empty()) return allowed;
+  for (auto& [id, own] : allowed) {
+    if (!id.is_weight() || profile.weights[id.index].probe != Probe::kUnreached ||
+        own.defaults.size() == 1)
+      continue;
+    own.defaults = {own.defaults.back()};
+    own.rule = "no sample reaches it";
   }
-  return menus;
+  return allowed;
+}
+
+void NoteRaisedTensors(const Structure& structure, Plan& plan) {
+  Names raised;
+  for (const auto& [id, format] : plan.allocation()) {
+    if (plan[id].reason != Reason::kRaised) continue;
+    raised.push_back(
+        std::format("{} ({})", structure.NameOf(id),
+                    format.is_float() ? "float" : std::format("{} bits", format.bits)));
+  }
+  if (raised.empty()) return;
+  plan.notes.push_back(
+      std::format("The default widths cannot meet the accuracy limit, so {} tensor{} raised: {}{}.",
+                  raised.size(), raised.size() > 1 ? "s were" : " was",
+                  Join(raised | std::views::take(kRaisedNamed)),
+                  raised.size() > kRaisedNamed ? ", and more" : ""));
 }
 
 }  // namespace
 
-std::vector<AllowedFormats> DefaultsOnly(std::vector<AllowedFormats> menus) {
-  for (AllowedFormats& menu : menus) menu.reserve.clear();
-  return menus;
+Amounts SizeCaps(const Structure& structure, const Target& target, const Goal& goal) {
+  const Amounts at_8_bits = CostModel{structure, target}.TotalsAt8Bits();
+  Amounts caps;
+  for (const auto& [size, limit] : goal.sizes)
+    caps[size] = std::floor(
+        1e-6 + (limit.is_percentage ? limit.value * at_8_bits.at(size) / 100 : limit.value));
+  return caps;
+}
+
+AllocationProblem MakeProblem(const Profile& profile, const Target& target,
+                              const AllowedByTensor& allowed, Reserve reserve,
+                              double converter_error) {
+  AllocationProblem problem;
+  problem.converter_error = converter_error;
+  Row& error = problem.rows[kError].emplace_back(converter_error);
+  Row& promotions = problem.rows[kPromotions].emplace_back();
+  for (const auto& [id, own] : allowed) {
+    std::vector<NumberFormat> options = own.defaults;
+    if (reserve == Reserve::kWith)
+      options.insert(options.end(), own.reserve.begin(), own.reserve.end());
+    problem.Add(id, options);
+    problem.Charge(error, id,
+                   [&](const NumberFormat& format) { return ErrorOf(profile, id, format); });
+    // One tensor in float counts for more than all of them in wide integers.
+    problem.Charge(promotions, id, [&](const NumberFormat& format) -> size_t {
+      if (format <= own.defaults.back()) return 0;
+      return format.is_float() ? allowed.size() + 1 : 1;
+    });
+  }
+  CostModel{profile.structure, target}.AddRows(problem);
+  for (const auto& [weight, grid, least] : Pairings(profile.structure, target)) {
+    Row row;
+    problem.Charge(row, weight, [&](const NumberFormat& f) { return f.bits < least; });
+    problem.Charge(row, grid, [](const NumberFormat& f) { return f.bits > 8 && !f.is_float(); });
+    if (Bounds(row).second > 1) problem.pairings.push_back(std::move(row));
+  }
+  return problem;
 }
 
 Planner::Planner(const Profile& profile, const Target& target, Goal goal)
     : profile_(profile),
       target_(target),
       goal_(std::move(goal)),
-      menus_(CautiousMenus(profile, target, goal_)),
-      converters_(PlanConverters(profile, goal_.max_adc_bits.value_or(kDefaultAdcBits))),
-      problem_(MakeProblem(profile, target, DefaultsOnly(menus_), converters_.error)),
-      at_8_bits_(SizesOf(profile.structure, target, std::vector<int>(menus_.size(), 8))),
-      caps_(Caps(goal_, at_8_bits_)) {
+      allowed_(AllowCautiously(profile, target, goal_)),
+      converters_(PlanConverters(profile, target, goal_.max_adc_bits.value_or(kDefaultAdcBits))),
+      problem_(MakeProblem(profile, target, allowed_, Reserve::kWithout, converters_.error)),
+      caps_(SizeCaps(profile.structure, target, goal_)) {
   if (goal_.NeedsClasses() && !profile.conversion.has_classes) {
     throw InputError(
         "the model's first output is not a row of class scores, so only --min-sqnr applies");
@@ -81,14 +115,15 @@ Planner::Planner(const Profile& profile, const Target& target, Goal goal)
 
 std::vector<Conflict> SizeConflicts(const Structure& structure, const Target& target,
                                     const Goal& goal) {
-  std::vector<int> narrowest;
-  for (const AllowedFormats& menu : AllowFormats(structure, target, goal))
-    narrowest.push_back(menu.bits[0]);
-  const Quantities least = SizesOf(structure, target, narrowest);
+  Allocation narrowest;
+  for (const auto& [id, own] : AllowFormats(structure, target, goal))
+    narrowest[id] = own.defaults[0];
+  const Amounts least = CostModel{structure, target}.Totals(narrowest);
+  const Amounts caps = SizeCaps(structure, target, goal);
   std::vector<Conflict> conflicts;
-  for (const auto& [size, cap] :
-       Caps(goal, SizesOf(structure, target, std::vector<int>(narrowest.size(), 8)))) {
-    if (least.at(size) > cap) conflicts.push_back({"max_" + NameOf(size), cap, least.at(size)});
+  for (const Resource size : Sizes() | std::views::transform(&Size::name)) {
+    if (caps.contains(size) && least.at(size) > caps.at(size))
+      conflicts.push_back({LimitName(size), caps.at(size), least.at(size)});
   }
   if (target.tiles.rows == 0 && goal.max_adc_bits) {
     throw InputError("--max-adc-bits needs a target with converters, such as analog");
@@ -100,111 +135,126 @@ std::vector<Conflict> SizeConflicts(const Structure& structure, const Target& ta
   return conflicts;
 }
 
-AllocationProblem Planner::TableWithReserve() const {
-  return MakeProblem(profile_, target_, menus_, converters_.error);
-}
-
-double Planner::LeastError(bool promoting) const {
-  const AllocationProblem problem = promoting ? TableWithReserve() : problem_;
-  return problem.Value(Quantity::kError, Search(problem, Quantity::kError, caps_).value().choice);
+double Planner::LeastError(Reserve reserve) const {
+  const AllocationProblem problem =
+      MakeProblem(profile_, target_, allowed_, reserve, converters_.error);
+  return problem.Value(kError, Search(problem, kError, caps_).value().choice);
 }
 
 // Among the choices with the least objective, the one with the least error.
-std::optional<Found> Planner::Best(const AllocationProblem& problem, Quantity objective,
-                                   Quantities caps, const Choice& start, Patience patience) const {
+std::optional<discrete::Found> Planner::Best(const AllocationProblem& problem, Resource objective,
+                                             Amounts caps, const Choice& start,
+                                             discrete::Patience patience) const {
   double budget = INFINITY;
-  if (objective == Quantity::kError && caps.contains(objective))
-    budget = caps.extract(objective).mapped();
-  std::optional<Found> found = Search(problem, objective, caps, start, patience);
-  if (!found &&
-      caps.contains(Quantity::kError)) {  // A search that is cut short may miss the few that fit.
-    Quantities sizes = caps;
-    sizes.erase(Quantity::kError);
-    if (const auto accurate = Search(problem, Quantity::kError, sizes, {}, patience))
+  if (objective == kError && caps.contains(objective)) budget = caps.extract(objective).mapped();
+  std::optional<discrete::Found> found = Search(problem, objective, caps, start, patience);
+  // A search that is cut short may miss the few choices that fit. It finds them from the most
+  // accurate one.
+  if (!found && caps.contains(kError)) {
+    Amounts sizes = caps;
+    sizes.erase(kError);
+    if (const auto accurate = Search(problem, kError, sizes, {}, patience))
       found = Search(problem, objective, caps, accurate->choice, patience);
   }
-  if (!found || problem.Value(Quantity::kError, found->choice) > budget * (1 + 1e-12))
-    return std::nullopt;
-  if (objective == Quantity::kError) return found;
-  caps.erase(Quantity::kError);
+  if (!found || problem.Value(kError, found->choice) > budget * (1 + 1e-12)) return std::nullopt;
+  if (objective == kError) return found;
+  caps.erase(kError);
   caps[objective] = problem.Value(objective, found->choice);
-  const Choice polished =
-      Search(problem, Quantity::kError, caps, found->choice, patience).value().choice;
-  if (problem.Value(Quantity::kError, polished) < problem.Value(Quantity::kError, found->choice))
+  const Choice polished = Search(problem, kError, caps, found->choice, patience).value().choice;
+  if (problem.Value(kError, polished) < problem.Value(kError, found->choice))
     found->choice = polished;
   return found;
 }
 
 std::optional<Plan> Planner::Within(double budget) const {
-  Quantities caps = caps_;
-  if (std::isfinite(budget)) caps[Quantity::kError] = budget;
-  const Quantity objective = goal_.objective();
+  Amounts caps = caps_;
+  if (std::isfinite(budget)) caps[kError] = budget;
+  const Resource objective = goal_.objective();
+  // The geometric program gives the limits' prices, and a start for the exact search.
   const std::optional<Continuous> relaxed =
       SolveContinuous(profile_, target_, problem_, objective, caps);
   const Choice start =
-      relaxed ? RoundWidths(problem_, relaxed->bits, objective != Quantity::kError) : Choice{};
+      relaxed ? RoundWidths(problem_, relaxed->bits, objective != kError) : Choice{};
   if (const auto found = Best(problem_, objective, caps, start)) {
     Plan plan = Finish(problem_, *found);
     if (relaxed) plan.elasticities = relaxed->elasticities;
     return plan;
   }
-  const AllocationProblem problem = TableWithReserve();
-  const auto found = Best(problem, Quantity::kPromotions, caps, {});
+  // The default formats cannot meet the budget, so as few tensors as possible are raised.
+  const AllocationProblem problem =
+      MakeProblem(profile_, target_, allowed_, Reserve::kWith, converters_.error);
+  const auto found = Best(problem, kPromotions, caps, {});
   return found ? std::optional(Finish(problem, *found)) : std::nullopt;
 }
 
-Plan Planner::Finish(const AllocationProblem& problem, const Found& found) const {
-  const std::vector<int> bits = problem.BitsOf(found.choice);
+TensorPlan Planner::PlanTensor(TensorId id, const NumberFormat& format) const {
+  const AllowedFormats& allowed = allowed_.at(id);
+  TensorPlan tensor{format, ErrorOf(profile_, id, format), Reason::kChosen, allowed.rule};
+  if (!allowed.pin.empty()) {
+    tensor.reason = Reason::kPinned;
+  } else if (format > allowed.defaults.back()) {
+    tensor.reason = Reason::kRaised;
+  } else if (allowed.defaults.size() == 1) {
+    tensor.reason = allowed.rule.empty() ? Reason::kOnlyOption : Reason::kRule;
+  }
+  return tensor;
+}
 
+WeightPlan Planner::PlanWeight(TensorId id, const Allocation& allocation, double stretch) const {
+  const NumberFormat& format = allocation.at(id);
+  WeightPlan planned{PlanTensor(id, format)};
+  if (format.is_float()) return planned;
+  const Weight& weight = profile_.structure.weights[id.index];
+  const WeightWidth& measured = *FindWidth(profile_.weights[id.index], format);
+  planned.method = measured.method;
+  if (stretch > 1.0001) planned.stretch = stretch;  // Less is the solver's tolerance.
+  const RoundingOptions rounding = RoundingFor(target_, weight, format);
+  for (const float scale : measured.scales)
+    planned.scales.push_back(rounding.Legal(static_cast<float>(scale * planned.stretch)));
+  planned.stored_unsigned =
+      target_.unsigned_weights && weight.SaturatesIfSigned(format.bits, format.block_size);
+  // From 1.26 on, ONNX Runtime fuses narrow weights with a product whose input is wider, into a
+  // kernel that rounds that input to 8 bits. The limit would then hold in one release and not in
+  // the next. Every release does so for 4-bit blocks, so there it is measured.
+  const bool always_fused = format.bits <= 4 && format.block_size > 0;
+  planned.unfused =
+      format.bits <= 8 && !always_fused && weight.kind == "dense" &&
+      std::ranges::any_of(weight.layers, [&](int l) {
+        return allocation.at({TensorId::kGrid, profile_.structure.layers[l].input_grid}).bits > 8;
+      });
+  return planned;
+}
+
+GridPlan Planner::PlanGrid(TensorId id, const NumberFormat& format, double range) const {
+  GridPlan planned{PlanTensor(id, format)};
+  if (format.is_float()) return planned;
+  const GridProfile& grid = profile_.grids[id.index];
+  // A range that the program could not move must not be off in its last place.
+  const double most = FindWidth(grid, format.bits)->model.most;
+  if (std::abs(range / most - 1) < 1e-4) range = most;
+  planned.quantizer = grid.GridFor(target_, profile_.structure.grids[id.index], format.bits, range);
+  return planned;
+}
+
+Plan Planner::Finish(const AllocationProblem& problem, const discrete::Found& found) const {
+  const Allocation allocation = problem.AllocationOf(found.choice);
+  const CostModel costs{profile_.structure, target_};
+  const Scales scales = SolveScales(profile_, target_, allocation);
   Plan plan{.target = target_.name,
             .objective = goal_.objective(),
-            .totals = SizesOf(profile_.structure, target_, bits),
-            .totals_at_8_bits = at_8_bits_,
-            .gap = found.gap};
-  const std::vector<double> extents = SolveScales(profile_, target_, bits, &plan.rules);
-  plan.totals[Quantity::kError] = problem.Value(Quantity::kError, found.choice);
-  plan.converters = converters_.layers;
-  for (ConverterPlan& converter : plan.converters) {
-    converter.tile_rows = target_.tiles.rows;
-    converter.tile_columns = target_.tiles.columns;
-  }
-  if (!plan.converters.empty()) {
-    plan.adc_limit = goal_.max_adc_bits.value_or(kDefaultAdcBits);
-    plan.adc_elasticity =
-        converters_.elasticity * converters_.error / std::max(plan.error(), 1e-300);
-  }
-  Names raised;
-  for (size_t t = 0; t < bits.size(); ++t) {
-    const TensorPlan tensor{bits[t], 0, Why(menus_[t], bits[t])};
-    if (bits[t] > menus_[t].bits.back()) {
-      raised.push_back(
-          std::format("{} ({})", TensorName(profile_.structure, t),
-                      tensor.is_float() ? "float" : std::to_string(bits[t]) + " bits"));
-    }
-    if (t < profile_.weights.size()) {
-      WeightPlan& weight = plan.weights.emplace_back(WeightPlan{tensor});
-      const WeightWidth* width = FindWidth(profile_.weights[t], bits[t]);
-      if (!width) continue;
-      weight.error = width->error;
-      weight.method = width->method;
-      weight.stretch = extents[t] > 1.0001 ? extents[t] : 1;
-      const RoundingOptions rounding = RoundingFor(target_, profile_.structure.weights[t], bits[t]);
-      weight.block_size = rounding.blocks.size;
-      weight.stored_unsigned =
-          target_.unsigned_weights &&
-          profile_.structure.weights[t].SaturatesIfSigned(bits[t], weight.block_size);
-      for (const float scale : width->scales)
-        weight.scales.push_back(rounding.Legal(static_cast<float>(scale * weight.stretch)));
+            .converters = converters_.layers,
+            .totals = costs.Totals(allocation),
+            .totals_at_8_bits = costs.TotalsAt8Bits(),
+            .gap = found.gap,
+            .rules = scales.binding,
+            .adc_limit = goal_.max_adc_bits.value_or(kDefaultAdcBits)};
+  plan.totals[kError] = problem.Value(kError, found.choice);
+  plan.adc_elasticity = converters_.elasticity * converters_.error / std::max(plan.error(), 1e-300);
+  for (const auto& [id, extent] : scales.extents) {
+    if (id.is_weight()) {
+      plan.weights.push_back(PlanWeight(id, allocation, extent));
     } else {
-      const size_t g = plan.grids.size();
-      GridPlan& grid = plan.grids.emplace_back(GridPlan{tensor});
-      if (grid.is_float()) continue;
-      grid.error = FindWidth(profile_.grids[g], bits[t])->error;
-      // A range that the program could not move must not be off in its last place.
-      const ErrorModel& model = FindWidth(profile_.grids[g], bits[t])->model;
-      const double range = std::abs(extents[t] / model.most - 1) < 1e-4 ? model.most : extents[t];
-      grid.quantizer =
-          profile_.grids[g].GridFor(target_, profile_.structure.grids[g], bits[t], range);
+      plan.grids.push_back(PlanGrid(id, allocation.at(id), extent));
     }
   }
   for (size_t l = 0; const Layer& layer : profile_.structure.layers) {
@@ -212,13 +262,7 @@ Plan Planner::Finish(const AllocationProblem& problem, const Found& found) const
       plan.biases[layer.bias] = PlanBias(layer, plan, target_, profile_.largest_biases[l]);
     ++l;
   }
-  if (!raised.empty()) {
-    plan.notes.push_back(std::format(
-        "The default widths cannot meet the accuracy limit, so {} tensor{} raised: {}{}.",
-        raised.size(), raised.size() > 1 ? "s were" : " was",
-        Join(raised | std::views::take(kRaisedNamed)),
-        raised.size() > kRaisedNamed ? ", and more" : ""));
-  }
+  NoteRaisedTensors(profile_.structure, plan);
   return plan;
 }
 

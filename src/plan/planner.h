@@ -2,11 +2,15 @@
 
 #include <optional>
 
+#include "solver/discrete/search.h"
+#include "src/plan/allowed_formats.h"
 #include "src/plan/converters.h"
 #include "src/plan/plan.h"
-#include "src/plan/search.h"
 
 namespace quantplan {
+
+// Whether tensors may go above their default formats.
+enum class Reserve { kWithout, kWith };
 
 // Turns a profile into plans for one goal. It runs no model, and keeps references to the profile
 // and the target. The goal must have no SizeConflicts.
@@ -15,47 +19,52 @@ class Planner {
   // Throws InputError if the goal asks for what the target lacks or the profile did not measure.
   Planner(const Profile& profile, const Target& target, Goal goal);
 
-  [[nodiscard]] const Goal& goal() const { return goal_; }
-  [[nodiscard]] const Quantities& caps() const { return caps_; }
-
   // The best plan within the limits on size whose predicted error is at most `budget`. It goes
   // beyond the default widths only if it must.
   [[nodiscard]] std::optional<Plan> Within(double budget) const;
 
-  // The least error within the limits on size, with the default widths or with any.
-  [[nodiscard]] double LeastError(bool promoting) const;
+  // The least error within the limits on size.
+  [[nodiscard]] double LeastError(Reserve reserve) const;
 
   // Adds what each limit costs, and what a little more of it would buy. `binding` is the accuracy
   // limit that set the plan's budget.
   void AddPrices(Plan& plan, Criterion binding) const;
 
   // The least that a size can come to.
-  [[nodiscard]] double Least(Quantity size) const {
-    return problem_.Value(size, problem_.Narrowest());
+  [[nodiscard]] double Least(Resource size) const {
+    return problem_.Value(size, problem_.Lowest());
   }
 
  private:
-  [[nodiscard]] AllocationProblem TableWithReserve() const;
-  [[nodiscard]] std::optional<Found> Best(const AllocationProblem& problem, Quantity objective,
-                                          Quantities caps, const Choice& start,
-                                          Patience patience = Patience::kThorough) const;
-  [[nodiscard]] Plan Finish(const AllocationProblem& problem, const Found& found) const;
+  [[nodiscard]] std::optional<discrete::Found> Best(
+      const AllocationProblem& problem, Resource objective, Amounts caps, const Choice& start,
+      discrete::Patience patience = discrete::Patience::kThorough) const;
+  [[nodiscard]] Plan Finish(const AllocationProblem& problem, const discrete::Found& found) const;
+  [[nodiscard]] TensorPlan PlanTensor(TensorId id, const NumberFormat& format) const;
+  [[nodiscard]] WeightPlan PlanWeight(TensorId id, const Allocation& allocation,
+                                      double stretch) const;
+  [[nodiscard]] GridPlan PlanGrid(TensorId id, const NumberFormat& format, double range) const;
 
   const Profile& profile_;
   const Target& target_;
   Goal goal_;
-  std::vector<AllowedFormats> menus_;
+  AllowedByTensor allowed_;
   Converters converters_;
-  AllocationProblem problem_;
-  Quantities at_8_bits_;
-  Quantities caps_;
+  AllocationProblem problem_;  // Of the default formats.
+  Amounts caps_;
 };
 
 // The limits on size that even the narrowest widths break. This needs no measurement.
 std::vector<Conflict> SizeConflicts(const Structure& structure, const Target& target,
                                     const Goal& goal);
 
-// The menus without their reserves.
-std::vector<AllowedFormats> DefaultsOnly(std::vector<AllowedFormats> menus);
+// The goal's limits on size as numbers, with percentages worked out.
+Amounts SizeCaps(const Structure& structure, const Target& target, const Goal& goal);
+
+// The problem with the rows of error and of every size. Throws InputError on a format that was not
+// measured.
+AllocationProblem MakeProblem(const Profile& profile, const Target& target,
+                              const AllowedByTensor& allowed, Reserve reserve = Reserve::kWithout,
+                              double converter_error = 0);
 
 }  // namespace quantplan

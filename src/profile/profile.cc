@@ -2,6 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
+
+#include "src/base/errors.h"
+#include "src/base/text.h"
 
 namespace quantplan {
 
@@ -29,26 +33,49 @@ Quantizer GridProfile::GridFor(const Target& target, const Grid& grid, int bits,
                                double range) const {
   const bool symmetric = bits >= target.symmetric_from_bits;
   const bool by_sign = symmetric || target.activation_storage == Target::Storage::kBySign;
-  const CodeRange format{bits, grid.signed_storage || (by_sign && low < 0), false,
-                         target.activation_rounding};
+  const CodeRange integers{bits, grid.signed_storage || (by_sign && low < 0), false,
+                           target.activation_rounding};
   if (const auto fixed = target.fixed_outputs.find(grid.fixed);
       fixed != target.fixed_outputs.end()) {
     const auto given = std::ranges::find(fixed->second, bits, &Target::FixedGrid::bits);
     if (given != fixed->second.end())
-      return {format, static_cast<float>(given->scale), given->zero_point};
+      return {integers, static_cast<float>(given->scale), given->zero_point};
   }
   const float share = high == low ? 1 : static_cast<float>(range) / (high - low);
   const auto [from, to] =
       symmetric && high != low ? std::pair(low * share, high * share) : Interval(range);
   Quantizer quantizer =
-      symmetric ? Quantizer::Symmetric(format, from, to) : Quantizer::Affine(format, from, to);
+      symmetric ? Quantizer::Symmetric(integers, from, to) : Quantizer::Affine(integers, from, to);
   quantizer.scale = std::max(quantizer.scale, static_cast<float>(target.least_scale));
   if (target.power_of_two_activations) quantizer.scale = PowerOfTwoAbove(quantizer.scale);
   return quantizer;
 }
 
-Target TargetOf(const Profile& profile) {
-  return profile.target_file.empty() ? FindTarget(profile.target) : ReadTarget(profile.target_file);
+Target TargetOf(const MeasurementKey& key) {
+  return key.target_file.empty() ? FindTarget(key.target) : ReadTarget(key.target_file);
+}
+
+const WeightWidth* FindWidth(const WeightProfile& weight, const NumberFormat& format) {
+  const auto found = std::ranges::find(weight.widths, format.name, &WeightWidth::format);
+  return found == weight.widths.end() ? nullptr : &*found;
+}
+
+const GridWidth* FindWidth(const GridProfile& grid, int bits) {
+  const auto found = std::ranges::find(grid.widths, bits, &GridWidth::bits);
+  return found == grid.widths.end() ? nullptr : &*found;
+}
+
+double ErrorOf(const Profile& profile, TensorId id, const NumberFormat& format) {
+  if (format.is_float()) return 0;
+  const auto error = [&](const auto& tensor, const auto& wanted) {
+    if (const auto* width = FindWidth(tensor, wanted)) return width->error;
+    const auto measured =
+        std::views::transform(tensor.widths, [](const auto& w) { return w.bits; });
+    throw InputError("the profile has {} at {} bits, but not at {}: plan from the model again",
+                     profile.structure.NameOf(id), Join(measured), format.bits);
+  };
+  return id.is_weight() ? error(profile.weights[id.index], format)
+                        : error(profile.grids[id.index], format.bits);
 }
 
 }  // namespace quantplan

@@ -8,12 +8,14 @@
 
 #include "src/passes/structure.h"
 #include "src/quantize/grid.h"
+#include "src/quantize/number_format.h"
 
 namespace quantplan {
 
 // What "error" means. With kKl it is the KL divergence of the first output, plus noise over signal
 // for any others; with kSqnr, noise over signal summed over the outputs.
 enum class Metric { kKl, kSqnr };
+inline std::string NameOf(Metric metric) { return metric == Metric::kKl ? "kl" : "sqnr"; }
 
 // An activation's error at clipping range c, with x = 2^bits:
 //   rounding * (c / x)^2 + clipping * (c / reference)^-power,   for c in [least, most].
@@ -30,8 +32,13 @@ struct ErrorModel {
   [[nodiscard]] double BestRange(double bits) const;
 };
 
-// A range this many times as wide as the one seen spends a bit on values beyond it.
-inline constexpr double kHeadroom = 2;
+// How a tensor's errors were measured. With kUnreached, no sample reached the weight, and its
+// errors are those of a typical one. With kHistogram, they follow from its values alone.
+enum class Probe { kHistogram, kAdjoint, kForward, kUnreached };
+
+enum class RoundingMethod { kNearest, kCompensated, kRefitted };
+// As "nearest".
+std::string NameOf(RoundingMethod method);
 
 struct GridWidth {
   int bits = 0;
@@ -48,7 +55,7 @@ struct GridProfile {
   std::vector<float> histogram;
   std::vector<GridWidth> widths;
   ErrorModel model;  // Fitted across the widths.
-  std::string probe;
+  Probe probe = Probe::kHistogram;
 
   // The interval of width `range`: the observed one, with its longer side cut first.
   [[nodiscard]] std::pair<float, float> Interval(double range) const;
@@ -72,8 +79,9 @@ inline Target ConverterTarget() { return {.symmetric_from_bits = 0}; }
 struct WeightWidth {
   int bits = 0;
   double error = 0;
-  std::string method;  // Of rounding: the one that did best on samples that it had not seen.
+  RoundingMethod method{};  // The one that did best on samples that it had not seen.
   std::vector<float> scales;
+  std::string format;  // Its name.
 };
 
 struct WeightProfile {
@@ -83,9 +91,11 @@ struct WeightProfile {
   // Across the widths, error is about factor * (2^bits)^-power.
   double factor = 0;
   double power = 2;
-  std::string
-      probe;  // "none" if no sample reached it, and its errors are those of a typical weight.
+  Probe probe = Probe::kAdjoint;
 };
+
+// Of the samples that change class, about this share more go from right to wrong than the reverse.
+inline constexpr double kDropPerDisagreement = 0.25;
 
 // How the measures that users limit follow from the error, for small noise.
 struct Conversion {
@@ -95,14 +105,17 @@ struct Conversion {
   double disagreement_per_root_error = 0;
 };
 
-struct Profile {
+// All that a measurement depends on, and so no limit. It names the measurement in the cache, it is
+// what a request to a stored profile must agree with, and it is enough to measure again.
+struct MeasurementKey {
   std::string model_hash;
   std::string data_hash;  // Empty if the inputs were synthetic.
   std::string target;
   Metric metric = Metric::kSqnr;
   std::string effort;
   unsigned seed = 0;
-  int samples = 0;
+  int samples = 0;           // That were measured,
+  std::string samples_hash;  // and which of the data they are.
   // As they were asked for; empty for the target's defaults.
   std::vector<int> weight_bits;
   std::vector<int> activation_bits;
@@ -113,7 +126,12 @@ struct Profile {
   std::string data_options;  // The flags for images.
   bool held_out_a_quarter = false;
   std::string target_file;  // The target's rules, unless it is built in.
-  double temperature = 1;   // Above 1 if the probabilities were softened.
+};
+
+// It never changes once it is made. What a run learns from its candidates stays with that run.
+struct Profile {
+  MeasurementKey key;
+  double temperature = 1;  // Above 1 if the probabilities were softened.
   Conversion conversion;
 
   Structure structure;
@@ -126,8 +144,16 @@ struct Profile {
 };
 
 // The target that it was measured for.
-Target TargetOf(const Profile& profile);
+Target TargetOf(const MeasurementKey& key);
 
+// Null if the format was not measured.
+const WeightWidth* FindWidth(const WeightProfile& weight, const NumberFormat& format);
+const GridWidth* FindWidth(const GridProfile& grid, int bits);
+
+// What a tensor in that format adds to the model's error. Throws InputError if it was not measured.
+double ErrorOf(const Profile& profile, TensorId id, const NumberFormat& format);
+
+std::string WriteKey(const MeasurementKey& key);
 bool LooksLikeProfile(std::string_view bytes);
 std::string WriteProfile(const Profile& profile);
 // Throws InputError unless the text is a whole and consistent profile.

@@ -10,6 +10,13 @@
 namespace quantplan {
 
 NLOHMANN_JSON_SERIALIZE_ENUM(Metric, {{Metric::kSqnr, "sqnr"}, {Metric::kKl, "kl"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(Probe, {{Probe::kHistogram, ""},
+                                     {Probe::kAdjoint, "adjoint"},
+                                     {Probe::kForward, "forward"},
+                                     {Probe::kUnreached, "none"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(RoundingMethod, {{RoundingMethod::kNearest, "nearest"},
+                                              {RoundingMethod::kCompensated, "compensated"},
+                                              {RoundingMethod::kRefitted, "refitted"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Weight, name, shape, axis, layers, readers, kind, block_size,
                                    padding)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layer, name, op, weight, input, input_grid, bias,
@@ -25,15 +32,16 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ErrorModel, rounding, clipping, power, refere
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GridWidth, bits, error, model, ranges, errors)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GridProfile, low, high, histogram, widths, model, probe)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ConverterProfile, layer, conversions, row_tiles, tiles)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WeightWidth, bits, error, method, scales)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WeightWidth, bits, error, method, scales, format)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WeightProfile, largest, largest_sum, widths, factor, power,
                                    probe)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Conversion, has_classes, kl_per_error, noise_per_error,
                                    disagreement_per_root_error)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Profile, model_hash, data_hash, target, metric, effort, seed,
-                                   samples, weight_bits, activation_bits, sign_pins, block_size,
-                                   integer_io, shapes, data_options, held_out_a_quarter,
-                                   target_file, temperature, conversion, structure, weights, grids,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MeasurementKey, model_hash, data_hash, target, metric, effort,
+                                   seed, samples, samples_hash, weight_bits, activation_bits,
+                                   sign_pins, block_size, integer_io, shapes, data_options,
+                                   held_out_a_quarter, target_file)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Profile, temperature, conversion, structure, weights, grids,
                                    largest_biases, converters, notes, warnings)
 
 namespace {
@@ -100,8 +108,8 @@ void Validate(const Structure& s) {
 void Validate(const Profile& profile) {
   const Structure& s = profile.structure;
   Validate(s);
-  Require(std::ranges::is_sorted(profile.weight_bits) &&
-              std::ranges::is_sorted(profile.activation_bits),
+  Require(std::ranges::is_sorted(profile.key.weight_bits) &&
+              std::ranges::is_sorted(profile.key.activation_bits),
           "order of widths");
   Require(profile.weights.size() == s.weights.size() && profile.grids.size() == s.grids.size() &&
               profile.largest_biases.size() == s.layers.size(),
@@ -130,7 +138,20 @@ void Validate(const Profile& profile) {
   }
 }
 
+// Adds the fields that format 1 has gained, where a profile lacks them.
+void AddLaterFields(nlohmann::json& json) {
+  json.emplace("samples_hash", "");
+  for (nlohmann::json& weight : json.at("weights")) {
+    for (nlohmann::json& width : weight.at("widths"))
+      width.emplace("format", "int" + width.at("bits").dump());
+  }
+}
+
 }  // namespace
+
+std::string NameOf(RoundingMethod method) { return nlohmann::json(method); }
+
+std::string WriteKey(const MeasurementKey& key) { return JsonText(nlohmann::json(key)); }
 
 bool LooksLikeProfile(std::string_view bytes) {
   if (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
@@ -139,6 +160,7 @@ bool LooksLikeProfile(std::string_view bytes) {
 
 std::string WriteProfile(const Profile& profile) {
   nlohmann::json json = profile;
+  json.update(profile.key);
   json["format"] = kProfileFormat;
   return JsonText(json, -1);
 }
@@ -148,7 +170,7 @@ std::string WriteStructure(const Structure& structure) {
 }
 
 Profile ReadProfile(std::string_view text) try {
-  const nlohmann::json json = nlohmann::json::parse(text);
+  nlohmann::json json = nlohmann::json::parse(text);
   if (!json.contains("structure")) {
     throw InputError("the model is a JSON file, but not the profile.json that `plan` writes");
   }
@@ -156,7 +178,9 @@ Profile ReadProfile(std::string_view text) try {
     throw InputError("the profile has format {}, and this release reads {}", format,
                      kProfileFormat);
   }
+  AddLaterFields(json);
   auto profile = json.get<Profile>();
+  json.get_to(profile.key);
   Validate(profile);
   return profile;
 } catch (const nlohmann::json::exception& error) {

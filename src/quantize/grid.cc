@@ -24,32 +24,30 @@ float PowerOfTwoAbove(float value) {
   return std::frexp(value, &exponent) == 0.5F ? value : std::ldexp(1.0F, exponent);
 }
 
-CodeRange WeightCodes(const Target& target, int bits) {
-  return {bits, true, bits >= target.narrow_range_from_bits, target.rounding};
-}
-
-Quantizer Quantizer::Affine(const CodeRange& format, float low, float high) {
+Quantizer Quantizer::Affine(const CodeRange& integers, float low, float high) {
   low = std::min(low, 0.0F);
   high = std::max(high, 0.0F);
-  const float scale = UsableScale((high - low) / static_cast<float>(format.high() - format.low()));
-  return {format, scale, format.low() + static_cast<int32_t>(std::nearbyint(-low / scale))};
+  const float scale =
+      UsableScale((high - low) / static_cast<float>(integers.high() - integers.low()));
+  return {integers, scale, integers.low() + static_cast<int32_t>(std::nearbyint(-low / scale))};
 }
 
-Quantizer Quantizer::Symmetric(const CodeRange& format, float low, float high) {
-  const float below = format.low() < 0 ? low / static_cast<float>(format.low()) : 0;
-  return {format, UsableScale(std::max({below, high / static_cast<float>(format.high()), 0.0F}))};
+Quantizer Quantizer::Symmetric(const CodeRange& integers, float low, float high) {
+  const float below = integers.low() < 0 ? low / static_cast<float>(integers.low()) : 0;
+  return {integers,
+          UsableScale(std::max({below, high / static_cast<float>(integers.high()), 0.0F}))};
 }
 
 int32_t Quantizer::Quantize(float value) const {
-  const float code = Round(value / scale, format.rounding) + static_cast<float>(zero_point);
-  return static_cast<int32_t>(Clamp(code, format.low(), format.high()));
+  const float code = Round(value / scale, integers.rounding) + static_cast<float>(zero_point);
+  return static_cast<int32_t>(Clamp(code, integers.low(), integers.high()));
 }
 
 void Quantizer::Snap(std::span<float> values) const {
   const float step = scale;
-  const auto low = static_cast<float>(format.low() - zero_point);
-  const auto high = static_cast<float>(format.high() - zero_point);
-  WithRounding(format.rounding, [&](auto round) {
+  const auto low = static_cast<float>(integers.low() - zero_point);
+  const auto high = static_cast<float>(integers.high() - zero_point);
+  WithRounding(integers.rounding, [&](auto round) {
 #pragma omp simd
     for (size_t i = 0; i < values.size(); ++i)
       values[i] = step * Clamp(round(values[i] / step), low, high);
@@ -58,9 +56,9 @@ void Quantizer::Snap(std::span<float> values) const {
 
 float Quantizer::WeightedError(std::span<const float> values, const float* weights) const {
   const float inverse = 1 / scale;
-  const auto low = static_cast<float>(format.low() - zero_point);
-  const auto high = static_cast<float>(format.high() - zero_point);
-  return scale * WithRounding(format.rounding, [&](auto round) {
+  const auto low = static_cast<float>(integers.low() - zero_point);
+  const auto high = static_cast<float>(integers.high() - zero_point);
+  return scale * WithRounding(integers.rounding, [&](auto round) {
            float sum = 0;
 #pragma omp simd reduction(+ : sum) simdlen(32)
            for (size_t i = 0; i < values.size(); ++i) {

@@ -15,6 +15,7 @@ float Round(float value, Rounding rounding);
 // The least power of two that is no smaller.
 float PowerOfTwoAbove(float value);
 
+// The whole numbers that a tensor may hold, and how a value is rounded to one.
 struct CodeRange {
   int bits = 8;
   bool is_signed = true;
@@ -27,20 +28,22 @@ struct CodeRange {
   [[nodiscard]] int32_t high() const { return (1 << (bits - (is_signed ? 1 : 0))) - 1; }
 };
 
-CodeRange WeightCodes(const Target& target, int bits);
-
 struct Quantizer {
-  CodeRange format;
+  CodeRange integers;
   float scale = 1;
   int32_t zero_point = 0;
 
   // Both cover [low, high] and hold zero exactly. An empty range gets a scale of 1.
-  static Quantizer Affine(const CodeRange& format, float low, float high);
-  static Quantizer Symmetric(const CodeRange& format, float low, float high);
+  static Quantizer Affine(const CodeRange& integers, float low, float high);
+  static Quantizer Symmetric(const CodeRange& integers, float low, float high);
 
   [[nodiscard]] int32_t Quantize(float value) const;
   [[nodiscard]] float Dequantize(int32_t code) const {
     return scale * static_cast<float>(code - zero_point);
+  }
+  // The values that are rounded and not clipped.
+  [[nodiscard]] std::pair<float, float> Reach() const {
+    return {Dequantize(integers.low()) - scale / 2, Dequantize(integers.high()) + scale / 2};
   }
   // Moves each value to its point on the grid.
   void Snap(std::span<float> values) const;

@@ -28,7 +28,7 @@ Matrix Expand(const Curvature& curvature) {
 }
 
 // `pull` is H (t - s q) and `response` is H q. The scale is kept if `response` is empty.
-void Descend(const Matrix& h, const CodeRange& format, std::span<float> pull,
+void Descend(const Matrix& h, const CodeRange& integers, std::span<float> pull,
              std::span<const float> response, std::span<int16_t> codes, float& scale) {
   double along = 0, size = 0;
   for (size_t k = 0; k < response.size(); ++k) {
@@ -43,7 +43,7 @@ void Descend(const Matrix& h, const CodeRange& format, std::span<float> pull,
   for (int64_t k = 0; k < h.rows; ++k) {
     const float old = codes[k];
     const float code =
-        Clamp(old + std::nearbyint(pull[k] / (h(k, k) * scale)), format.low(), format.high());
+        Clamp(old + std::nearbyint(pull[k] / (h(k, k) * scale)), integers.low(), integers.high());
     if (code == old) continue;
     codes[k] = static_cast<int16_t>(code);
     AddTo(pull, h.Row(k), (old - code) * scale);
@@ -79,7 +79,7 @@ void PolishGroup(const Matrix& weights, int64_t first, int64_t count, const Matr
       Multiply(stacked.View(), h.View(), products.View());
       for (int64_t i = 0; i < rows; ++i) {
         Descend(
-            h, options.format, products.Row(i),
+            h, options.integers, products.Row(i),
             products.Row(rows + i).first(
                 options.free_scales() && rounded.scales[first + begin + i] > 2 * options.least_scale
                     ? length

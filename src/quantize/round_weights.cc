@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "src/passes/weight_layout.h"
 #include "src/quantize/rounding.h"
 
 namespace quantplan {
@@ -17,11 +18,11 @@ constexpr int64_t kChannelBlocks = 16;
 // scale of each. With H = L L', the error e' H e is the sum over k of (sum over j >= k of L_jk
 // e_j)^2. Going from the last input to the first, term k has one unknown left, and rounding makes
 // it least. Replaces the targets by the codes, and returns each column's error.
-std::vector<float> RoundColumns(const Matrix& lower, const CodeRange& format,
+std::vector<float> RoundColumns(const Matrix& lower, const CodeRange& integers,
                                 const std::vector<const float*>& steps, Matrix& targets) {
   const int64_t width = targets.columns;
-  const auto low = static_cast<float>(format.low());
-  const auto high = static_cast<float>(format.high());
+  const auto low = static_cast<float>(integers.low());
+  const auto high = static_cast<float>(integers.high());
   Matrix errors(targets.rows, width);  // Row k holds the pull on input k until it is rounded.
   std::vector<float> cost(width);
   for (int64_t end = targets.rows; end > 0; end -= kInputsPerBlock) {
@@ -35,7 +36,7 @@ std::vector<float> RoundColumns(const Matrix& lower, const CodeRange& format,
       const float* step = steps[k];
       const float pivot = lower(k, k);
       const float inverse = 1 / pivot;
-      WithRounding(format.rounding, [&](auto round) {
+      WithRounding(integers.rounding, [&](auto round) {
 #pragma omp simd
         for (int64_t c = 0; c < width; ++c) {
           const float wanted = target[c] + error[c] * inverse;
@@ -65,7 +66,7 @@ float TrialFactor(int trial, int trials) {
 
 // Rounds the rows of `targets`, which are those of `channels`, each at the best of its trials.
 void RoundChannels(const Matrix& targets, std::span<const int> channels, const Curvature& curvature,
-                   int trials, const CodeRange& format, RoundedWeights& rounded) {
+                   int trials, const CodeRange& integers, RoundedWeights& rounded) {
   const Blocks& blocks = rounded.blocks;
   Matrix columns(targets.columns, targets.rows * trials);
   Matrix scales(blocks.count, columns.columns);
@@ -82,7 +83,7 @@ void RoundChannels(const Matrix& targets, std::span<const int> channels, const C
       std::fill_n(&columns(k, i * trials), trials, targets(i, curvature.order[k]));
     }
   }
-  const std::vector<float> cost = RoundColumns(curvature.lower, format, steps, columns);
+  const std::vector<float> cost = RoundColumns(curvature.lower, integers, steps, columns);
   for (int64_t i = 0; i < targets.rows; ++i) {
     const auto best = std::min_element(&cost[i * trials], &cost[i * trials] + trials) - cost.data();
     for (int64_t b = 0; b < scales.rows; ++b)
@@ -101,7 +102,8 @@ Matrix RowsOf(const Matrix& weights, std::span<const int> channels) {
 }
 
 void RoundIndependently(const Matrix& weights, const std::vector<Curvature>& groups, int trials,
-                        const CodeRange& format, const Workers& workers, RoundedWeights& rounded) {
+                        const CodeRange& integers, const Workers& workers,
+                        RoundedWeights& rounded) {
   const int64_t per_group = weights.rows / std::ssize(groups);
   const int64_t per_task = kChannelsPerTask * (trials < 4 ? 4 : 1);
   const int64_t tasks_per_group = (per_group + per_task - 1) / per_task;
@@ -110,13 +112,13 @@ void RoundIndependently(const Matrix& weights, const std::vector<Curvature>& gro
     const int64_t offset = task % tasks_per_group * per_task;
     std::vector<int> channels(std::min(per_task, per_group - offset));
     std::iota(channels.begin(), channels.end(), group * per_group + offset);
-    RoundChannels(RowsOf(weights, channels), channels, groups[group], trials, format, rounded);
+    RoundChannels(RowsOf(weights, channels), channels, groups[group], trials, integers, rounded);
   });
 }
 
 // The same recursion across channels, a block at a time: with C = L L', the errors E of the
 // channels already rounded move the targets of block B by inverse(L_BB') L_EB' E.
-void RoundCoupled(const Matrix& weights, const LayerHessian& hessian, const CodeRange& format,
+void RoundCoupled(const Matrix& weights, const LayerHessian& hessian, const CodeRange& integers,
                   RoundedWeights& rounded) {
   const Matrix& lower = hessian.channels.lower;
   const int64_t block = (weights.rows + kChannelBlocks - 1) / kChannelBlocks;
@@ -133,9 +135,9 @@ void RoundCoupled(const Matrix& weights, const LayerHessian& hessian, const Code
         AddTo(targets.Row(j), targets.Row(i), -lower(begin + i, begin + j));
     }
     AddTo(targets.values, RowsOf(weights, channels).values);
-    RoundChannels(targets, channels, hessian.inputs[0], 1, format, rounded);
+    RoundChannels(targets, channels, hessian.inputs[0], 1, integers, rounded);
     for (int64_t i = begin; const int c : channels) {
-      rounded.DequantizeRow(c, errors.Row(i));
+      rounded.codec->decode(rounded, c, errors.Row(i));
       for (int64_t k = 0; k < weights.columns; ++k) errors(i, k) = weights(c, k) - errors(i, k);
       ++i;
     }
@@ -144,17 +146,56 @@ void RoundCoupled(const Matrix& weights, const LayerHessian& hessian, const Code
 
 }  // namespace
 
+float RoundingOptions::Legal(float scale) const {
+  scale = std::max(scale, least_scale);
+  return power_of_two ? PowerOfTwoAbove(scale) : scale;
+}
+
+NumberFormat WeightFormat(const Target& target, const Weight& weight, int bits) {
+  NumberFormat format = FormatOfWidth(bits);
+  if (bits <= 8 && target.ScalesByChannel(weight.kind, bits)) format.block_size = weight.block_size;
+  return format;
+}
+
+RoundingOptions RoundingFor(const Target& target, const Weight& weight, const NumberFormat& format,
+                            int scale_trials) {
+  const int bits = format.bits;
+  RoundingOptions options{
+      .integers = {bits, true, bits >= target.narrow_range_from_bits, target.rounding},
+      .per_channel = target.ScalesByChannel(weight.kind, bits),
+      .scale_trials = scale_trials,
+      .power_of_two = target.power_of_two_weights,
+      .least_scale = static_cast<float>(target.least_scale)};
+  if (format.block_size > 0) {
+    const int64_t inputs = weight.shape[weight.block_axis()];
+    const int64_t taps = weight.elements() / (weight.channels() * inputs);
+    options.blocks = {format.block_size, taps, ((inputs - 1) / format.block_size + 1) * taps};
+  }
+  return options;
+}
+
+Matrix RoundedWeights::Dequantized() const {
+  Matrix weights(rows(), std::ssize(codes) / rows());
+  for (int64_t row = 0; row < weights.rows; ++row) codec->decode(*this, row, weights.Row(row));
+  return weights;
+}
+
+Tensor RoundedWeights::Dequantized(const Weight& weight) const {
+  return Tensor::Floats(weight.shape,
+                        FromChannelRows(Dequantized().values, weight.shape, weight.axis));
+}
+
 RoundedWeights RoundCompensated(const Matrix& weights, const LayerHessian& hessian,
                                 const std::vector<float>& scales, const RoundingOptions& options,
                                 const Workers& workers) {
-  const bool may_vary = options.free_scales() && options.format.bits < 8 &&
+  const bool may_vary = options.free_scales() && options.integers.bits < 8 &&
                         std::ranges::min(scales) * 0.9 > options.least_scale;
   const int trials = may_vary ? options.scale_trials : 1;
   const bool coupled = !hessian.channels.order.empty();
   RoundedWeights rounded{std::vector<int16_t>(weights.values.size()), scales, {}, options.blocks};
   if (trials > 1 || !coupled)
-    RoundIndependently(weights, hessian.inputs, trials, options.format, workers, rounded);
-  if (coupled) RoundCoupled(weights, hessian, options.format, rounded);
+    RoundIndependently(weights, hessian.inputs, trials, options.integers, workers, rounded);
+  if (coupled) RoundCoupled(weights, hessian, options.integers, rounded);
   return rounded;
 }
 

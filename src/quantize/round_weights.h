@@ -8,8 +8,11 @@
 #include "src/passes/structure.h"
 #include "src/quantize/grid.h"
 #include "src/quantize/moments.h"
+#include "src/quantize/number_format.h"
 
 namespace quantplan {
+
+extern const Codec kUniformIntegers;
 
 // How a channel's weights, as [inputs, taps], are cut into blocks of inputs with a scale each.
 struct Blocks {
@@ -29,16 +32,17 @@ struct RoundedWeights {
   // To be added to the layer's bias. Empty if it has none, or it is left as it is.
   std::vector<float> bias_change;
   Blocks blocks;
+  const Codec* codec = &kUniformIntegers;
 
   [[nodiscard]] int64_t rows() const { return std::ssize(scales) / blocks.count; }
-  void DequantizeRow(int64_t row, std::span<float> values) const;
+
   [[nodiscard]] Matrix Dequantized() const;
   // In the shape that the model has them in.
   [[nodiscard]] Tensor Dequantized(const Weight& weight) const;
 };
 
 struct RoundingOptions {
-  CodeRange format;
+  CodeRange integers;
   bool per_channel = true;
   // How many scales compensated rounding tries.
   int scale_trials = 1;
@@ -57,17 +61,26 @@ struct RoundingOptions {
   [[nodiscard]] float Legal(float scale) const;
 };
 
-// What the target allows this weight at this width.
-RoundingOptions RoundingFor(const Target& target, const Weight& weight, int bits,
+// What a width means for one weight on a target, which may give it blocks.
+NumberFormat WeightFormat(const Target& target, const Weight& weight, int bits);
+
+// What the target allows this weight in this format.
+RoundingOptions RoundingFor(const Target& target, const Weight& weight, const NumberFormat& format,
                             int scale_trials = 1);
 
-// The scale of each channel that gives the least squared error of the weights themselves.
-std::vector<float> SearchScales(const Matrix& weights, const RoundingOptions& options,
-                                const Workers& workers = {});
-
-// Each weight goes to its nearest point.
-RoundedWeights RoundNearest(const Matrix& weights, std::vector<float> scales,
-                            const CodeRange& format, const Blocks& blocks = {});
+// How a family of number formats holds weights, which come one row a channel.
+struct Codec {
+  // The scales that give the least squared error of the weights themselves.
+  std::vector<float> (*fit)(const Matrix& weights, const RoundingOptions& options,
+                            const Workers& workers);
+  // Each weight goes to its nearest point.
+  RoundedWeights (*encode)(const Matrix& weights, std::vector<float> scales,
+                           const RoundingOptions& options);
+  // Writes the values that one row's codes stand for.
+  void (*decode)(const RoundedWeights& rounded, int64_t row, std::span<float> values);
+  // The codes as a file stores them.
+  std::vector<uint8_t> (*pack)(std::span<const int32_t> codes, int bits);
+};
 
 // Rounds one weight at a time, and moves those not yet rounded so as to cancel its error: along a
 // channel's inputs (GPTQ, Frantar et al. 2022), and across the channels. Tries scales around

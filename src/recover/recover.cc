@@ -10,8 +10,6 @@ namespace {
 
 // Aims a little inside each rule, since rounding again changes the sums.
 constexpr double kOvershoot = 1.01;
-// On the few check samples, two errors can differ by less than this by chance.
-constexpr double kClearLoss = 1.15;
 
 // The largest share of a limit that one channel takes in any layer that reads it, and that rule.
 std::pair<double, const char*> Load(const AnalyzedModel& analyzed, const Target& target,
@@ -37,9 +35,11 @@ std::pair<double, const char*> Load(const AnalyzedModel& analyzed, const Target&
       bias =
           std::abs(analyzed.model.constants.at(layer.bias).floats()[channel] + change) / unit + 1;
     }
-    note(bias / std::exp2(target.BiasBits(input.bits) - 1), "bias");
-    if (const int bits = target.AccumulatorBits(plan.weights[w].bits, input.bits); bits > 0) {
-      note((bias + (std::exp2(input.bits) - 1) * magnitudes) / std::exp2(bits - 1), "accumulator");
+    note(bias / std::exp2(target.BiasBits(input.format.bits) - 1), "bias");
+    if (const int bits = target.AccumulatorBits(plan.weights[w].format.bits, input.format.bits);
+        bits > 0) {
+      note((bias + (std::exp2(input.format.bits) - 1) * magnitudes) / std::exp2(bits - 1),
+           "accumulator");
     }
     if (target.most_weight_sum > 0)
       note(magnitudes / static_cast<double>(target.most_weight_sum), "weight_sum");
@@ -68,12 +68,12 @@ std::vector<RuleLoad> Legalize(const AnalyzedModel& analyzed, const Target& targ
   const WeightPlan& planned = plan.weights[w];
   // Blocks are scaled before they are summed, so no integer accumulator holds a channel.
   if (rounded.blocks.size > 0 || weight.layers.empty()) return {};
-  const RoundingOptions options = RoundingFor(target, weight, planned.bits);
+  const RoundingOptions options = RoundingFor(target, weight, planned.format);
   Matrix exact;
   const auto coarsen = [&](int64_t channel, float scale) {
     if (exact.values.empty())
       exact = ChannelRows(analyzed.model.constants.at(weight.name), weight.axis);
-    const Quantizer quantizer{options.format, options.Legal(scale)};
+    const Quantizer quantizer{options.integers, options.Legal(scale)};
     const int64_t first = options.per_channel ? channel : 0;
     for (int64_t c = first; c < (options.per_channel ? channel + 1 : exact.rows); ++c) {
       rounded.scales[c] = quantizer.scale;
@@ -103,55 +103,40 @@ std::vector<RuleLoad> Legalize(const AnalyzedModel& analyzed, const Target& targ
   return loads;
 }
 
-std::vector<RoundedWeights> Recover(
-    const AnalyzedModel& analyzed, const Measurement& measurement, const Calibration& calibration,
-    const Setting& setting, Plan& plan,
-    const std::function<double(const Plan&, const std::vector<RoundedWeights>&)>& error) {
+Candidate RoundWeights(const AnalyzedModel& analyzed, const Measurement& measurement,
+                       const Setting& setting, Plan plan) {
   std::vector<RoundedWeights> rounded(plan.weights.size());
   setting.workers.For(static_cast<int>(rounded.size()), [&](int w) {
-    if (plan.weights[w].is_float()) return;
-    rounded[w] = measurement.rounded[w].at(plan.weights[w].bits);
-    if (plan.weights[w].edited) {
-      const Weight& weight = analyzed.structure.weights[w];
-      std::vector<float> scales = plan.weights[w].scales;
-      scales.resize(rounded[w].scales.size(), scales[0]);
-      rounded[w] =
-          RoundNearest(ChannelRows(analyzed.model.constants.at(weight.name), weight.axis), scales,
-                       WeightCodes(setting.target, plan.weights[w].bits), rounded[w].blocks);
-      plan.weights[w].method = "nearest";
+    WeightPlan& planned = plan.weights[w];
+    if (planned.is_float()) return;
+    rounded[w] = measurement.rounded[w].at(planned.format.name);
+    if (!planned.edited) {
+      planned.raised = Legalize(analyzed, setting.target, plan, w, rounded[w]);
       return;
     }
-    plan.weights[w].raised = Legalize(analyzed, setting.target, plan, w, rounded[w]);
+    const Weight& weight = analyzed.structure.weights[w];
+    std::vector<float> scales = planned.scales;
+    scales.resize(rounded[w].scales.size(), scales[0]);
+    rounded[w] = planned.format.codec->encode(
+        ChannelRows(analyzed.model.constants.at(weight.name), weight.axis), scales,
+        RoundingFor(setting.target, weight, planned.format));
+    planned.method = RoundingMethod::kNearest;
   });
-  const auto settle = [&](const std::vector<RoundedWeights>& weights, Plan& settled) {
-    for (size_t w = 0; w < weights.size(); ++w) {
-      std::vector<float>& scales = settled.weights[w].scales;
-      std::copy_n(weights[w].scales.begin(), scales.size(), scales.begin());
-    }
-    for (const Layer& layer : analyzed.structure.layers) {
-      if (layer.bias.empty()) continue;
-      settled.biases[layer.bias] =
-          PlanBias(layer, settled, setting.target,
-                   LargestMagnitude(CorrectedBias(analyzed.model, layer, weights[layer.weight])));
-    }
-  };
-  Plan refitted_plan = plan;
-  settle(rounded, plan);
-  if (!setting.effort.refit) return rounded;
-  std::vector<RoundedWeights> refitted = rounded;
-  Refit(analyzed, measurement.hessians, calibration, setting, refitted_plan, refitted);
-  settle(refitted, refitted_plan);
-  const bool changed =
-      std::ranges::count(refitted_plan.weights, "refitted", &WeightPlan::method) > 0;
-  if (changed && error) {
-    double errors[2];
-    setting.workers.For(2, [&](int i) {
-      errors[i] = i == 0 ? error(plan, rounded) : error(refitted_plan, refitted);
-    });
-    if (errors[1] > kClearLoss * errors[0]) return rounded;
+  return {std::move(plan), std::move(rounded)};
+}
+
+void SettleScales(const AnalyzedModel& analyzed, const Target& target, Candidate& candidate) {
+  auto& [plan, rounded] = candidate;
+  for (size_t w = 0; w < rounded.size(); ++w) {
+    std::vector<float>& scales = plan.weights[w].scales;
+    std::copy_n(rounded[w].scales.begin(), scales.size(), scales.begin());
   }
-  plan = std::move(refitted_plan);
-  return refitted;
+  for (const Layer& layer : analyzed.structure.layers) {
+    if (layer.bias.empty()) continue;
+    const float largest =
+        LargestMagnitude(CorrectedBias(analyzed.model, layer, rounded[layer.weight]));
+    plan.biases[layer.bias] = PlanBias(layer, plan, target, largest);
+  }
 }
 
 }  // namespace quantplan

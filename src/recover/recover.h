@@ -7,13 +7,18 @@
 
 namespace quantplan {
 
-// The final integers of each weight; empty for one that stays float. Writes their scales and their
-// method into the plan. `error` runs a whole model: a refit that each layer's own error favours is
-// still dropped if it raises that.
-std::vector<RoundedWeights> Recover(
-    const AnalyzedModel& analyzed, const Measurement& measurement, const Calibration& calibration,
-    const Setting& setting, Plan& plan,
-    const std::function<double(const Plan&, const std::vector<RoundedWeights>&)>& error = {});
+// A plan together with the integers that carry it out.
+struct Candidate {
+  Plan plan;
+  std::vector<RoundedWeights> rounded;  // For each weight; empty for one that stays float.
+};
+
+// Takes each weight's rounding from the measurement, and makes it keep the target's rules.
+Candidate RoundWeights(const AnalyzedModel& analyzed, const Measurement& measurement,
+                       const Setting& setting, Plan plan);
+
+// Writes the final scales of the weights and the biases into the plan.
+void SettleScales(const AnalyzedModel& analyzed, const Target& target, Candidate& candidate);
 
 // A layer's bias with its correction. Empty if it has none.
 std::vector<float> CorrectedBias(const Model& model, const Layer& layer,
@@ -25,9 +30,8 @@ std::vector<RuleLoad> Legalize(const AnalyzedModel& analyzed, const Target& targ
                                const Plan& plan, int weight, RoundedWeights& rounded);
 
 // In the order of execution, fits each layer from its quantized inputs to its float outputs, and
-// rounds it again. Keeps the result where it does better on the check samples.
+// rounds it again. Keeps the result where it is better beyond chance on the check samples.
 void Refit(const AnalyzedModel& analyzed, const std::vector<LayerHessian>& hessians,
-           const Calibration& calibration, const Setting& setting, Plan& plan,
-           std::vector<RoundedWeights>& rounded);
+           const Calibration& calibration, const Setting& setting, Candidate& candidate);
 
 }  // namespace quantplan

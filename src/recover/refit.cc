@@ -6,9 +6,8 @@
 // and W + D is rounded with compensation. Where the layer feeds a residual
 // sum, r includes the error of the other branch, so that error stops accumulating there too.
 #include <algorithm>
-#include <array>
-#include <numeric>
 
+#include "src/base/statistics.h"
 #include "src/passes/weight_layout.h"
 #include "src/quantize/patches.h"
 #include "src/recover/recover.h"
@@ -17,11 +16,12 @@
 namespace quantplan {
 namespace {
 
+// Both models' live activations are held for every run, which limits the runs.
 constexpr int kMostRuns = 224;
 constexpr int64_t kMostBytesHeld = int64_t{1} << 30;
 // Sums are taken in this many parts, whatever the threads, so that they do not depend on them.
 constexpr int kShards = 4;
-constexpr int64_t kLeastColumnsAtOnce = 256;
+constexpr int64_t kLeastColumnsAtOnce = 256;  // With fewer, a matrix product is slow.
 
 // Patches of the quantized input, and what the exact weights' output lacks at each.
 struct Observations {
@@ -58,7 +58,7 @@ class LayerFit {
       branch_ = other;
   }
 
-  [[nodiscard]] RoundedWeights Fit(int bits, const LayerHessian& hessian) const {
+  [[nodiscard]] RoundedWeights Fit(const NumberFormat& format, const LayerHessian& hessian) const {
     const Sums sums = Accumulate();
     const bool has_bias = !layer_.bias.empty();
     const std::vector<Curvature> curvature = Factor(sums.x, has_bias);
@@ -83,10 +83,10 @@ class LayerFit {
       }
     }
     const RoundingOptions options =
-        RoundingFor(setting_.target, weight_, bits, setting_.effort.scale_trials);
+        RoundingFor(setting_.target, weight_, format, setting_.effort.scale_trials);
     RoundedWeights rounded =
-        RoundCompensated(fitted, hessian, SearchScales(fitted, options, setting_.workers), options,
-                         setting_.workers);
+        RoundCompensated(fitted, hessian, format.codec->fit(fitted, options, setting_.workers),
+                         options, setting_.workers);
     Polish(fitted, hessian, options, setting_.workers, rounded);
     if (has_bias) {
       rounded.bias_change = BiasCorrection(exact_, rounded, mean);
@@ -95,24 +95,30 @@ class LayerFit {
     return rounded;
   }
 
-  // Whether `challenger` leaves less error on the runs from fit_runs up to `runs`.
-  [[nodiscard]] bool Beats(const RoundedWeights& challenger, const RoundedWeights& holder,
-                           int runs) const {
-    const std::array candidates = {&challenger, &holder};
-    std::array<Matrix, 2> lost = {exact_, exact_};
-    for (int i = 0; i < 2; ++i) AddTo(lost[i].values, candidates[i]->Dequantized().values, -1);
-    std::array<double, kShards> lead{};
-    ForEachBatch(fit_runs_, runs, [&](int shard, const Observations& seen) {
-      for (int i = 0; i < 2; ++i) {
-        Matrix error = seen.r;
-        Apply(lost[i], seen.x, error);
-        for (size_t c = 0; c < candidates[i]->bias_change.size(); ++c) {
-          for (float& value : error.Row(c)) value -= candidates[i]->bias_change[c];
-        }
-        lead[shard] += (i == 0 ? -1.0 : 1.0) * Dot(error.values, error.values);
+  // The squared error that a rounding leaves on each of these runs.
+  [[nodiscard]] std::vector<double> Errors(const RoundedWeights& rounded,
+                                           const std::vector<Observations>& runs) const {
+    Matrix lost = exact_;
+    AddTo(lost.values, rounded.Dequantized().values, -1);
+    std::vector<double> errors(runs.size());
+    setting_.workers.For(static_cast<int>(runs.size()), [&](int run) {
+      Matrix error = runs[run].r;
+      Apply(lost, runs[run].x, error);
+      for (size_t c = 0; error.columns > 0 && c < rounded.bias_change.size(); ++c) {
+        for (float& value : error.Row(c)) value -= rounded.bias_change[c];
       }
+      errors[run] = Dot(error.values, error.values);
     });
-    return std::accumulate(lead.begin(), lead.end(), 0.0) > 0;
+    return errors;
+  }
+
+  // On the `count` runs that follow those of the fit.
+  [[nodiscard]] bool Beats(const RoundedWeights& challenger, const RoundedWeights& holder,
+                           int count) const {
+    std::vector<Observations> runs(count);
+    setting_.workers.For(count,
+                         [&](int i) { runs[i] = Observe(fit_runs_ + i, fit_runs_ + i + 1); });
+    return IsBetter(Errors(challenger, runs), Errors(holder, runs));
   }
 
  private:
@@ -153,23 +159,11 @@ class LayerFit {
     return seen;
   }
 
-  void ForEachBatch(int first, int end,
-                    const std::function<void(int shard, const Observations&)>& use) const {
-    const int at_once = static_cast<int>((kLeastColumnsAtOnce + per_run_ - 1) / per_run_);
-    setting_.workers.For(kShards, [&](int shard) {
-      const int stop = first + (end - first) * (shard + 1) / kShards;
-      for (int run = first + (end - first) * shard / kShards; run < stop; run += at_once) {
-        use(shard, Observe(run, std::min(run + at_once, stop)));
-      }
-    });
-  }
-
   [[nodiscard]] Sums Accumulate() const {
     std::vector<Sums> shards(
         kShards, {{}, Matrix(exact_.rows, exact_.columns), std::vector<float>(exact_.rows)});
     const int64_t rows = exact_.rows / groups_;
-    ForEachBatch(0, fit_runs_, [&](int shard, const Observations& seen) {
-      Sums& sums = shards[shard];
+    const auto add = [&](const Observations& seen, Sums& sums) {
       sums.x.Add(seen.x.View(), groups_);
       for (int64_t g = 0; g < groups_; ++g) {
         Multiply(seen.r.View().Rows(g * rows, rows),
@@ -177,6 +171,12 @@ class LayerFit {
                  sums.rx.View().Rows(g * rows, rows), 1, 1);
       }
       for (int64_t c = 0; c < exact_.rows; ++c) sums.r[c] += Sum(seen.r.Row(c));
+    };
+    const int at_once = static_cast<int>((kLeastColumnsAtOnce + per_run_ - 1) / per_run_);
+    setting_.workers.For(kShards, [&](int shard) {
+      const int stop = fit_runs_ * (shard + 1) / kShards;
+      for (int run = fit_runs_ * shard / kShards; run < stop; run += at_once)
+        add(Observe(run, std::min(run + at_once, stop)), shards[shard]);
     });
     for (int shard = 1; shard < kShards; ++shard) {
       shards[0].x.Add(shards[shard].x);
@@ -213,8 +213,8 @@ int RunsThatFit(const Structure& structure) {
 }  // namespace
 
 void Refit(const AnalyzedModel& analyzed, const std::vector<LayerHessian>& hessians,
-           const Calibration& calibration, const Setting& setting, Plan& plan,
-           std::vector<RoundedWeights>& rounded) {
+           const Calibration& calibration, const Setting& setting, Candidate& candidate) {
+  auto& [plan, rounded] = candidate;
   const Structure& structure = analyzed.structure;
   if (std::ranges::none_of(structure.weights,
                            [&](const Weight& w) { return analyzed.LinearLayer(w); }))
@@ -250,12 +250,12 @@ void Refit(const AnalyzedModel& analyzed, const std::vector<LayerHessian>& hessi
     if (planned.is_float()) continue;
     if (analyzed.LinearLayer(weight) && !planned.edited) {
       const LayerFit layer_fit(analyzed, layer, streams, setting, fit.size());
-      RoundedWeights refitted = layer_fit.Fit(planned.bits, hessians[layer.weight]);
+      RoundedWeights refitted = layer_fit.Fit(planned.format, hessians[layer.weight]);
       const std::vector<RuleLoad> loads =
           Legalize(analyzed, setting.target, plan, layer.weight, refitted);
-      if (layer_fit.Beats(refitted, current, fit.size() + check.size())) {
+      if (layer_fit.Beats(refitted, current, check.size())) {
         current = std::move(refitted);
-        planned.method = "refitted";
+        planned.method = RoundingMethod::kRefitted;
         planned.raised = loads;
       }
     }

@@ -2,24 +2,19 @@
 
 #include "src/base/json_text.h"
 #include "src/base/text.h"
-#include "src/export/export.h"
-#include "src/plan/allocation_problem.h"
+#include "src/report/report.h"
 
 namespace quantplan {
 namespace {
 
 using OrderedJson = nlohmann::ordered_json;
 
-constexpr int kPlanFormat = 1;
-
 OrderedJson Whole(double value) { return static_cast<int64_t>(value); }
 
-OrderedJson Totals(const Quantities& totals) {
-  return {{"weight_bytes", Whole(totals.at(Quantity::kWeights))},
-          {"flash_bytes", Whole(totals.at(Quantity::kFlash))},
-          {"ram_bytes", Whole(totals.at(Quantity::kRam))},
-          {"traffic_bytes", Whole(totals.at(Quantity::kTraffic))},
-          {"bops", Whole(totals.at(Quantity::kBops))}};
+OrderedJson Totals(const Amounts& totals) {
+  OrderedJson json;
+  for (const Size& size : Sizes()) json[size.total] = Whole(totals.at(size.name));
+  return json;
 }
 
 OrderedJson Predicted(const Profile& profile, const Plan& plan) {
@@ -34,7 +29,10 @@ OrderedJson Predicted(const Profile& profile, const Plan& plan) {
 OrderedJson Measured(const Plan& plan) {
   if (!plan.measured) return nullptr;
   const Accuracy& accuracy = *plan.measured;
-  OrderedJson json = {{"on", plan.measured_on}, {"samples", accuracy.samples}};
+  OrderedJson json = {{"on", NameOf(accuracy.evidence.source)},
+                      {"samples", accuracy.evidence.samples},
+                      {"kind", accuracy.evidence.is_estimate() ? "estimate" : "bound"},
+                      {"samples_for_bound", accuracy.evidence.samples_for_bound}};
   OrderedJson bounds;
   const auto add = [&](const OrderedJson::json_pointer& key, Criterion criterion,
                        const std::optional<Estimate>& estimate) {
@@ -57,19 +55,30 @@ OrderedJson Measured(const Plan& plan) {
   return json;
 }
 
-OrderedJson TensorEntry(const std::string& name, const char* kind, const Names& layers, int bits,
-                        int64_t elements, const std::vector<float>& scales, int axis,
-                        const std::string& why) {
+std::string Why(const TensorPlan& tensor) {
+  if (tensor.reason == Reason::kRule) return tensor.rule;
+  const std::map<Reason, const char*> words = {
+      {Reason::kChosen, "chosen"},
+      {Reason::kOnlyOption, "the only width allowed"},
+      {Reason::kPinned, "pinned"},
+      {Reason::kRaised, "raised to meet the accuracy limit"}};
+  return words.at(tensor.reason);
+}
+
+OrderedJson TensorEntry(const std::string& name, const char* kind, const Names& layers,
+                        const NumberFormat& format, int64_t elements,
+                        const std::vector<float>& scales, int axis, const std::string& why) {
   return {
       {"name", name},
       {"kind", kind},
       {"layers", layers},
-      {"bits", bits},
+      {"bits", format.bits},
+      {"format", format.name},
       {"signed", true},
       {"axis", scales.size() > 1 ? OrderedJson(axis) : OrderedJson()},
       {"scale", scales.empty() ? OrderedJson() : OrderedJson(scales)},
       {"zero_point", scales.empty() ? OrderedJson() : OrderedJson(std::vector<int>(scales.size()))},
-      {"bytes", PackedBytes(elements, bits)},
+      {"bytes", format.Bytes(elements)},
       {"why", why}};
 }
 
@@ -81,18 +90,19 @@ OrderedJson AllTensors(const Structure& structure, const Plan& plan) {
     Names layers = weight.readers;
     for (const int l : weight.layers) layers.push_back(structure.layers[l].name);
     OrderedJson entry =
-        TensorEntry(weight.name, "weight", layers, planned.bits, weight.stored_elements(),
-                    planned.scales, weight.axis, planned.why);
+        TensorEntry(weight.name, "weight", layers, planned.format, weight.stored_elements(),
+                    planned.scales, weight.axis, Why(planned));
     entry["shape"] = weight.shape;
     if (planned.stored_unsigned) {
       entry["signed"] = false;
       entry["zero_point"] = std::vector(planned.scales.size(), planned.zero_point());
     }
-    if (planned.block_size > 0) {
-      entry["block_size"] = planned.block_size;
+    if (planned.format.block_size > 0) {
+      entry["block_size"] = planned.format.block_size;
       entry["block_axis"] = weight.block_axis();
     }
-    if (!planned.is_float()) entry["rounding"] = planned.method;
+    if (!planned.is_float()) entry["rounding"] = NameOf(planned.method);
+    if (planned.unfused) entry["unfused"] = true;
     tensors.push_back(std::move(entry));
   }
   std::map<std::string, Names> readers;
@@ -101,7 +111,7 @@ OrderedJson AllTensors(const Structure& structure, const Plan& plan) {
     if (layer.bias.empty()) continue;
     const std::vector<float> scales = BiasScales(layer, plan);
     const BiasPlan& bias = plan.biases.at(layer.bias);
-    tensors.push_back(TensorEntry(layer.bias, "bias", {layer.name}, bias.bits,
+    tensors.push_back(TensorEntry(layer.bias, "bias", {layer.name}, bias.format(),
                                   structure.weights[layer.weight].channels(), scales, 0,
                                   scales.empty()       ? "added in float"
                                   : bias.own_scale > 0 ? "the target gives it a scale of its own"
@@ -112,12 +122,13 @@ OrderedJson AllTensors(const Structure& structure, const Plan& plan) {
     const GridPlan* grid = activation.grid == kNone ? nullptr : &plan.grids[activation.grid];
     const bool quantized = grid && !grid->is_float();
     const bool first = grid && structure.grids[activation.grid].tensors[0] == activation.name;
-    OrderedJson entry = TensorEntry(
-        activation.name, "activation", readers[activation.name], grid ? grid->bits : kFloatBits,
-        activation.elements, quantized ? std::vector{grid->quantizer.scale} : std::vector<float>{},
-        0, first ? grid->why : activation.why);
+    OrderedJson entry =
+        TensorEntry(activation.name, "activation", readers[activation.name],
+                    grid ? grid->format : NumberFormat{}, activation.elements,
+                    quantized ? std::vector{grid->quantizer.scale} : std::vector<float>{}, 0,
+                    first ? Why(*grid) : activation.why);
     if (quantized) {
-      entry["signed"] = grid->quantizer.format.is_signed;
+      entry["signed"] = grid->quantizer.integers.is_signed;
       entry["zero_point"] = {grid->quantizer.zero_point};
     }
     tensors.push_back(std::move(entry));
@@ -197,11 +208,8 @@ OrderedJson Sensitivities(const Structure& structure, const Plan& plan) {
         {"changes", changes}};
   }
   std::map<std::string, double> shares;  // Sorted, since an ordered object inserts in linear time.
-  for (size_t t = 0; t < plan.weights.size() + plan.grids.size(); ++t) {
-    const double error =
-        t < plan.weights.size() ? plan.weights[t].error : plan.grids[t - plan.weights.size()].error;
-    shares[TensorName(structure, t)] = error > 0 ? error / plan.error() : 0;
-  }
+  for (const auto& [id, format] : plan.allocation())
+    shares[structure.NameOf(id)] = plan[id].error > 0 ? plan[id].error / plan.error() : 0;
   for (const ConverterPlan& converter : plan.converters) {
     limits["max_adc_bits"] = plan.adc_elasticity;
     shares[structure.layers[converter.layer].name + "/adc"] =
@@ -217,8 +225,8 @@ OrderedJson Heading(const Profile& profile, const Plan& plan) {
   OrderedJson json = {{"format", kPlanFormat},
                       {"status", plan.feasible() ? "ok" : "infeasible"},
                       {"target", plan.target},
-                      {"model_hash", profile.model_hash}};
-  if (plan.feasible()) json["metric"] = profile.metric == Metric::kKl ? "kl" : "sqnr";
+                      {"model_hash", profile.key.model_hash}};
+  if (plan.feasible()) json["metric"] = NameOf(profile.key.metric);
   for (const auto& [limit, asked, nearest] : plan.conflicts) {
     const auto number = [](double value) {
       return value == std::floor(value) ? Whole(value) : OrderedJson(value);
@@ -234,7 +242,7 @@ OrderedJson Heading(const Profile& profile, const Plan& plan) {
 std::string PlanJson(const Profile& profile, const Plan& plan) {
   OrderedJson json = Heading(profile, plan);
   if (plan.feasible()) {
-    json["minimize"] = NameOf(plan.objective);
+    json["minimize"] = plan.objective;
     json["limits"] = OrderedJson::object();
     for (const Price& price : plan.prices)
       json["limits"][price.name] = price.size ? Whole(price.limit) : OrderedJson(price.limit);
@@ -273,15 +281,15 @@ std::string TensorsJson(const Profile& profile, const Plan& plan) {
   return JsonText(json, -1);
 }
 
-std::string FrontierJson(const Profile& profile, const std::vector<Plan>& plans, Quantity size) {
+std::string FrontierJson(const Profile& profile, const std::vector<Plan>& plans, Resource size) {
   OrderedJson json = Heading(profile, plans[0]);
-  json["over"] = NameOf(size);
+  json["over"] = size;
   json["points"] = OrderedJson::array();
   for (const Plan& plan : plans) {
     if (!plan.feasible()) continue;
     std::map<std::string, int> bits;
-    for (size_t t = 0; const int width : plan.Bits())
-      bits[TensorName(profile.structure, t++)] = width;
+    for (const auto& [id, format] : plan.allocation())
+      bits[profile.structure.NameOf(id)] = format.bits;
     json["points"].push_back({{"totals", Totals(plan.totals)},
                               {"predicted", Predicted(profile, plan)},
                               {"optimality_gap", plan.gap},

@@ -1,7 +1,8 @@
 #include <format>
+#include <ranges>
 #include <set>
 
-#include "src/export/export.h"
+#include "src/report/report.h"
 #include "src/report/report_parts.h"
 #include "src/report/summary.h"
 
@@ -34,20 +35,18 @@ std::string ListHtml(std::string_view title, std::string_view css_class, const N
 }
 
 std::string Legend(const Plan& plan) {
-  const std::vector<int> all = plan.Bits();
+  std::set<int> widths;
+  for (const auto& [id, format] : plan.allocation()) widths.insert(format.bits);
   std::string html = "<p class=legend>Bits";
-  for (const int bits : std::set<int>(all.begin(), all.end()))
+  for (const int bits : widths)
     html += std::format(" <span class='chip {}'>{}</span>", ClassOf(bits), BitsText(bits));
   return html + "</p>\n";
 }
 
 std::string Body(const Profile& profile, const Plan& plan) {
   const Summary summary = Summarize(profile, plan);
-  Names costs, notes;
-  for (const std::string& sentence : summary.sentences) {
-    if (!sentence.starts_with("Warning: "))
-      (sentence.starts_with("--") ? costs : notes).push_back(sentence);
-  }
+  Names notes = summary.sentences;
+  notes.insert(notes.end(), summary.notes.begin(), summary.notes.end());
   std::string html = std::format("<header><h1>Plan for the target {}</h1>\n{}</header>\n",
                                  Escaped(plan.target), Legend(plan)) +
                      ListHtml("Warnings", "warnings", plan.warnings);
@@ -56,15 +55,16 @@ std::string Body(const Profile& profile, const Plan& plan) {
   const std::vector<StepFigures> steps = FiguresOf(profile.structure, plan);
   html += "<div class=pairs>\n";
   std::string tables_of_words;
-  for (const TextTable& table : summary.tables) {
+  // The first table is of the layers, which the page shows beside the graph instead.
+  for (const TextTable& table : summary.tables | std::views::drop(1)) {
     const bool has_numbers = table.alignment.find('r') != std::string::npos;
-    if (table.title != "Layers") (has_numbers ? html : tables_of_words) += TableHtml(table);
+    (has_numbers ? html : tables_of_words) += TableHtml(table);
   }
-  return html + FrontierChart(profile, plan, Quantity::kWeights) +
-         FrontierChart(profile, plan, Quantity::kTraffic) + ErrorChart(steps) +
-         MemoryChart(steps, plan) + "<div class=words>" +
-         ListHtml("What each limit costs", "costs", costs) + ListHtml("Notes", "notes", notes) +
-         tables_of_words + "</div></div>\n" + GraphTable(profile, plan, steps);
+  return html + FrontierChart(profile, plan, kWeights) + FrontierChart(profile, plan, kTraffic) +
+         ErrorChart(steps) + MemoryChart(steps, plan) + "<div class=words>" +
+         ListHtml("What each limit costs", "costs", summary.costs) +
+         ListHtml("Notes", "notes", notes) + tables_of_words + "</div></div>\n" +
+         GraphTable(profile, plan, steps);
 }
 
 }  // namespace
@@ -84,10 +84,6 @@ std::string Escaped(const std::string& text) {
 std::string ClassOf(int bits) {
   return bits > 16 ? "float" : bits > 8 ? "wide" : "b" + std::to_string(bits);
 }
-
-std::string BitsText(int bits) { return bits == kFloatBits ? "float" : std::to_string(bits); }
-
-std::string Percent(double share) { return std::format("{:.1f}%", 100 * share); }
 
 }  // namespace report
 

@@ -3,7 +3,7 @@
 #include <format>
 #include <functional>
 
-#include "src/plan/allocation_problem.h"
+#include "src/plan/planner.h"
 #include "src/report/report_parts.h"
 #include "src/report/summary.h"
 
@@ -95,87 +95,32 @@ std::string Bars(const std::vector<StepFigures>& steps,
   return svg;
 }
 
-// One tensor's choices, narrowest first. Widths that the plan may use only in need are left out.
-template <typename Width>
-std::vector<FrontierPoint> Choices(const std::vector<Width>& widths, const TensorPlan& planned,
-                                   const std::vector<int>& asked,
-                                   const std::function<double(int bits)>& bytes) {
-  if (planned.why == "pinned" || planned.is_float()) return {{bytes(planned.bits), planned.error}};
-  std::vector<FrontierPoint> choices;
-  for (const Width& width : widths) {
-    const bool open = asked.empty() ? width.bits <= 8 : std::ranges::count(asked, width.bits) > 0;
-    if (open || width.bits == planned.bits) choices.push_back({bytes(width.bits), width.error});
-  }
-  return choices;
-}
-
-double Slope(const FrontierPoint& move) { return move.error / move.bytes; }
-
-// The moves along a tensor's own hull, from its narrowest width.
-void AddMoves(const std::vector<FrontierPoint>& choices, std::vector<FrontierPoint>& moves) {
-  for (FrontierPoint at = choices[0];;) {
-    FrontierPoint best{1, 0}, reached = at;
-    for (const FrontierPoint& choice : choices) {
-      const FrontierPoint move{choice.bytes - at.bytes, choice.error - at.error};
-      if (move.bytes <= 0 || Slope(move) >= Slope(best)) continue;
-      best = move;
-      reached = choice;
-    }
-    if (best.error == 0) return;
-    moves.push_back(best);
-    at = reached;
-  }
-}
-
 }  // namespace
 
-// Errors and bytes add over tensors, so the hull of the sum is the tensors' moves in order of
-// slope.
-std::vector<FrontierPoint> FrontierCorners(const Profile& profile, const Plan& plan,
-                                           Quantity size) {
-  const Structure& structure = profile.structure;
-  FrontierPoint start{plan.totals.at(size), plan.error()};
-  std::vector<FrontierPoint> moves;
-  const auto add = [&](const auto& widths, const TensorPlan& planned, const std::vector<int>& asked,
-                       const std::vector<int64_t>& elements) {
-    const auto bytes = [&](int bits) {
-      int64_t sum = 0;
-      for (const int64_t count : elements) sum += PackedBytes(count, bits);
-      return static_cast<double>(sum);
-    };
-    std::vector<FrontierPoint> choices = Choices(widths, planned, asked, bytes);
-    if (choices.empty()) return;
-    // Two widths of a tiny tensor can take the same bytes.
-    std::ranges::sort(choices, {}, [](const auto& c) { return std::pair(c.bytes, c.error); });
-    start.bytes += choices[0].bytes - bytes(planned.bits);
-    start.error += choices[0].error - planned.error;
-    AddMoves(choices, moves);
-  };
-  if (size == Quantity::kWeights) {
-    for (size_t w = 0; w < plan.weights.size(); ++w) {
-      add(profile.weights[w].widths, plan.weights[w], profile.weight_bits,
-          {structure.weights[w].stored_elements()});
-    }
-  } else {
-    std::vector<std::vector<int64_t>> elements(plan.grids.size());
-    for (const Activation& a : structure.activations) {
-      if (a.grid != kNone && a.view_of == kNone) elements[a.grid].push_back(a.elements);
-    }
-    for (size_t g = 0; g < plan.grids.size(); ++g)
-      add(profile.grids[g].widths, plan.grids[g], profile.activation_bits, elements[g]);
+std::vector<discrete::Tradeoff> FrontierCorners(const Profile& profile, const Plan& plan,
+                                                Resource size) {
+  const Target target = TargetOf(profile.key);
+  AllowedByTensor allowed = AllowFormats(
+      profile.structure, target,
+      {.weight_bits = profile.key.weight_bits, .activation_bits = profile.key.activation_bits});
+  for (auto& [id, own] : allowed) {
+    const bool varies = id.is_weight() == (size == kWeights) && plan[id].reason != Reason::kPinned;
+    if (!varies) own.defaults.clear();
+    if (!std::ranges::binary_search(own.defaults, plan[id].format))
+      own.defaults.push_back(plan[id].format);
   }
-  std::ranges::stable_sort(moves, {}, Slope);
-  std::vector<FrontierPoint> corners = {start};
-  for (const FrontierPoint& move : moves)
-    corners.push_back({corners.back().bytes + move.bytes, corners.back().error + move.error});
-  return corners;
+  double converter_error = 0;
+  for (const ConverterPlan& converter : plan.converters) converter_error += converter.error;
+  const AllocationProblem problem =
+      MakeProblem(profile, target, allowed, Reserve::kWithout, converter_error);
+  return LowerHull(problem, problem.rows.at(kError)[0], problem.rows.at(size)[0]);
 }
 
-std::string FrontierChart(const Profile& profile, const Plan& plan, Quantity size) {
-  const std::vector<FrontierPoint> corners = FrontierCorners(profile, plan, size);
-  const bool weights = size == Quantity::kWeights;
+std::string FrontierChart(const Profile& profile, const Plan& plan, Resource size) {
+  const std::vector<discrete::Tradeoff> corners = FrontierCorners(profile, plan, size);
+  const bool weights = size == kWeights;
   if (corners.size() == 1 && !weights) return "";
-  const Criterion criterion = profile.metric == Metric::kKl ? Criterion::kKl : Criterion::kSqnr;
+  const Criterion criterion = profile.key.metric == Metric::kKl ? Criterion::kKl : Criterion::kSqnr;
   const auto log_loss = [&](double error) {
     return std::log10(std::max(PredictLoss(criterion, error, profile.conversion), 1e-15));
   };
@@ -183,16 +128,16 @@ std::string FrontierChart(const Profile& profile, const Plan& plan, Quantity siz
     const double value = InUsersUnits(criterion, std::pow(10, logarithm));
     return std::format("{:.3g}{}", value + 0.0, criterion == Criterion::kKl ? "" : " dB");
   };
-  const FrontierPoint here{plan.totals.at(size), plan.error()};
-  const Axis x{corners[0].bytes, std::max(corners.back().bytes, here.bytes), kLeft + 8, kRight - 8};
-  const Axis y{std::floor(log_loss(std::min(corners.back().error, here.error))),
-               std::floor(log_loss(std::max(corners[0].error, here.error))) + 1, kBottom, kTop};
+  const discrete::Tradeoff here{plan.totals.at(size), plan.error()};
+  const Axis x{corners[0].load, std::max(corners.back().load, here.load), kLeft + 8, kRight - 8};
+  const Axis y{std::floor(log_loss(std::min(corners.back().value, here.value))),
+               std::floor(log_loss(std::max(corners[0].value, here.value))) + 1, kBottom, kTop};
   std::string svg, line;
   for (const double tick : y.Ticks(1)) svg += Level(y(tick), label(tick));
   for (const double tick : x.Ticks(1)) svg += Below(x(tick), Bytes(tick));
   for (const auto& [bytes, error] : corners)
     line += std::format("{:.1f},{:.1f} ", x(bytes), y(log_loss(error)));
-  const double at_x = x(here.bytes), at_y = y(log_loss(here.error));
+  const double at_x = x(here.load), at_y = y(log_loss(here.value));
   const bool near_edge = at_x > kRight - 80;
   svg += std::format(
       "<polyline class=frontier points='{}'/><circle class=here cx={:.1f} cy={:.1f} r=5 />"
@@ -221,8 +166,8 @@ std::string MemoryChart(const std::vector<StepFigures>& steps, const Plan& plan)
   return Figure(
       "Live memory, by step", Bars(steps, &StepFigures::live_bytes, Bytes, false, limit),
       std::format("The peak, {} bytes{}, is at {}.{}", Grouped(bytes),
-                  bytes < plan.totals.at(Quantity::kRam) ? " before alignment" : "",
-                  LinkTo(steps, peak), limit > 0 ? " The dashed line is the limit." : ""));
+                  bytes < plan.totals.at(kRam) ? " before alignment" : "", LinkTo(steps, peak),
+                  limit > 0 ? " The dashed line is the limit." : ""));
 }
 
 }  // namespace quantplan::report

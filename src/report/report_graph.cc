@@ -6,7 +6,7 @@
 #include <set>
 
 #include "src/base/text.h"
-#include "src/plan/allocation_problem.h"
+
 #include "src/report/report_parts.h"
 #include "src/report/summary.h"
 
@@ -128,9 +128,9 @@ std::string WeightCells(const Profile& profile, const Plan& plan, const StepFigu
     for (const WeightWidth& width : profile.weights[w].widths)
       measured += BitsText(width.bits) + " ";
     widths += std::format("<div class=bits data-weight='{}' data-widths='{}float'>{}{}</div>",
-                          Escaped(weight.name), measured, Chip(planned.bits),
-                          planned.why == "pinned" ? " <small>pinned</small>" : "");
-    const auto bytes = static_cast<double>(PackedBytes(weight.stored_elements(), planned.bits));
+                          Escaped(weight.name), measured, Chip(planned.format.bits),
+                          planned.reason == Reason::kPinned ? " <small>pinned</small>" : "");
+    const auto bytes = static_cast<double>(planned.format.Bytes(weight.stored_elements()));
     sizes += std::format("<div>{}</div>", counted.insert(w).second ? Grouped(bytes) : "shared");
   }
   return std::format("<td>{}</td><td class=r>{}</td>", widths, sizes);
@@ -159,7 +159,7 @@ std::vector<int> WeightsOf(const Step& step, const Structure& structure) {
 }  // namespace
 
 int BitsOf(const Activation& activation, const Plan& plan) {
-  return activation.grid == kNone ? activation.type_bits : plan.grids[activation.grid].bits;
+  return activation.grid == kNone ? activation.type_bits : plan.grids[activation.grid].format.bits;
 }
 
 // As in the terminal, a grid's error goes to the first layer that reads it. Failing that, it goes
@@ -178,11 +178,11 @@ std::vector<StepFigures> FiguresOf(const Structure& structure, const Plan& plan)
     figures[s].bits = BitsOfFirst(step.inputs, activations, plan);
     for (const int a : structure.live[s]) {
       const Activation& live = structure.activations[a];
-      figures[s].live_bytes += PackedBytes(live.elements, BitsOf(live, plan));
+      figures[s].live_bytes += NumberFormat{BitsOf(live, plan)}.Bytes(live.elements);
     }
     figures[s].weights = WeightsOf(step, structure);
     for (const int w : figures[s].weights) {
-      figures[s].bits = plan.weights[w].bits;
+      figures[s].bits = plan.weights[w].format.bits;
       charge(plan.weights[w].error, s);
     }
     if (step.layer == kNone) continue;

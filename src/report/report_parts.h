@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "solver/discrete/search.h"
 #include "src/plan/plan.h"
 
 namespace quantplan::report {
@@ -12,8 +13,6 @@ namespace quantplan::report {
 std::string Escaped(const std::string& text);
 // The CSS class that gives a width its colour.
 std::string ClassOf(int bits);
-std::string BitsText(int bits);
-std::string Percent(double share);
 
 // What the plan comes to at one step of the execution.
 struct StepFigures {
@@ -27,20 +26,16 @@ struct StepFigures {
 int BitsOf(const Activation& activation, const Plan& plan);
 std::vector<StepFigures> FiguresOf(const Structure& structure, const Plan& plan);
 
-struct FrontierPoint {
-  double bytes = 0;
-  double error = 0;
-};
-
 // The corners of the lower convex hull of error against the bytes of the weights, or of the
 // activations, with the other kind and every pin as the plan has them. No choice of widths has
 // less error in as few bytes as a corner.
-std::vector<FrontierPoint> FrontierCorners(const Profile& profile, const Plan& plan, Quantity size);
+std::vector<discrete::Tradeoff> FrontierCorners(const Profile& profile, const Plan& plan,
+                                                Resource size);
 
 // Each is a <figure>, or empty if there is nothing to show.
 std::string ErrorChart(const std::vector<StepFigures>& steps);
 std::string MemoryChart(const std::vector<StepFigures>& steps, const Plan& plan);
-std::string FrontierChart(const Profile& profile, const Plan& plan, Quantity size);
+std::string FrontierChart(const Profile& profile, const Plan& plan, Resource size);
 
 // A row for each step, beside the graph.
 std::string GraphTable(const Profile& profile, const Plan& plan,

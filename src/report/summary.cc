@@ -5,7 +5,6 @@
 #include <ranges>
 
 #include "src/base/text.h"
-#include "src/plan/allocation_problem.h"
 
 namespace quantplan {
 namespace {
@@ -13,14 +12,10 @@ namespace {
 constexpr size_t kChangesNamed = 3;
 constexpr double kLongestBar = 20;
 
-std::string Bits(int bits) { return bits == kFloatBits ? "float" : std::to_string(bits); }
-std::string Percent(double share) { return std::format("{:.1f}%", 100 * share); }
 // Two digits, however small the share is.
 std::string Slight(double share) {
   return share < 0.1 ? std::format("{:.2g}%", 100 * share) : Percent(share);
 }
-
-std::string Unit(Quantity size) { return size == Quantity::kBops ? "bit operations" : "bytes"; }
 
 std::string InUnits(Criterion criterion, double value) {
   if (criterion == Criterion::kKl) return std::format("{:.3g}", value);
@@ -52,11 +47,11 @@ TextTable LayerTable(const Structure& structure, const Plan& plan) {
     table.rows.push_back(std::move(row));
   };
   const auto width = [](const WeightPlan& weight) {
-    return Bits(weight.bits) + (weight.why == "pinned" ? " (pinned)" : "");
+    return BitsText(weight.format.bits) + (weight.reason == Reason::kPinned ? " (pinned)" : "");
   };
   const auto bytes = [&](size_t w) {
-    return Grouped(static_cast<double>(
-        PackedBytes(structure.weights[w].stored_elements(), plan.weights[w].bits)));
+    return Grouped(
+        static_cast<double>(plan.weights[w].format.Bytes(structure.weights[w].stored_elements())));
   };
   for (int l = 0; const Layer& layer : structure.layers) {
     const WeightPlan& weight = plan.weights[layer.weight];
@@ -73,7 +68,7 @@ TextTable LayerTable(const Structure& structure, const Plan& plan) {
                             converter->scales.size() > 1 ? "s" : "", converter->bits);
       error += converter->error;
     }
-    add({layer.name, layer.op, runs_in, width(weight), Bits(input.bits),
+    add({layer.name, layer.op, runs_in, width(weight), BitsText(input.format.bits),
          first ? bytes(layer.weight) : "shared"},
         error);
     rest -= error;
@@ -126,7 +121,7 @@ void DescribeRules(const Structure& structure, const Plan& plan, Names& sentence
   if (plan.pairing_cost > 0) {
     sentences.push_back(
         std::format("If the target could pair any widths, the {} would be {} lower.",
-                    NameOf(plan.objective), Slight(plan.pairing_cost)));
+                    plan.objective, Slight(plan.pairing_cost)));
   }
   if (!plan.converters.empty()) {
     sentences.push_back(
@@ -138,22 +133,21 @@ void DescribeRules(const Structure& structure, const Plan& plan, Names& sentence
 
 TextTable TotalsTable(const Plan& plan) {
   TextTable table{"Totals", "lrrr", {{"Total", "This plan", "Of 8-bit", "Limit"}}};
-  constexpr std::array kLabels = {"Weight bytes", "Flash bytes", "Peak RAM bytes", "Traffic bytes",
-                                  "Bit operations"};
-  for (size_t i = 0; const Quantity size : kSizes) {
-    const Price* price = FindPrice(plan, "max_" + NameOf(size));
-    table.rows.push_back(
-        {kLabels[i++], Grouped(plan.totals.at(size)),
-         Percent(plan.totals.at(size) / std::max(plan.totals_at_8_bits.at(size), 1.0)),
-         price ? Grouped(price->limit) : ""});
+  for (const Size& size : Sizes()) {
+    const Price* price = FindPrice(plan, LimitName(size.name));
+    const double total = plan.totals.at(size.name);
+    table.rows.push_back({size.label, Grouped(total),
+                          Percent(total / std::max(plan.totals_at_8_bits.at(size.name), 1.0)),
+                          price ? Grouped(price->limit) : ""});
   }
   return table;
 }
 
 TextTable AccuracyTable(const Profile& profile, const Plan& plan) {
   const Accuracy accuracy = plan.measured.value_or(Accuracy{});
+  const char* bound = accuracy.evidence.is_estimate() ? "Estimate" : "90% bound";
   TextTable table{
-      "Accuracy", "lrrrr", {{"Against float", "Predicted", "Measured", "90% bound", "Limit"}}};
+      "Accuracy", "lrrrr", {{"Against float", "Predicted", "Measured", bound, "Limit"}}};
   const auto add = [&](const std::string& label, Criterion criterion,
                        const std::optional<Estimate>& measured, bool predicted) {
     const Price* price = FindPrice(plan, NameOf(criterion));
@@ -164,7 +158,7 @@ TextTable AccuracyTable(const Profile& profile, const Plan& plan) {
          measured ? Loss(criterion, measured->bound) : "",
          price ? InUnits(criterion, price->limit) : ""});
   };
-  const bool classes = profile.metric == Metric::kKl || accuracy.drop ||
+  const bool classes = profile.key.metric == Metric::kKl || accuracy.drop ||
                        FindPrice(plan, "max_kl") || FindPrice(plan, "min_agreement");
   if (classes) {
     add("KL divergence", Criterion::kKl, accuracy.kl, true);
@@ -182,7 +176,7 @@ TextTable AccuracyTable(const Profile& profile, const Plan& plan) {
 
 std::string DescribePrice(const Plan& plan, const Price& price) {
   const std::string flag = FlagOf(price.name);
-  const std::string objective = NameOf(plan.objective);
+  const Resource objective = plan.objective;
   if (!price.size && plan.HasRaisedTensors())
     return flag + ": a looser limit would need fewer tensors above their default widths.";
   if (!price.next)
@@ -190,8 +184,9 @@ std::string DescribePrice(const Plan& plan, const Price& price) {
   const NextStep& next = *price.next;
   std::string text = flag + ": ";
   if (price.elasticity < 0) {
-    text += std::format("each 1% more {} lowers the {} by about {:.2g}%. ",
-                        price.size ? Unit(*price.size) : "loss", objective, -price.elasticity);
+    text +=
+        std::format("each 1% more {} lowers the {} by about {:.2g}%. ",
+                    price.size ? FindSize(*price.size).unit : "loss", objective, -price.elasticity);
   }
   text += price.size ? std::format("The plan next changes at {} ({} more)", Grouped(next.limit),
                                    Grouped(next.limit - price.limit))
@@ -208,11 +203,20 @@ std::string DescribePrice(const Plan& plan, const Price& price) {
                             Slight(-next.objective_change), Join(changes));
 }
 
-void AddMessages(const Plan& plan, Summary& summary) {
-  std::ranges::copy(DescribeConflicts(plan), std::back_inserter(summary.sentences));
-  std::ranges::copy(plan.notes, std::back_inserter(summary.sentences));
-  for (const std::string& warning : plan.warnings)
-    summary.sentences.push_back("Warning: " + warning);
+std::string DescribeEvidence(const Plan& plan) {
+  if (!plan.measured) return "Planned from a profile: no model was written or measured.";
+  const Evidence& evidence = plan.measured->evidence;
+  std::string text = std::format("Measured in ONNX Runtime on {} samples ({}).", evidence.samples,
+                                 NameOf(evidence.source));
+  if (!evidence.is_estimate()) return text;
+  return text +
+         std::format(
+             " That gives an estimate: a bound needs {} distinct samples that no fit has seen.",
+             evidence.samples_for_bound);
+}
+
+Summary MessagesOf(const Plan& plan) {
+  return {.sentences = DescribeConflicts(plan), .notes = plan.notes, .warnings = plan.warnings};
 }
 
 }  // namespace
@@ -228,52 +232,47 @@ Names DescribeConflicts(const Plan& plan) {
 }
 
 Summary Summarize(const Profile& profile, const Plan& plan) {
-  Summary summary;
-  if (plan.feasible()) {
-    summary.tables = {LayerTable(profile.structure, plan), TotalsTable(plan),
-                      AccuracyTable(profile, plan)};
-    if (const TextTable floats = FloatTable(profile.structure); floats.rows.size() > 1) {
-      summary.tables.insert(summary.tables.begin() + 1, floats);
-    }
-    summary.sentences.push_back(plan.measured
-                                    ? std::format("Measured in ONNX Runtime on {} samples ({}).",
-                                                  plan.measured->samples, plan.measured_on)
-                                    : "Planned from a profile: no model was written or measured.");
-    if (plan.timed) {
-      summary.sentences.push_back(std::format(
-          "One run takes {:.3g} ms on one thread, and took {:.3g} ms in float; {} of {} layers run "
-          "as integer kernels.",
-          1e3 * plan.measured->seconds, 1e3 * plan.measured->float_seconds,
-          std::ranges::count(plan.kernels, true, &Kernel::is_integer), plan.kernels.size()));
-    }
-    if (plan.gap > 0)
-      summary.sentences.push_back(std::format(
-          "The search was cut short; the plan is within {} of the best.", Slight(plan.gap)));
-    for (const Price& price : plan.prices) summary.sentences.push_back(DescribePrice(plan, price));
-    DescribeRules(profile.structure, plan, summary.sentences);
+  Summary summary = MessagesOf(plan);
+  if (!plan.feasible()) return summary;
+  summary.tables = {LayerTable(profile.structure, plan), TotalsTable(plan),
+                    AccuracyTable(profile, plan)};
+  if (const TextTable floats = FloatTable(profile.structure); floats.rows.size() > 1) {
+    summary.tables.insert(summary.tables.begin() + 1, floats);
   }
-  AddMessages(plan, summary);
+  summary.sentences.push_back(DescribeEvidence(plan));
+  if (plan.timed) {
+    summary.sentences.push_back(std::format(
+        "One run takes {:.3g} ms on one thread, and took {:.3g} ms in float; {} of {} layers run "
+        "as integer kernels.",
+        1e3 * plan.measured->seconds, 1e3 * plan.measured->float_seconds,
+        std::ranges::count(plan.kernels, true, &Kernel::is_integer), plan.kernels.size()));
+  }
+  if (plan.gap > 0)
+    summary.sentences.push_back(std::format(
+        "The search was cut short; the plan is within {} of the best.", Slight(plan.gap)));
+  for (const Price& price : plan.prices) summary.costs.push_back(DescribePrice(plan, price));
+  DescribeRules(profile.structure, plan, summary.costs);
   return summary;
 }
 
-Summary SummarizeFrontier(const Profile& profile, const std::vector<Plan>& plans, Quantity size) {
-  Summary summary;
-  const Criterion criterion = profile.metric == Metric::kKl ? Criterion::kKl : Criterion::kSqnr;
+Summary SummarizeFrontier(const Profile& profile, const std::vector<Plan>& plans, Resource size) {
+  Summary summary = MessagesOf(plans[0]);
+  const Criterion criterion = profile.key.metric == Metric::kKl ? Criterion::kKl : Criterion::kSqnr;
   TextTable table{
       "Frontier",
       "rrrl",
-      {{"--max-" + NameOf(size), "Of 8-bit",
+      {{FlagOf(LimitName(size)), "Of 8-bit",
         criterion == Criterion::kKl ? "Predicted KL" : "Predicted SQNR", "Tensors at each width"}}};
   for (const Plan& plan : plans) {
     if (!plan.feasible()) continue;
     std::map<int, int> counts;
-    const bool weights = size != Quantity::kRam && size != Quantity::kTraffic;
-    const bool grids = size != Quantity::kWeights && size != Quantity::kFlash;
-    for (const WeightPlan& weight : plan.weights) counts[weight.bits] += weights;
-    for (const GridPlan& grid : plan.grids) counts[grid.bits] += grids;
+    const bool weights = size != kRam && size != kTraffic;
+    const bool grids = size != kWeights && size != kFlash;
+    for (const WeightPlan& weight : plan.weights) counts[weight.format.bits] += weights;
+    for (const GridPlan& grid : plan.grids) counts[grid.format.bits] += grids;
     Names widths;
     for (const auto& [bits, count] : counts) {
-      if (count > 0) widths.push_back(std::format("{} at {}", count, Bits(bits)));
+      if (count > 0) widths.push_back(std::format("{} at {}", count, BitsText(bits)));
     }
     table.rows.push_back({Grouped(plan.totals.at(size)),
                           Percent(plan.totals.at(size) / plan.totals_at_8_bits.at(size)),
@@ -281,7 +280,7 @@ Summary SummarizeFrontier(const Profile& profile, const std::vector<Plan>& plans
                           Join(widths)});
   }
   if (plans[0].feasible()) summary.tables.push_back(std::move(table));
-  AddMessages(plans[0], summary);
+
   return summary;
 }
 

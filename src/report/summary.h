@@ -18,21 +18,28 @@ struct TextTable {
 struct Summary {
   std::vector<TextTable> tables;
   Names sentences;
+  Names costs;  // What each limit and each of the target's rules costs.
+  Names notes;
+  Names warnings;
 };
 
 Summary Summarize(const Profile& profile, const Plan& plan);
-Summary SummarizeFrontier(const Profile& profile, const std::vector<Plan>& plans, Quantity size);
+Summary SummarizeFrontier(const Profile& profile, const std::vector<Plan>& plans, Resource size);
 Summary SummarizeStructure(const Structure& structure, const std::vector<Pin>& pins);
 
 // With columns lined up. Control characters in users' names become '?'.
 std::string ToText(const Summary& summary);
 std::string Printable(std::string text);
 
+// As "8" or "float".
+std::string BitsText(int bits);
+// As "12.5%".
+std::string Percent(double share);
 // As "12,345".
 std::string Grouped(double whole);
 // As "--max-weights", from "max_weights".
 std::string FlagOf(std::string name);
-// As "--max-weights cannot be met at 11007; the nearest that can is 11008."
+// As "No plan meets --max-weights 11007; the nearest value that can be met is 11008."
 Names DescribeConflicts(const Plan& plan);
 
 }  // namespace quantplan

@@ -10,6 +10,10 @@ std::string Printable(std::string text) {
   return text;
 }
 
+std::string BitsText(int bits) { return bits == kFloatBits ? "float" : std::to_string(bits); }
+
+std::string Percent(double share) { return std::format("{:.1f}%", 100 * share); }
+
 std::string Grouped(double whole) {
   std::string digits = std::format("{:.0f}", whole);
   for (auto at = std::ssize(digits) - 3; at > (whole < 0 ? 1 : 0); at -= 3) digits.insert(at, ",");
@@ -38,7 +42,11 @@ std::string ToText(const Summary& summary) {
     }
     text += "\n";
   }
-  for (const std::string& sentence : summary.sentences) text += Printable(sentence) + "\n";
+  for (const Names* list : {&summary.sentences, &summary.costs, &summary.notes}) {
+    for (const std::string& sentence : *list) text += Printable(sentence) + "\n";
+  }
+  for (const std::string& warning : summary.warnings)
+    text += "Warning: " + Printable(warning) + "\n";
   return text;
 }
 

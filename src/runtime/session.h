@@ -4,12 +4,13 @@
 #include <string_view>
 
 #include "src/model/model.h"
+#include "src/runtime/executor.h"
 
 namespace quantplan {
 
-// A model loaded in ONNX Runtime. It computes on the calling thread, and several threads may run
-// it at once. What the runtime rejects is thrown as InputError.
-class Session {
+// A model loaded in ONNX Runtime. It computes on the calling thread. What the runtime rejects is
+// thrown as InputError.
+class Session final : public Executor {
  public:
   enum class Rewrites {
     kDefault,  // All of the runtime's optimisations, as a user would load the model.
@@ -23,9 +24,9 @@ class Session {
 
   [[nodiscard]] const Names& inputs() const;
 
-  // Every output. `feed` may hold more than the inputs. A value that is not a tensor, such as a
-  // sequence, comes back undefined, and float16 comes back as float32.
-  [[nodiscard]] Tensors Run(const Tensors& feed) const;
+  // A value that is not a tensor, such as a sequence, comes back undefined, and float16 comes back
+  // as float32.
+  [[nodiscard]] Tensors Run(const Tensors& feed) const override;
 
  private:
   struct State;

@@ -7,6 +7,7 @@
 #include <zlib.h>
 
 #include <cstring>
+#include <ranges>
 #include <thread>
 #include <utility>
 
@@ -20,8 +21,8 @@ namespace {
 namespace fs = std::filesystem;
 
 // Part of every key, so that an entry in another layout is never opened.
-constexpr std::string_view kCacheFormat = "measurement 1";
-constexpr int64_t kLargestCachedModel = 256 << 20;
+constexpr std::string_view kCacheFormat = "measurement 2";
+constexpr int64_t kLargestCachedModel = 256 << 20;  // An entry is several times this, in memory.
 
 // Writes values to bytes, or reads them back, by one description of their members.
 template <bool kReads>
@@ -63,12 +64,14 @@ class Archive {
   void Visit(LayerHessian& s) { (*this)(s.inputs, s.channels); }
   void Visit(OutputStatistics& s) { (*this)(s.runs, s.signal, s.rows); }
   void Visit(RoundedWeights& r) { (*this)(r.codes, r.scales, r.bias_change, r.blocks); }
-  void Visit(std::map<int, RoundedWeights>& by_width) {
-    std::vector<int> widths;
-    widths.reserve(by_width.size());
-    for (const auto& [bits, rounded] : by_width) widths.push_back(bits);
-    Visit(widths);
-    for (const int bits : widths) Visit(by_width[bits]);
+  void Visit(std::map<std::string, RoundedWeights>& by_format) {
+    const auto keys = std::views::keys(by_format);
+    Names names(keys.begin(), keys.end());
+    Visit(names);
+    for (const std::string& name : names) {
+      Visit(by_format[name]);
+      by_format[name].codec = FindFormat(name).codec;
+    }
   }
 
   std::string& bytes_;
@@ -104,7 +107,7 @@ CacheEntry::CacheEntry(const fs::path& folder, std::string_view key, const Worke
 
 CacheEntry::~CacheEntry() { close(file_); }
 
-std::optional<Measurement> CacheEntry::Read(PlanningInputs& inputs) const {
+std::optional<Measurement> CacheEntry::Read(const Outputs& outputs, AnalyzedModel& analyzed) const {
   std::string bytes(lseek(file_, 0, SEEK_END), 0);
   const size_t body = bytes.size() - Checksum("").size();
   if (pread(file_, bytes.data(), bytes.size(), 0) != std::ssize(bytes) || body > bytes.size() ||
@@ -113,15 +116,15 @@ std::optional<Measurement> CacheEntry::Read(PlanningInputs& inputs) const {
   }
   futimens(file_, nullptr);
   std::string model, profile_text;
-  OutputStatistics outputs;
+  OutputStatistics statistics;
   Archive<true> read(bytes);
-  read(model, profile_text, outputs);
+  read(model, profile_text, statistics);
   Profile profile = ReadProfile(profile_text);
-  const Scorer scorer(inputs.outputs, profile.metric, outputs);
+  const Scorer scorer(outputs, profile.key.metric, statistics);
   Measurement measurement{
-      .profile = std::move(profile), .outputs = outputs, .scorer = scorer, .cached = true};
+      .profile = std::move(profile), .outputs = statistics, .scorer = scorer, .cached = true};
   read(measurement.rounded, measurement.hessians);
-  AnalyzedModel& analyzed = inputs.analyzed;
+
   analyzed.model = ReadOnnx(model);
   analyzed.structure = measurement.profile.structure;
   for (const Activation& activation : analyzed.structure.activations) {
@@ -130,12 +133,12 @@ std::optional<Measurement> CacheEntry::Read(PlanningInputs& inputs) const {
   return measurement;
 }
 
-void CacheEntry::Write(const PlanningInputs& inputs, const Measurement& measurement) const {
-  if (inputs.analyzed.model.ConstantBytes() > kLargestCachedModel) return;
+void CacheEntry::Write(const Model& model, const Measurement& measurement) const {
+  if (model.ConstantBytes() > kLargestCachedModel) return;
   std::string bytes;
-  const std::string model = WriteOnnx(inputs.analyzed.model),
-                    profile = WriteProfile(measurement.profile);
-  Archive<false>{bytes}(model, profile, measurement.outputs, measurement.rounded,
+  const std::string onnx = WriteOnnx(model);
+  const std::string profile = WriteProfile(measurement.profile);
+  Archive<false>{bytes}(onnx, profile, measurement.outputs, measurement.rounded,
                         measurement.hessians);
   bytes += Checksum(bytes);
   const bool whole = pwrite(file_, bytes.data(), bytes.size(), 0) == std::ssize(bytes);

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "src/pipeline/prepare.h"
+#include "src/measure/measure.h"
 
 namespace quantplan {
 
@@ -18,10 +18,12 @@ class CacheEntry {
   CacheEntry& operator=(const CacheEntry&) = delete;
   ~CacheEntry();
 
-  // Also gives the inputs the rewritten model that was measured. Nothing if the file is not whole.
-  [[nodiscard]] std::optional<Measurement> Read(PlanningInputs& inputs) const;
+  // Also puts in `analyzed` the rewritten model that was measured. Nothing if the file is not
+  // whole.
+  [[nodiscard]] std::optional<Measurement> Read(const Outputs& outputs,
+                                                AnalyzedModel& analyzed) const;
   // A measurement that is very large, or that the disk has no room for, is not kept.
-  void Write(const PlanningInputs& inputs, const Measurement& measurement) const;
+  void Write(const Model& model, const Measurement& measurement) const;
 
  private:
   std::filesystem::path path_;

@@ -7,16 +7,18 @@
 #include "src/base/errors.h"
 #include "src/base/files.h"
 #include "src/data/npy.h"
+#include "src/export/parameters.h"
 #include "src/formats/onnx/onnx.h"
+#include "src/formats/onnx/qdq.h"
 #include "src/passes/weight_layout.h"
+#include "src/report/report.h"
 
 namespace quantplan {
 namespace {
 
 using Json = nlohmann::json;
 
-constexpr int kStoredFormat = 1;
-constexpr int kDeepestPlan = 16;
+constexpr int kDeepestPlan = 16;               // A real plan is nested six deep.
 constexpr int64_t kLeastArrayBytes = 1 << 16;  // Of a constant that is kept outside the graph.
 
 Tensor AsTensor(std::string_view bytes) {
@@ -42,6 +44,13 @@ class Entry {
     }
     return bits;
   }
+  [[nodiscard]] NumberFormat Format() const { return FormatOfWidth(Bits()); }
+  // The format follows from the bits, so an edit to it alone would be lost.
+  void RequireEditOfBits(const TensorPlan& verified) const {
+    if (Bits() == verified.format.bits &&
+        json_->value("format", verified.format.name) != verified.format.name)
+      throw InputError("plan.json gives '{}' another format: edit its bits instead", name_);
+  }
   [[nodiscard]] std::vector<float> Scales() const {
     const Json& scale = json_->at("scale");
     std::vector<float> scales = scale.is_null()     ? std::vector<float>{}
@@ -64,17 +73,18 @@ class Entry {
 };
 
 GridPlan ReadGrid(const Entry& entry, const Target& target) {
-  GridPlan grid{{entry.Bits()}};
+  GridPlan grid{{entry.Format()}};
   const std::vector<float> scales = entry.Scales();
   if (grid.is_float()) return grid;
-  grid.quantizer = {{grid.bits, entry.json().at("signed"), false, target.activation_rounding},
-                    scales.empty() ? 0 : scales[0],
-                    entry.ZeroPoint()};
+  grid.quantizer = {
+      {grid.format.bits, entry.json().at("signed"), false, target.activation_rounding},
+      scales.empty() ? 0 : scales[0],
+      entry.ZeroPoint()};
   return grid;
 }
 
-auto KeyOf(const GridPlan& grid) {
-  return std::tuple(grid.bits, grid.quantizer.format.is_signed, grid.quantizer.scale,
+auto EncodingOf(const GridPlan& grid) {
+  return std::tuple(grid.format.bits, grid.quantizer.integers.is_signed, grid.quantizer.scale,
                     grid.quantizer.zero_point);
 }
 
@@ -88,35 +98,41 @@ Plan ReadPlan(std::string_view text, const Profile& profile, const Target& targe
         return true;
       },
       true, true);
-  if (json.at("format") != kStoredFormat) {
+  if (json.at("format") != kPlanFormat) {
     throw InputError("plan.json has format {}, and this release reads {}", json.at("format").dump(),
-                     kStoredFormat);
+                     kPlanFormat);
   }
-  if (json.at("model_hash") != profile.model_hash) {
+  if (json.at("model_hash") != profile.key.model_hash) {
     throw InputError("{} belongs to another model than profile.json",
                      verified ? "plan.json" : "weights.npz");
   }
-  if (json.at("target") != profile.target) {
+  if (json.at("target") != profile.key.target) {
     throw InputError("{} is for the target {}, and profile.json for {}",
                      verified ? "plan.json" : "weights.npz", json.at("target").dump(),
-                     profile.target);
+                     profile.key.target);
   }
   std::map<std::string, const Json*> entries;
   for (const Json& tensor : json.at("tensors")) entries[tensor.at("name")] = &tensor;
   const Structure& structure = profile.structure;
-  Plan plan{.target = profile.target};
+  Plan plan{.target = profile.key.target};
   for (const Weight& weight : structure.weights) {
     const Entry entry(entries, weight.name);
-    plan.weights.push_back({{entry.Bits()}, entry.Scales()});
-    plan.weights.back().block_size = entry.json().value("block_size", 0);
-    plan.weights.back().stored_unsigned = entry.ZeroPoint() != 0;
+    WeightPlan& planned = plan.weights.emplace_back(WeightPlan{{entry.Format()}, entry.Scales()});
+    planned.format.block_size = entry.json().value("block_size", 0);
+    planned.stored_unsigned = entry.ZeroPoint() != 0;
+    planned.unfused = entry.json().value("unfused", false);
+    if (verified) entry.RequireEditOfBits(verified->weights[plan.weights.size() - 1]);
   }
   for (size_t g = 0; const Grid& grid : structure.grids) {
     GridPlan& planned = plan.grids.emplace_back(ReadGrid({entries, grid.tensors[0]}, target));
-    for (const std::string& tensor : verified ? grid.tensors : Names{}) {
-      const GridPlan own = ReadGrid({entries, tensor}, target);
-      if (KeyOf(own) == KeyOf(verified->grids[g])) continue;
-      if (KeyOf(planned) != KeyOf(verified->grids[g]) && KeyOf(planned) != KeyOf(own)) {
+    for (const std::string& tensor : grid.tensors) {
+      if (!verified) break;
+      const Entry entry(entries, tensor);
+      entry.RequireEditOfBits(verified->grids[g]);
+      const GridPlan own = ReadGrid(entry, target);
+      if (EncodingOf(own) == EncodingOf(verified->grids[g])) continue;
+      if (EncodingOf(planned) != EncodingOf(verified->grids[g]) &&
+          EncodingOf(planned) != EncodingOf(own)) {
         throw InputError("plan.json edits '{}' in another way than a tensor that shares its grid",
                          tensor);
       }
@@ -148,11 +164,13 @@ Plan ReadPlan(std::string_view text, const Profile& profile, const Target& targe
 Names Differences(const Structure& structure, const Plan& a, const Plan& b) {
   Names names;
   for (size_t w = 0; w < a.weights.size(); ++w) {
-    if (a.weights[w].bits != b.weights[w].bits || a.weights[w].scales != b.weights[w].scales)
+    if (a.weights[w].format.bits != b.weights[w].format.bits ||
+        a.weights[w].scales != b.weights[w].scales)
       names.push_back(structure.weights[w].name);
   }
   for (size_t g = 0; g < a.grids.size(); ++g) {
-    if (KeyOf(a.grids[g]) != KeyOf(b.grids[g])) names.push_back(structure.grids[g].tensors[0]);
+    if (EncodingOf(a.grids[g]) != EncodingOf(b.grids[g]))
+      names.push_back(structure.grids[g].tensors[0]);
   }
   const auto key = [](const ConverterPlan& c) { return std::tie(c.layer, c.bits, c.scales); };
   if (!std::ranges::equal(a.converters, b.converters, {}, key, key)) {
@@ -170,7 +188,7 @@ void RequireMatch(bool holds, const std::string& name) {
 // Each weight's integers times its scale.
 Tensor Dequantized(const Weight& weight, const WeightPlan& planned, const Tensor& codes,
                    const Target& target) {
-  const RoundingOptions options = RoundingFor(target, weight, planned.bits);
+  const RoundingOptions options = RoundingFor(target, weight, planned.format);
   RequireMatch(
       codes.shape() == weight.shape && std::ssize(planned.scales) == options.ScaleCount(weight),
       weight.name);
@@ -185,8 +203,8 @@ Tensor Dequantized(const Weight& weight, const WeightPlan& planned, const Tensor
 
 Files ModelFiles(const Model& model, const Profile& profile, const Plan& plan,
                  const Parameters& parameters, const Target& target) {
-  const Model quantized = ToQdq(model, profile.structure, plan, parameters, target.deploys_onnx());
-  const bool integer_io = profile.integer_io && target.file_format == "onnx";
+  const Model quantized = ToQdq(model, profile.structure, plan, parameters, SignsFor(target));
+  const bool integer_io = profile.key.integer_io && target.file_format == "onnx";
   Files files = OnnxFiles(integer_io ? WithIntegerPorts(quantized) : quantized, "model.onnx");
   if (target.writes_packed_weights)
     files["weights.bin"] = PackedWeights(model, profile.structure, plan, parameters);
@@ -195,7 +213,7 @@ Files ModelFiles(const Model& model, const Profile& profile, const Plan& plan,
 
 std::string WeightsNpz(const Model& model, const Profile& profile, const Plan& plan,
                        const Parameters& parameters, std::string_view tflite) {
-  Tensors arrays = {{"format", Tensor::Int64s({kStoredFormat})},
+  Tensors arrays = {{"format", Tensor::Int64s({kPlanFormat})},
                     {"plan", AsTensor(TensorsJson(profile, plan))}};
   Model graph = model;
   const auto set_aside = [&](const std::string& kind, const std::string& name,
@@ -209,7 +227,7 @@ std::string WeightsNpz(const Model& model, const Profile& profile, const Plan& p
     const WeightPlan& planned = plan.weights[w++];
     if (planned.is_float()) continue;
     set_aside("weight", weight.name,
-              Tensor::Integers(StorageType(planned.bits, true), weight.shape,
+              Tensor::Integers(StorageType(planned.format.bits, true), weight.shape,
                                parameters.weights.at(weight.name)));
   }
   for (const auto& [name, bias] : parameters.biases) set_aside("bias", name, bias);
@@ -228,7 +246,7 @@ StoredPlan ReadStoredPlan(const std::filesystem::path& folder) try {
                      name);
   }
   StoredPlan stored{ReadProfile(ReadFile(folder / "profile.json"))};
-  stored.target = TargetOf(stored.profile);
+  stored.target = TargetOf(stored.profile.key);
   Tensors arrays;
   for (const auto& [key, array] : ArrayFile::Open(folder / "weights.npz", "weights.npz")) {
     arrays[key] = array.Rows(0, array.shape().empty() ? 1 : array.shape()[0]);
@@ -237,7 +255,7 @@ StoredPlan ReadStoredPlan(const std::filesystem::path& folder) try {
     RequireMatch(arrays.contains(key), key);
     return arrays.at(key);
   };
-  if (array("format").ToInt64s() != Ints{kStoredFormat})
+  if (array("format").ToInt64s() != Ints{kPlanFormat})
     throw InputError("weights.npz is of a later format than this release reads");
   const Structure& structure = stored.profile.structure;
   stored.verified = ReadPlan(array("plan").bytes(), stored.profile, stored.target, nullptr);
@@ -246,7 +264,8 @@ StoredPlan ReadStoredPlan(const std::filesystem::path& folder) try {
   stored.edited = Differences(structure, stored.verified, stored.plan);
 
   if (arrays.contains("tflite")) stored.tflite = array("tflite").bytes();
-  Model& model = stored.model = ReadOnnx(array("graph").bytes());
+  stored.model = ReadOnnx(array("graph").bytes());
+  Model& model = stored.model;
   for (const auto& [key, values] : arrays) {
     if (key.starts_with("constant/")) model.constants[key.substr(key.find('/') + 1)] = values;
   }
@@ -262,7 +281,8 @@ StoredPlan ReadStoredPlan(const std::filesystem::path& folder) try {
   for (const Layer& layer : structure.layers) {
     RequireMatch(model.graph.Producer(layer.product), layer.name);
     if (layer.bias.empty()) continue;
-    const Tensor& bias = stored.parameters.biases[layer.bias] = array("bias/" + layer.bias);
+    const Tensor& bias = array("bias/" + layer.bias);
+    stored.parameters.biases[layer.bias] = bias;
     const std::vector<float> scales = BiasScales(layer, stored.verified);
     RequireMatch(bias.shape() == Shape{structure.weights[layer.weight].channels()} &&
                      scales.empty() == (bias.type() == Type::kFloat),

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "src/export/export.h"
+#include "src/export/parameters.h"
 
 namespace quantplan {
 

@@ -107,6 +107,9 @@ struct Target {
     const auto found = operators.find(kind);
     return found == operators.end() ? Operator{} : found->second;
   }
+  [[nodiscard]] bool ScalesByChannel(const std::string& kind, int bits) const {
+    return per_channel && bits >= RulesFor(kind).per_channel_from_bits;
+  }
   [[nodiscard]] int BiasBits(int input_bits) const {
     return input_bits > 8 && wide_bias_bits > 0 ? wide_bias_bits : bias_bits;
   }

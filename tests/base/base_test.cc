@@ -69,8 +69,8 @@ TEST_CASE("products match plain loops, transposed or not") {
     CAPTURE(inner);
     const Matrix a = RandomMatrix(5, inner, 1);
     const Matrix b = RandomMatrix(inner, 19, 2);
-    const Matrix a_stored = a.Transposed();
-    const Matrix b_stored = b.Transposed();
+    const Matrix a_stored = Transposed(a);
+    const Matrix b_stored = Transposed(b);
     const Matrix start = RandomMatrix(5, 19, 3);
     Matrix expected = PlainProduct(a, b);
     for (size_t i = 0; i < start.values.size(); ++i) {
@@ -100,12 +100,12 @@ TEST_CASE("a product of windows writes only to its own window") {
 
 TEST_CASE("the Cholesky factor of a Gram matrix solves systems in it") {
   const Matrix a = RandomMatrix(12, 60, 1);
-  const Matrix gram = PlainProduct(a, a.Transposed());
+  const Matrix gram = PlainProduct(a, Transposed(a));
   Matrix lower(12, 12);
   AddGram(a.View(), lower, 0.25F);
-  AddGram(a.Transposed().View().T(), lower, 0.75F);
+  AddGram(Transposed(a).View().T(), lower, 0.75F);
   REQUIRE(Cholesky(lower));
-  CHECK(LargestDifference(PlainProduct(lower, lower.Transposed()), gram) < 1e-4);
+  CHECK(LargestDifference(PlainProduct(lower, Transposed(lower)), gram) < 1e-4);
 
   const Matrix x = RandomMatrix(3, 12, 2);
   Matrix b = PlainProduct(x, gram);

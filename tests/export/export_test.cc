@@ -1,4 +1,4 @@
-#include "src/export/export.h"
+#include "src/report/report.h"
 
 #include <doctest/doctest.h>
 
@@ -25,6 +25,7 @@ TEST_CASE(
     if (tensor["kind"] != "weight") continue;
     const std::string name = tensor["name"];
     const int bits = tensor["bits"];
+    CHECK(tensor["format"] == "int" + std::to_string(bits));
     const ArrayFile& array = arrays.at("weight/" + name);
     const Ints codes = array.Rows(0, array.shape()[0]).ToInt64s();
     Ints unpacked(codes.size());

@@ -19,19 +19,18 @@ TEST_CASE("the adjoint probe prices each tensor as running the model does") {
   SUBCASE("by KL") {}
   SUBCASE("by noise over signal") { metric = Metric::kSqnr; }
   const Job job = SmallJob(400);
-  Effort effort = FindEffort("fast");
+  Effort effort = FindEffort("normal");
   effort.probes = 8;
-  effort.most_check_runs = 64;
   const Setting setting{FindTarget("generic"), effort};
-  const PlanningInputs inputs = Prepare(job.model, job.request, effort);
+  const PlanningInputs inputs = Prepare(job.model, job.request, {});
   const AnalyzedModel& analyzed = inputs.analyzed;
   const ActivationStatistics statistics =
-      GatherStatistics(analyzed, inputs.outputs, inputs.calibration, setting);
+      GatherStatistics(analyzed, inputs.outputs, inputs.samples.calibration, setting);
   const Scorer scorer(inputs.outputs, metric, statistics.outputs);
   Experiment forward;
   for (const Weight& weight : analyzed.structure.weights) {
     forward.weights.push_back(
-        {ProposeWeightTrials(analyzed, weight, {}, {}, {7}, setting), "unpriced"});
+        {ProposeWeightTrials(analyzed, weight, {}, {}, {FormatOfWidth(7)}, setting), "unpriced"});
   }
   for (size_t g = 0; const Grid& grid : analyzed.structure.grids) {
     forward.grids.push_back(
@@ -39,9 +38,9 @@ TEST_CASE("the adjoint probe prices each tensor as running the model does") {
   }
   Experiment adjoint = forward;
 
-  ProbeForward(analyzed, scorer, inputs.calibration.check, {}, forward);
-  ProbeAdjoint(analyzed, Gradients(analyzed, scorer, {}), inputs.calibration.check, setting,
-               adjoint);
+  ProbeForward(analyzed, scorer, inputs.samples.calibration.fit.First(64), {}, forward);
+  ProbeAdjoint(analyzed, Gradients(analyzed, scorer, {}), inputs.samples.calibration.fit.First(64),
+               setting, adjoint);
 
   const auto compare = [](const auto& measured, const auto& estimated) {
     for (size_t t = 0; t < measured.size(); ++t) {
@@ -64,8 +63,8 @@ TEST_CASE("behind an operator without a rule, the forward probe takes over and t
 
   const PlanResult result = job.Plan();
 
-  CHECK(result.profile.weights[0].probe == "forward");
-  CHECK(result.profile.weights[1].probe == "adjoint");
+  CHECK(result.profile.weights[0].probe == Probe::kForward);
+  CHECK(result.profile.weights[1].probe == Probe::kAdjoint);
   CHECK(result.plan.notes.at(0).find("no gradient rule for Atan") != std::string::npos);
   CHECK(-10 * std::log10(result.plan.error()) ==
         doctest::Approx(job.Sqnr(result, RandomTensors({{"x", {500, 6}}}, 2))).epsilon(0.15));

@@ -10,7 +10,7 @@ Profile RandomProfile(unsigned seed, int layers, const std::vector<int>& widths)
   const auto between = [&](double least, double most) {
     return least * std::pow(most / least, std::generate_canonical<double, 32>(random));
   };
-  Profile profile{.model_hash = "model", .data_hash = "data", .target = "generic"};
+  Profile profile{{.model_hash = "model", .data_hash = "data", .target = "generic"}};
   Structure& structure = profile.structure;
   for (int l = 0; l < layers; ++l) {
     const std::string id = std::to_string(l);
@@ -35,7 +35,8 @@ Profile RandomProfile(unsigned seed, int layers, const std::vector<int>& widths)
     for (const int bits : widths) {
       // Measured errors stray from the fitted law, so the whole widths are not its rounding.
       const double error = weight.factor * std::exp2(-2 * bits) * between(0.6, 1.6);
-      weight.widths.push_back({bits, error, "nearest", std::vector(4, std::exp2f(1.0F - bits))});
+      weight.widths.push_back(
+          {bits, error, {}, std::vector(4, std::exp2f(1.0F - bits)), FormatOfWidth(bits).name});
       grid.widths.push_back({bits, grid.model.At(grid.model.BestRange(bits), bits), grid.model});
     }
   }

@@ -44,7 +44,7 @@ TEST_CASE("each rounding mode breaks ties its own way, on both signs") {
     CHECK(snapped == expected);
     Matrix row(1, std::ssize(values));
     row.values = values;
-    CHECK(RoundNearest(row, {1}, format).Dequantized().values == expected);
+    CHECK(kUniformIntegers.encode(row, {1}, {format}).Dequantized().values == expected);
   }
 }
 
@@ -54,8 +54,8 @@ TEST_CASE("a format spans its integers, less the lowest if it is narrow") {
   CHECK(span({8, true, true}) == Ints{-127, 127});
   CHECK(span({16, false, false}) == Ints{0, 65535});
   CHECK(span({4, false, true}) == Ints{1, 15});
-  CHECK(span(WeightCodes(FindTarget("onnx"), 8)) == Ints{-127, 127});
-  CHECK(span(WeightCodes(FindTarget("generic"), 2)) == Ints{-2, 1});
+  CHECK(span(RoundingFor(FindTarget("onnx"), {}, FormatOfWidth(8)).integers) == Ints{-127, 127});
+  CHECK(span(RoundingFor(FindTarget("generic"), {}, FormatOfWidth(2)).integers) == Ints{-2, 1});
   CHECK_REJECTS(FindTarget("abacus"), "no target 'abacus': choose from onnx, onnx-signed, generic");
 }
 
@@ -130,7 +130,7 @@ TEST_CASE("weights rounded along any axis agree with the runtime's QuantizeLinea
         INFO(NameOf(type), " on axis ", axis, ", per channel: ", per_channel);
         const CodeRange format{BitsOf(type)};
         const Matrix rows = ChannelRows(weights, axis);
-        const Floats scales = SearchScales(rows, {format, per_channel});
+        const Floats scales = kUniformIntegers.fit(rows, {format, per_channel}, {});
         const Model model =
             ParseModel(std::format("g (float[3, 4, 2, 5] w) => (float[3, 4, 2, 5] y) {{"
                                    "  q = QuantizeLinear <axis = {0}> (w, s, z)"
@@ -139,7 +139,7 @@ TEST_CASE("weights rounded along any axis agree with the runtime's QuantizeLinea
                        {{"s", FloatTensor({rows.rows}, scales)}, {"z", Tensor(type, {rows.rows})}});
 
         CHECK((scales.front() != scales.back()) == per_channel);
-        CHECK(FromChannelRows(RoundNearest(rows, scales, format).Dequantized().values,
+        CHECK(FromChannelRows(kUniformIntegers.encode(rows, scales, {format}).Dequantized().values,
                               weights.shape(),
                               axis) == ValuesOf(RunModel(model, {{"w", weights}}).at("y")));
       }

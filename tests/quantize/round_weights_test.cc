@@ -120,9 +120,9 @@ TEST_CASE("moments gathered in parts factor into the covariance, plus a little d
     for (int64_t k = 0; centred && k < x.rows; ++k) {
       for (float& value : x.Row(k)) value -= Sum(patches.Row(k)) / 300;
     }
-    const Matrix scatter = PlainProduct(x, x.Transposed());
+    const Matrix scatter = PlainProduct(x, Transposed(x));
     const auto [order, lower] = Factor(moments, centred).at(0);
-    const Matrix h = PlainProduct(lower, lower.Transposed());
+    const Matrix h = PlainProduct(lower, Transposed(lower));
     const double damping = h(0, 0) - scatter(order[0], order[0]) / 300;
     CHECK(damping > 0);
     CHECK(damping < 0.02 * h(5, 5));
@@ -142,12 +142,13 @@ TEST_CASE("the searched scale is nearly as good as the best of a fine sweep") {
     CAPTURE(bits);
     const CodeRange format{bits};
     const auto error = [&](float scale) {
-      return SquaredNorm(Lost(weights, RoundNearest(weights, {scale}, format)));
+      return SquaredNorm(Lost(weights, kUniformIntegers.encode(weights, {scale}, {format})));
     };
     const float widest = LargestMagnitude(weights.values) / static_cast<float>(format.high());
     double least = INFINITY;
     for (int i = 1; i <= 300; ++i) least = std::min(least, error(widest * i / 300));
-    CHECK(error(SearchScales(weights, {format})[0]) < (bits <= 4 ? 1.02 : 1.15) * least);
+    CHECK(error(kUniformIntegers.fit(weights, {format}, {})[0]) <
+          (bits <= 4 ? 1.02 : 1.15) * least);
   }
 }
 
@@ -155,7 +156,8 @@ TEST_CASE("a corrected bias leaves each channel's mean output as it was") {
   for (const int groups : {1, 3}) {
     const Matrix weights = RandomMatrix(6, 8, 1);
     const Matrix patches = CorrelatedPatches(8 * groups, 2);
-    const RoundedWeights rounded = RoundNearest(weights, SearchScales(weights, {{3}}), {3});
+    const RoundedWeights rounded =
+        kUniformIntegers.encode(weights, kUniformIntegers.fit(weights, {{3}}, {}), {{3}});
     const Matrix corrected = OutputError(weights, rounded, patches, true);
     for (int c = 0; c < 6; ++c) CHECK(std::abs(Sum(corrected.Row(c))) / 300 < 1e-4);
   }
@@ -172,15 +174,15 @@ TEST_CASE("compensation lowers a layer's output error, and polishing lowers it f
           INFO(bits, " bits, ", groups, " groups, bias ", has_bias, ", per channel ", per_channel);
           const RoundingOptions options{{bits, true, bits == 8}, per_channel, 4};
           const auto error = [&](const RoundedWeights& rounded) {
-            CHECK(FitsFormat(rounded, options.format));
+            CHECK(FitsFormat(rounded, options.integers));
             CHECK((rounded.scales.front() != rounded.scales.back()) == per_channel);
             return SquaredNorm(OutputError(weights, rounded, patches, has_bias));
           };
           const LayerHessian hessian = EstimateHessian(MomentsOf(patches, groups), has_bias, {});
-          const std::vector<float> scales = SearchScales(weights, options);
+          const std::vector<float> scales = kUniformIntegers.fit(weights, options, {});
           RoundedWeights rounded = RoundCompensated(weights, hessian, scales, options);
           const double compensated = error(rounded);
-          CHECK(compensated < 0.5 * error(RoundNearest(weights, scales, options.format)));
+          CHECK(compensated < 0.5 * error(kUniformIntegers.encode(weights, scales, options)));
 
           Polish(weights, hessian, options, {}, rounded);
           // Polishing minimises the damped error, which is not quite the one measured here.
@@ -196,10 +198,10 @@ TEST_CASE("on uncorrelated inputs there is nothing to compensate") {
   Matrix patches(35, 35);
   for (int k = 0; k < 35; ++k) patches(k, k) = static_cast<float>(1 + k * 13 % 35);
   const RoundingOptions options{{4}};
-  const std::vector<float> scales = SearchScales(weights, options);
+  const std::vector<float> scales = kUniformIntegers.fit(weights, options, {});
   const LayerHessian hessian = EstimateHessian(MomentsOf(patches), false, {});
   CHECK(RoundCompensated(weights, hessian, scales, options, {2}).codes ==
-        RoundNearest(weights, scales, options.format).codes);
+        kUniformIntegers.encode(weights, scales, options).codes);
 }
 
 TEST_CASE("errors are steered away from the mixes of channels that the model reads") {
@@ -210,7 +212,7 @@ TEST_CASE("errors are steered away from the mixes of channels that the model rea
   for (int run = 0; run < 60; ++run) {
     Matrix patch(1, 20);
     for (int k = 0; k < 20; ++k) patch(0, k) = patches(k, run);
-    Matrix at_output = PlainProduct(readout.Transposed(), RandomMatrix(2, 1, 100 + run));
+    Matrix at_output = PlainProduct(Transposed(readout), RandomMatrix(2, 1, 100 + run));
     const auto norm = static_cast<float>(std::sqrt(SquaredNorm(at_output)));
     for (float& value : at_output.values) value /= norm;
     fisher.Add(PlainProduct(at_output, patch).View(), 1);
@@ -218,7 +220,7 @@ TEST_CASE("errors are steered away from the mixes of channels that the model rea
   const RoundingOptions options{{4}};
   const auto error = [&](const LayerHessian& hessian, bool polish) {
     RoundedWeights rounded =
-        RoundCompensated(weights, hessian, SearchScales(weights, options), options);
+        RoundCompensated(weights, hessian, kUniformIntegers.fit(weights, options, {}), options);
     if (polish) Polish(weights, hessian, options, {}, rounded);
     return SquaredNorm(PlainProduct(readout, OutputError(weights, rounded, patches, false)));
   };
@@ -261,9 +263,9 @@ TEST_CASE("zero weights stay zero, and silent or constant inputs do no harm") {
       std::ranges::fill(patches.values, input);
       const LayerHessian hessian = EstimateHessian(MomentsOf(patches), true, {});
       RoundedWeights rounded =
-          RoundCompensated(exact, hessian, SearchScales(exact, options), options);
+          RoundCompensated(exact, hessian, kUniformIntegers.fit(exact, options, {}), options);
       Polish(exact, hessian, options, {}, rounded);
-      CHECK(FitsFormat(rounded, options.format));
+      CHECK(FitsFormat(rounded, options.integers));
       CHECK(LargestDifference(rounded.Dequantized(), exact) < 0.02);
       CHECK(LargestMagnitude(rounded.Dequantized().Row(1)) == 0);
     }

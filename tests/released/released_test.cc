@@ -1,6 +1,6 @@
 #include <doctest/doctest.h>
 
-#include "src/pipeline/stored_plans.h"
+#include "src/quantplan.h"
 #include "tests/support/models.h"
 
 namespace quantplan {
@@ -9,16 +9,14 @@ namespace {
 TEST_CASE("the files of format 1 still open") {
   const std::filesystem::path folder = SOURCE_DIR "/tests/released/1";
   const Request replan{.model = {folder / "profile.json"},
-                       .goal = {.sizes = {{Quantity::kWeights, {75, true}}}},
+                       .goal = {.sizes = {{kWeights, {75, true}}}},
                        .target_file = {folder / "chip.json"}};
-  const Tensors feed = RandomTensors({{"x", {3, 8}}});
 
   const Files exported = ExportPlan(folder, {}).files;
 
-  CHECK(PlanModel(replan).plan.Bits() == ReadStoredPlan(folder).plan.Bits());
+  CHECK(PlanModel(replan).plan.allocation() == ReadStoredPlan(folder).plan.allocation());
   CHECK(CheckStoredPlan(folder, {}).empty());
-  CHECK(LargestDifference(Session(exported.at("model.onnx")).Run(feed).at("y"),
-                          Session(ReadFile(folder / "model.onnx")).Run(feed).at("y")) == 0);
+  CHECK(exported.at("model.onnx") == ReadFile(folder / "model.onnx"));
 }
 
 }  // namespace

@@ -17,9 +17,9 @@ TEST_CASE("each corner of the report's frontier is the planner's best at that si
   for (unsigned seed = 0; seed < 6; ++seed) {
     CAPTURE(seed);
     Profile profile = RandomProfile(seed, 5, widths);
-    profile.weight_bits = profile.activation_bits = widths;
-    const Quantity size = seed % 2 == 0 ? Quantity::kWeights : Quantity::kTraffic;
-    const auto best_within = [&](Amount limit) {
+    profile.key.weight_bits = profile.key.activation_bits = widths;
+    const Resource size = seed % 2 == 0 ? kWeights : kTraffic;
+    const auto best_within = [&](SizeLimit limit) {
       Goal goal;
       goal.sizes[size] = limit;
       goal.weight_bits = goal.activation_bits = widths;
@@ -30,10 +30,10 @@ TEST_CASE("each corner of the report's frontier is the planner's best at that si
     const auto corners = report::FrontierCorners(profile, best_within({80, true}), size);
 
     REQUIRE(corners.size() > 8);
-    for (const report::FrontierPoint& corner : corners) {
-      const Plan plan = best_within({corner.bytes});
-      CHECK(plan.totals.at(size) == corner.bytes);
-      CHECK(corner.error / plan.error() == doctest::Approx(1));
+    for (const discrete::Tradeoff& corner : corners) {
+      const Plan plan = best_within({corner.load});
+      CHECK(plan.totals.at(size) == corner.load);
+      CHECK(corner.value / plan.error() == doctest::Approx(1));
     }
   }
 }
@@ -49,7 +49,7 @@ TEST_CASE("the steps' shares of the error add up, and their memory peaks at the 
     for (const report::StepFigures& step : steps) shares += step.error_share;
     CHECK(shares == doctest::Approx(1));
     CHECK(std::ranges::max(steps, {}, &report::StepFigures::live_bytes).live_bytes ==
-          result.plan.totals.at(Quantity::kRam));
+          result.plan.totals.at(kRam));
   }
 }
 

@@ -40,6 +40,21 @@ double Job::Sqnr(const PlanResult& result, const Tensors& feed, Session::Rewrite
   return worst;
 }
 
+double Job::Kl(const PlanResult& result, const Tensors& feed) const {
+  const Tensor p = Session(model).Run(feed).at("y");
+  const Tensor q = Session(result.model_files.at("model.onnx")).Run(feed).at("y");
+  double sum = 0;
+  for (int64_t i = 0; i < p.size(); ++i)
+    sum += p.floats()[i] * std::log(double{p.floats()[i]} / q.floats()[i]);
+  return sum / static_cast<double>(p.shape()[0]);
+}
+
+std::vector<int> WidthsOf(const Plan& plan) {
+  std::vector<int> widths;
+  for (const auto& [id, format] : plan.allocation()) widths.push_back(format.bits);
+  return widths;
+}
+
 std::string SmallNetwork() {
   return OnnxBytes(R"(g (float[N, 3, 8, 8] x) => (float[N, 5] y) {
     [stem] a = Conv<pads = [1, 1, 1, 1]>(x, stem_w, stem_b)

@@ -24,10 +24,16 @@ struct Job {
   [[nodiscard]] double Sqnr(const PlanResult& result, const Tensors& feed,
                             Session::Rewrites rewrites = Session::Rewrites::kDefault) const;
 
+  // Of the written model's output "y", which holds rows of probabilities.
+  [[nodiscard]] double Kl(const PlanResult& result, const Tensors& feed) const;
+
   std::string model;
   ScratchFolder folder;
   Request request;
 };
+
+// The width of each weight, then of each grid.
+std::vector<int> WidthsOf(const Plan& plan);
 
 // Four convolutions, one of them depthwise, a residual sum and a classifier, on [N, 3, 8, 8].
 std::string SmallNetwork();

@@ -29,4 +29,12 @@ inline double LargestDifference(const Matrix& a, const Matrix& b) {
                            FloatTensor({b.rows, b.columns}, b.values));
 }
 
+inline Matrix Transposed(const Matrix& matrix) {
+  Matrix result(matrix.columns, matrix.rows);
+  for (int64_t i = 0; i < matrix.rows; ++i) {
+    for (int64_t j = 0; j < matrix.columns; ++j) result(j, i) = matrix(i, j);
+  }
+  return result;
+}
+
 }  // namespace quantplan

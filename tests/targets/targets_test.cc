@@ -6,8 +6,8 @@
 
 #include "src/export/check.h"
 #include "src/formats/onnx/onnx.h"
-#include "src/pipeline/stored_plans.h"
 #include "src/plan/allocation_problem.h"
+#include "src/quantplan.h"
 #include "tests/support/checks.h"
 #include "tests/support/job.h"
 
@@ -91,7 +91,7 @@ TEST_CASE("the checker names the layer, the rule and the value") {
   Plan& plan = result.plan;
   std::string expected;
   SUBCASE("a width") {
-    plan.weights[1].bits = 4,
+    plan.weights[1].format = FormatOfWidth(4),
     expected = "depthwise breaks the rule 'weight_bits': 4 bits is not among 8, 16";
   }
   SUBCASE("a scale") {
@@ -107,7 +107,7 @@ TEST_CASE("the checker names the layer, the rule and the value") {
     expected = "stem (its input x) breaks the rule 'symmetry': the zero point is 3";
   }
   SUBCASE("a pairing") {
-    plan.grids[1].bits = 16,
+    plan.grids[1].format = FormatOfWidth(16),
     expected = "stem breaks the rule 'pairing': 8-bit weights with a 16-bit output";
   }
 
@@ -133,8 +133,7 @@ TEST_CASE("widths that may not be paired are not, and the search is still exact"
     for (size_t t = 0; t < tensors; ++t) {
       error += t < weights ? profile.weights[t].widths[is_wide(t)].error
                            : profile.grids[t - weights].widths[is_wide(t)].error;
-      if (t < weights)
-        bytes += PackedBytes(profile.structure.weights[t].elements(), is_wide(t) ? 8 : 4);
+      if (t < weights) bytes += profile.structure.weights[t].elements() / (is_wide(t) ? 1 : 2);
     }
     const bool legal = std::ranges::all_of(profile.structure.layers, [&](const Layer& layer) {
       return is_wide(layer.weight) ||
@@ -172,7 +171,7 @@ TEST_CASE("ascend counts its padding") {
   const Plan plan = SmallJob().Plan({{"target", "ascend"}, {"effort", "fast"}}).plan;
 
   // 16 channels of 32 inputs by their taps, and a one-row product of 512.
-  CHECK(plan.totals.at(Quantity::kWeights) == 16 * (32 * 9 + 32 * 9 + 32 + 32 * 9 + 512));
+  CHECK(plan.totals.at(kWeights) == 16 * (32 * 9 + 32 * 9 + 32 + 32 * 9 + 512));
   CHECK_REJECTS(PlanFor(SmallJob(), R"({"extends": "ascend", "most_elements": 8191})"),
                 "head has a tensor of 8192 elements");
 }
@@ -185,7 +184,7 @@ TEST_CASE("8-bit weights run on integer kernels, and are signed only where that 
 
     const Model written = ReadOnnx(result.model_files.at("model.onnx"));
     CHECK(written.constants.at("stem_w/integers").type() == type);
-    CHECK(written.ConstantBytes() == result.plan.totals.at(Quantity::kFlash));
+    CHECK(written.ConstantBytes() == result.plan.totals.at(kFlash));
     CHECK(std::ranges::all_of(result.plan.kernels, &Kernel::is_integer));
   }
 }

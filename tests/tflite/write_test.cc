@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "src/export/export.h"
+#include "src/export/parameters.h"
 #include "tests/support/checks.h"
 #include "tests/tflite/network.h"
 
@@ -22,7 +22,7 @@ Network Written(const Analysis& analysis, const std::map<std::string, int>& widt
   Plan plan;
   Parameters parameters;
   for (const Weight& weight : structure.weights) {
-    WeightPlan& planned = plan.weights.emplace_back(TensorPlan{bits(weight.name)});
+    WeightPlan& planned = plan.weights.emplace_back(TensorPlan{FormatOfWidth(bits(weight.name))});
     if (planned.is_float()) continue;
     planned.scales.assign(weight.channels(), kWeightScale);
     for (const float value : model.constants.at(weight.name).floats())
@@ -31,7 +31,7 @@ Network Written(const Analysis& analysis, const std::map<std::string, int>& widt
   }
   for (const Grid& grid : structure.grids) {
     const int width = bits(grid.tensors[0]);
-    plan.grids.push_back({{width}, {{width}, kScale, width == 8 ? kZeroPoint : 0}});
+    plan.grids.push_back({{FormatOfWidth(width)}, {{width}, kScale, width == 8 ? kZeroPoint : 0}});
   }
   for (const Layer& layer : structure.layers)
     parameters.biases[layer.bias] = model.constants.at(layer.bias);

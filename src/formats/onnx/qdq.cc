@@ -5,51 +5,33 @@
 #include <algorithm>
 #include <bit>
 
-#include "src/export/export.h"
+#include "src/formats/onnx/qdq.h"
 
 namespace quantplan {
 namespace {
 
-constexpr int64_t kLeastLookedUp = 1 << 16;  // Elements. A smaller table is quick to dequantize.
-constexpr int64_t kLeastLookupBlock = 16;
-
-class QdqWriter {
+class QdqPrinter {
  public:
-  QdqWriter(const Model& model, const Structure& structure, const Plan& plan, bool keeps_signs)
-      : model_(model),
-        structure_(structure),
-        plan_(plan),
-        keeps_signs_(keeps_signs),
-        fresh_(model) {}
+  explicit QdqPrinter(const QuantizedGraph& graph)
+      : graph_(graph), model_(graph.model), fresh_(graph.model) {}
 
-  Model Write(const Parameters& parameters) && {
-    for (size_t w = 0; w < plan_.weights.size(); ++w)
-      AddWeight(structure_.weights[w], plan_.weights[w], parameters);
-    for (const Layer& layer : structure_.layers) AddBias(layer, parameters);
-    for (size_t g = 0; g < plan_.grids.size(); ++g) AddGrid(structure_.grids[g], plan_.grids[g]);
-
-    std::map<std::string, std::string> replaced;
+  Model Print() && {
+    for (const QuantizedTensor& tensor : graph_.tensors) {
+      if (tensor.kind == QuantizedTensor::kActivation) {
+        AddActivation(tensor);
+      } else if (tensor.access == QuantizedTensor::Access::kLookedUp) {
+        AddTable(tensor);
+      } else if (tensor.access != QuantizedTensor::Access::kFolded) {
+        AddConstant(tensor);
+      }
+    }
     for (const Port& input : model_.inputs) {
       if (!grids_.contains(input.name)) continue;
-      Requantize(input.name, input.name,
-                 replaced[input.name] = fresh_(input.name + "/dequantized"));
+      rounded_inputs_[input.name] = fresh_(input.name + "/dequantized");
+      Requantize(input.name, input.name, rounded_inputs_[input.name], false);
     }
-    for (Node node : model_.graph.nodes()) {
-      if (replacements_.contains(node.name)) node = replacements_[node.name];
-      for (std::string& input : node.inputs) {
-        if (replaced.contains(input)) input = replaced[input];
-      }
-      const Names outputs = node.outputs;
-      for (std::string& output : node.outputs) {
-        if (grids_.contains(output)) output = fresh_(output + "/exact");
-      }
-      nodes_.push_back(node);
-      for (size_t i = 0; i < outputs.size(); ++i) {
-        if (grids_.contains(outputs[i])) Requantize(outputs[i], node.outputs[i], outputs[i]);
-      }
-    }
+    for (const QuantizedOperator& op : graph_.operators) AddOperator(op);
     model_.SetNodes(std::move(nodes_));
-    if (!plan_.converters.empty()) SplitIntoTiles(structure_, plan_, model_);
     return std::move(model_);
   }
 
@@ -70,33 +52,20 @@ class QdqWriter {
     return output;
   }
 
-  [[nodiscard]] bool IsLookedUp(const Weight& weight, const WeightPlan& planned) const {
-    const auto gathers_rows = [&](const Node* reader) {
-      return reader->Is("Gather") && reader->Int("axis", 0) == 0;
-    };
-    const bool has_kernel = planned.bits > 4 || planned.block_size == 0 ||
-                            (planned.block_size >= kLeastLookupBlock &&
-                             std::has_single_bit(static_cast<uint64_t>(planned.block_size)));
-    return weight.shape.size() == 2 && weight.elements() >= kLeastLookedUp &&
-           planned.scales.size() > 1 && !planned.stored_unsigned && has_kernel &&
-           std::ranges::all_of(model_.graph.Consumers(weight.name), gathers_rows);
-  }
-
-  // The runtime would dequantize all of a table in every run. So its rows are gathered first: for
-  // 4-bit ones, which Gather does not take, by an operator of the runtime's own.
-  void AddTable(const Weight& weight, const WeightPlan& planned, const Tensor& codes) {
-    const std::string integers = Constant(weight.name + "/integers", codes);
+  // Gather does not take 4-bit integers, so those need an operator of the runtime's own.
+  void AddTable(const QuantizedTensor& table) {
+    const Shape& shape = table.codes.shape();
+    const std::string integers = Constant(table.name + "/integers", table.codes);
     const std::string scales =
-        Constant(weight.name + "/scale",
-                 Tensor::Floats({weight.shape[0], std::ssize(planned.scales) / weight.shape[0]},
-                                planned.scales));
+        Constant(table.name + "/scale",
+                 Tensor::Floats({shape[0], std::ssize(table.scales) / shape[0]}, table.scales));
     const int64_t whole_row =
-        std::max<int64_t>(kLeastLookupBlock, std::bit_ceil(static_cast<uint64_t>(weight.shape[1])));
-    const int64_t block = planned.block_size > 0 ? planned.block_size : whole_row;
-    for (const Node* gather : model_.graph.Consumers(weight.name)) {
+        std::max<int64_t>(kLeastLookupBlock, std::bit_ceil(static_cast<uint64_t>(shape[1])));
+    const int64_t block = table.format.block_size > 0 ? table.format.block_size : whole_row;
+    for (const Node* gather : model_.graph.Consumers(table.name)) {
       const std::string &indices = gather->inputs[1], &rows = gather->outputs[0];
-      Node& lookup = replacements_[gather->name] = *gather;
-      if (planned.bits <= 4) {
+      Node& lookup = lookups_.emplace(gather->name, *gather).first->second;
+      if (table.format.bits <= 4) {
         lookup = {
             "GatherBlockQuantized",
             {integers, indices, scales},
@@ -114,83 +83,63 @@ class QdqWriter {
     }
   }
 
-  void AddWeight(const Weight& weight, WeightPlan planned, const Parameters& parameters) {
-    if (planned.is_float()) return;
-    if (!keeps_signs_)
-      planned.stored_unsigned = weight.SaturatesIfSigned(planned.bits, planned.block_size);
-    const Type type = planned.stored_unsigned ? Type::kUint8 : StorageType(planned.bits, true, 4);
-    std::vector<int32_t> codes = parameters.weights.at(weight.name);
-    for (int32_t& code : codes) code += planned.zero_point();
-    if (IsLookedUp(weight, planned))
-      return AddTable(weight, planned, Tensor::Integers(type, weight.shape, codes));
-    const Tensor scales = ScaleTensor(weight, planned);
-    Names inputs = {
-        Constant(weight.name + "/integers", Tensor::Integers(type, weight.shape, codes)),
-        Constant(weight.name + "/scale", scales)};
-    const auto has_integer_input = [&](int l) {
-      return !plan_.grids[structure_.layers[l].input_grid].is_float();
-    };
-    std::map<std::string, Attribute> attributes = {{"axis", int64_t{weight.axis}}};
-    bool hidden = weight.layers.empty() && weight.kind != "table";
-    if (planned.block_size > 0) {
-      attributes = {{"axis", int64_t{weight.block_axis()}}, {"block_size", planned.block_size}};
-      hidden |= std::ranges::any_of(weight.layers, has_integer_input);
-    } else if (planned.stored_unsigned ||
-               (!weight.layers.empty() &&
-                structure_.layers[weight.layers[0]].NeedsZeroPoints(planned.bits))) {
+  void AddConstant(const QuantizedTensor& tensor) {
+    Names inputs = {Constant(tensor.name + "/integers", tensor.codes),
+                    Constant(tensor.name + "/scale", tensor.shaped_scales)};
+    if (tensor.needs_zero_points) {
+      const std::vector zeros(tensor.scales.size(), tensor.zero_point);
       inputs.push_back(
-          Constant(weight.name + "/zero_point",
-                   Tensor::Integers(type, scales.shape(),
-                                    std::vector(scales.size(), planned.zero_point()))));
+          Constant(tensor.name + "/zero_point",
+                   Tensor::Integers(tensor.type(), tensor.shaped_scales.shape(), zeros)));
     }
-    model_.constants.erase(weight.name);
-    const std::string output = hidden ? fresh_(weight.name + "/dequantized") : weight.name;
+    std::map<std::string, Attribute> attributes = {{"axis", int64_t{tensor.axis}}};
+    if (tensor.format.block_size > 0) attributes["block_size"] = tensor.format.block_size;
+    model_.constants.erase(tensor.name);
+    const bool hidden = tensor.access == QuantizedTensor::Access::kUnfused;
+    const std::string output = hidden ? fresh_(tensor.name + "/dequantized") : tensor.name;
     Emit("DequantizeLinear", inputs, output, attributes);
-    if (hidden) Hide(output, weight.name);
+    if (hidden) Hide(output, tensor.name);
   }
 
-  void AddBias(const Layer& layer, const Parameters& parameters) {
-    const WeightPlan& weight = plan_.weights[layer.weight];
-    if (weight.is_float() || weight.block_size > 0) unfusable_.insert(layer.output);
-    if (layer.bias.empty()) return;
-    const Tensor& bias = parameters.biases.at(layer.bias);
-    const std::vector<float> scales = BiasScales(layer, plan_);
-    if (bias.type() == Type::kInt32 && plan_.biases.at(layer.bias).own_scale == 0) {
-      model_.constants.erase(layer.bias);
-      const Shape shape = scales.size() == 1 ? Shape{} : bias.shape();
-      Emit("DequantizeLinear",
-           {Constant(layer.bias + "/integers", bias),
-            Constant(layer.bias + "/scale", Tensor::Floats(shape, scales))},
-           layer.bias, {{"axis", int64_t{0}}});
+  // A grid's first tensor makes the constants that the others share.
+  void AddActivation(const QuantizedTensor& tensor) {
+    const std::string& name = tensor.name;
+    if (tensor.grid != name) {
+      const GridNames& shared = grids_.at(tensor.grid);
+      grids_[name] = tensor.rounded ? shared : GridNames{shared.scale, shared.zero_point};
       return;
     }
-    model_.constants[layer.bias] = Dequantized(bias, scales);
-    if (layer.bias_in_accumulator) {
-      unfusable_.insert(layer.output);
-    } else if (!plan_.grids[layer.input_grid].is_float()) {
-      // The runtime would make a MatMul and its Add one Gemm, which a float bias keeps in float.
-      const Node& add = *model_.graph.Producer(layer.sum);
-      (replacements_[add.name] = add).op = "Sum";
+    const Quantizer quantizer{tensor.integers, tensor.scales[0], tensor.zero_point};
+    GridNames& names = grids_[name];
+    names.scale = Constant(name + "/scale", tensor.shaped_scales);
+    names.zero_point = Constant(name + "/zero_point",
+                                Tensor::Integers(tensor.type(), {}, {&tensor.zero_point, 1}));
+    if (tensor.format.bits < BitsOf(tensor.type())) {
+      names.low =
+          Constant(name + "/low", Tensor::Scalar(quantizer.Dequantize(tensor.integers.low())));
+      names.high =
+          Constant(name + "/high", Tensor::Scalar(quantizer.Dequantize(tensor.integers.high())));
     }
+    if (tensor.integers.rounding == Rounding::kHalfUp)
+      names.half = Constant(name + "/half", Tensor::Scalar(0.5));
   }
 
-  void AddGrid(const Grid& grid, const GridPlan& planned) {
-    if (planned.is_float()) return;
-    const Quantizer& quantizer = planned.quantizer;
-    const CodeRange& format = quantizer.format;
-    const std::string& first = grid.tensors[0];
-    const Type type = StorageType(format.bits, format.is_signed);
-    GridNames names{
-        Constant(first + "/scale", Tensor::Scalar(quantizer.scale)),
-        Constant(first + "/zero_point", Tensor::Integers(type, {}, {&quantizer.zero_point, 1}))};
-    for (const std::string& tensor : grid.tensors) grids_[tensor] = names;
-    if (format.bits < BitsOf(type)) {
-      names.low = Constant(first + "/low", Tensor::Scalar(quantizer.Dequantize(format.low())));
-      names.high = Constant(first + "/high", Tensor::Scalar(quantizer.Dequantize(format.high())));
+  void AddOperator(const QuantizedOperator& op) {
+    Node node = lookups_.contains(op.node.name) ? lookups_.at(op.node.name) : op.node;
+    // The runtime would make a MatMul and its Add one Gemm, which a float bias keeps in float.
+    if (op.stands_alone) node.op = "Sum";
+    for (std::string& input : node.inputs) {
+      if (rounded_inputs_.contains(input)) input = rounded_inputs_[input];
     }
-    if (format.rounding == Rounding::kHalfUp)
-      names.half = Constant(first + "/half", Tensor::Scalar(0.5));
-    for (const std::string& tensor : grid.Rounded()) grids_[tensor] = names;
+    const Names outputs = node.outputs;
+    for (std::string& output : node.outputs) {
+      if (grids_.contains(output)) output = fresh_(output + "/exact");
+    }
+    nodes_.push_back(node);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (grids_.contains(outputs[i]))
+        Requantize(outputs[i], node.outputs[i], outputs[i], op.in_float);
+    }
   }
 
   // ONNX Runtime fuses a layer that stands between a DQ and a Q into an integer kernel. Unasked, it
@@ -200,13 +149,13 @@ class QdqWriter {
     return Emit("Sum", {from}, to);
   }
 
-  void Requantize(const std::string& tensor, std::string from, const std::string& to) {
+  void Requantize(const std::string& tensor, std::string from, const std::string& to, bool hidden) {
     const GridNames& grid = grids_.at(tensor);
     const auto then = [&](const char* op, const char* suffix, Names operands = {}) {
       operands.insert(operands.begin(), from);
       from = Emit(op, std::move(operands), fresh_(tensor + suffix));
     };
-    if (unfusable_.contains(tensor)) from = Hide(from, fresh_(tensor + "/kept_float"));
+    if (hidden) from = Hide(from, fresh_(tensor + "/kept_float"));
     if (!grid.half.empty()) {  // QuantizeLinear would round ties to even.
       then("Div", "/steps", {grid.scale});
       then("Add", "/raised", {grid.half});
@@ -218,22 +167,22 @@ class QdqWriter {
     Emit("DequantizeLinear", {from, grid.scale, grid.zero_point}, to);
   }
 
+  const QuantizedGraph& graph_;
   Model model_;
-  const Structure& structure_;
-  const Plan& plan_;
-  bool keeps_signs_;
   NameSource fresh_;
   std::vector<Node> nodes_;
   std::map<std::string, GridNames> grids_;
-  std::set<std::string> unfusable_;
-  std::map<std::string, Node> replacements_;  // By the name of the node that each replaces.
+  std::map<std::string, std::string> rounded_inputs_;
+  std::map<std::string, Node> lookups_;  // By the name of the node that each replaces.
 };
 
 }  // namespace
 
 Model ToQdq(const Model& model, const Structure& structure, const Plan& plan,
-            const Parameters& parameters, bool keeps_signs) {
-  return QdqWriter(model, structure, plan, keeps_signs).Write(parameters);
+            const Parameters& parameters, WeightSigns signs) {
+  Model quantized = QdqPrinter(PlaceQuantizers(model, structure, plan, parameters, signs)).Print();
+  if (!plan.converters.empty()) SplitIntoTiles(structure, plan, quantized);
+  return quantized;
 }
 
 Model WithIntegerPorts(Model model) {

@@ -9,7 +9,8 @@
 #include <nlohmann/json.hpp>
 
 #include "src/base/json_text.h"
-#include "src/export/export.h"
+#include "src/export/parameters.h"
+#include "src/formats/onnx/qdq.h"
 
 namespace quantplan {
 namespace {
@@ -28,9 +29,9 @@ class Splitter {
     Shape by_channel(conv ? weight.shape.size() - 1 : 1, 1);
     by_channel[0] = weight.channels();
     const int64_t columns = std::ssize(converter.scales) / converter.row_tiles;
-    const CodeRange format{converter.bits};
-    const std::string low = Constant(Tensor::Scalar(static_cast<float>(format.low())));
-    const std::string high = Constant(Tensor::Scalar(static_cast<float>(format.high())));
+    const CodeRange integers{converter.bits};
+    const std::string low = Constant(Tensor::Scalar(static_cast<float>(integers.low())));
+    const std::string high = Constant(Tensor::Scalar(static_cast<float>(integers.high())));
     std::vector<std::pair<std::string, std::string>> sums;
     Names terms;
     for (int64_t row = 0; row < converter.row_tiles; ++row) {

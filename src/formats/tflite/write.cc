@@ -10,7 +10,7 @@
 #include <sstream>
 
 #include "src/base/errors.h"
-#include "src/export/export.h"
+#include "src/export/parameters.h"
 #include "src/formats/tflite/edit.h"
 #include "src/formats/tflite/kernels.h"
 #include "src/formats/tflite/passes.h"
@@ -94,12 +94,12 @@ class Writer {
       if (planned.is_float()) continue;
       const std::string& name = structure_.grids[g].tensors[0];
       const Quantizer& quantizer = planned.quantizer;
-      if (!quantizer.format.is_signed ||
-          (planned.bits != 8 && (planned.bits != 16 || quantizer.zero_point != 0))) {
+      if (!quantizer.integers.is_signed ||
+          (planned.format.bits != 8 && (planned.format.bits != 16 || quantizer.zero_point != 0))) {
         throw InputError(
             "TFLite cannot hold {}: its activations are int8, or int16 with no zero point", name);
       }
-      by_name[name] = {planned.bits, quantizer.scale, quantizer.zero_point};
+      by_name[name] = {planned.format.bits, quantizer.scale, quantizer.zero_point};
     }
     for (int t = 0; const int first : blueprint_.placement.grid_of) {
       encodings_.push_back(first == kAbsent ? Encoding{} : by_name[blueprint_.links.values[first]]);
@@ -252,7 +252,7 @@ class Writer {
     const Weight& weight = structure_.weights[w];
     const WeightPlan& planned = plan_.weights[w];
     // Should a target allow 4-bit weights where no kernel reads them, they take 8 bits.
-    const bool packed = planned.bits <= 4 && bits != 16 && code != Op::TRANSPOSE_CONV;
+    const bool packed = planned.format.bits <= 4 && bits != 16 && code != Op::TRANSPOSE_CONV;
     const auto [entry, is_new] = weights_.try_emplace({w, packed, bits == kFloatBits});
     if (!is_new) return entry->second;
 
@@ -261,7 +261,7 @@ class Writer {
     if (planned.is_float())
       return entry->second = AddConstant(graph_, weight.name,
                                          Permuted(model_.constants.at(weight.name), order));
-    if (planned.bits > 8)
+    if (planned.format.bits > 8)
       throw InputError("TFLite cannot hold {}: its weights have at most 8 bits", weight.name);
 
     const Tensor codes = Permuted(

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "src/base/files.h"
-#include "src/export/export.h"
 #include "src/formats/onnx/onnx.h"
+#include "src/formats/onnx/qdq.h"
 
 namespace quantplan {
 

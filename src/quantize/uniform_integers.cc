@@ -1,18 +1,17 @@
-// The grids of weights, and nearest rounding onto them.
+// The codec of int2 to int16: a weight is its scale times a whole number.
 #include <algorithm>
 #include <cmath>
 
-#include "src/passes/weight_layout.h"
 #include "src/quantize/round_weights.h"
 #include "src/quantize/rounding.h"
 
 namespace quantplan {
 namespace {
 
-float SquaredError(std::span<const float> weights, float scale, const CodeRange& format) {
+float SquaredError(std::span<const float> weights, float scale, const CodeRange& integers) {
   const float inverse = 1 / scale;
-  const auto low = static_cast<float>(format.low());
-  const auto high = static_cast<float>(format.high());
+  const auto low = static_cast<float>(integers.low());
+  const auto high = static_cast<float>(integers.high());
   float sum = 0;
 #pragma omp simd reduction(+ : sum)
   for (size_t i = 0; i < weights.size(); ++i) {
@@ -25,15 +24,18 @@ float SquaredError(std::span<const float> weights, float scale, const CodeRange&
 }
 
 float SearchScale(std::span<const float> weights, const RoundingOptions& options) {
-  const CodeRange& format = options.format;
+  const CodeRange& integers = options.integers;
   const auto [low, high] = std::ranges::minmax(weights);
-  float scale = options.Legal(Quantizer::Symmetric(format, low, high).scale);
+  float scale = options.Legal(Quantizer::Symmetric(integers, low, high).scale);
   // Clipping pays only on coarse grids, or where the next scale up is twice as large.
-  const int trials = options.power_of_two ? 4 : format.bits <= 4 ? 24 : format.bits <= 6 ? 12 : 1;
-  const float shrink = options.power_of_two ? 0.5F : format.bits <= 3 ? 0.93F : 0.965F;
+  const int trials = options.power_of_two ? 4
+                     : integers.bits <= 4 ? 24
+                     : integers.bits <= 6 ? 12
+                                          : 1;
+  const float shrink = options.power_of_two ? 0.5F : integers.bits <= 3 ? 0.93F : 0.965F;
   std::pair best(INFINITY, scale);
   for (int i = 0; trials > 1 && i < trials && scale >= options.least_scale; ++i) {
-    best = std::min(best, std::pair(SquaredError(weights, scale, format), scale));
+    best = std::min(best, std::pair(SquaredError(weights, scale, integers), scale));
     scale *= shrink;
   }
   return best.second;
@@ -53,47 +55,6 @@ void SpreadScales(const RoundedWeights& rounded, int64_t row, std::span<float> s
   }
 }
 
-}  // namespace
-
-float RoundingOptions::Legal(float scale) const {
-  scale = std::max(scale, least_scale);
-  return power_of_two ? PowerOfTwoAbove(scale) : scale;
-}
-
-RoundingOptions RoundingFor(const Target& target, const Weight& weight, int bits,
-                            int scale_trials) {
-  RoundingOptions options{.format = WeightCodes(target, bits),
-                          .per_channel = target.per_channel &&
-                                         bits >= target.RulesFor(weight.kind).per_channel_from_bits,
-                          .scale_trials = scale_trials,
-                          .power_of_two = target.power_of_two_weights,
-                          .least_scale = static_cast<float>(target.least_scale)};
-  if (weight.block_size > 0 && options.per_channel && bits <= 8) {
-    const int64_t inputs = weight.shape[weight.block_axis()];
-    const int64_t taps = weight.elements() / (weight.channels() * inputs);
-    options.blocks = {weight.block_size, taps, ((inputs - 1) / weight.block_size + 1) * taps};
-  }
-  return options;
-}
-
-void RoundedWeights::DequantizeRow(int64_t row, std::span<float> values) const {
-  SpreadScales(*this, row, values);
-  const int16_t* own = &codes[row * values.size()];
-#pragma omp simd
-  for (size_t k = 0; k < values.size(); ++k) values[k] *= static_cast<float>(own[k]);
-}
-
-Matrix RoundedWeights::Dequantized() const {
-  Matrix weights(rows(), std::ssize(codes) / rows());
-  for (int64_t row = 0; row < weights.rows; ++row) DequantizeRow(row, weights.Row(row));
-  return weights;
-}
-
-Tensor RoundedWeights::Dequantized(const Weight& weight) const {
-  return Tensor::Floats(weight.shape,
-                        FromChannelRows(Dequantized().values, weight.shape, weight.axis));
-}
-
 std::vector<float> SearchScales(const Matrix& weights, const RoundingOptions& options,
                                 const Workers& workers) {
   const Blocks& blocks = options.blocks;
@@ -104,7 +65,7 @@ std::vector<float> SearchScales(const Matrix& weights, const RoundingOptions& op
   }
   // An empty channel fits any scale. One like the others' keeps its bias precise.
   const float usual = options.Legal(
-      Quantizer::Symmetric(options.format, 0, LargestMagnitude(weights.values)).scale);
+      Quantizer::Symmetric(options.integers, 0, LargestMagnitude(weights.values)).scale);
   workers.For(static_cast<int>(weights.rows), [&](int row) {
     std::vector<std::vector<float>> members(blocks.size > 0 ? blocks.count : 0);
     for (int64_t k = 0; blocks.size > 0 && k < weights.columns; ++k) {
@@ -120,17 +81,18 @@ std::vector<float> SearchScales(const Matrix& weights, const RoundingOptions& op
 }
 
 RoundedWeights RoundNearest(const Matrix& weights, std::vector<float> scales,
-                            const CodeRange& format, const Blocks& blocks) {
+                            const RoundingOptions& options) {
+  const CodeRange& integers = options.integers;
   RoundedWeights rounded{
-      std::vector<int16_t>(weights.values.size()), std::move(scales), {}, blocks};
-  const auto low = static_cast<float>(format.low());
-  const auto high = static_cast<float>(format.high());
+      std::vector<int16_t>(weights.values.size()), std::move(scales), {}, options.blocks};
+  const auto low = static_cast<float>(integers.low());
+  const auto high = static_cast<float>(integers.high());
   std::vector<float> steps(weights.columns);
   for (int64_t row = 0; row < weights.rows; ++row) {
     SpreadScales(rounded, row, steps);
     const std::span<const float> values = weights.Row(row);
     int16_t* codes = &rounded.codes[row * weights.columns];
-    WithRounding(format.rounding, [&](auto round) {
+    WithRounding(integers.rounding, [&](auto round) {
 #pragma omp simd
       for (size_t k = 0; k < values.size(); ++k) {
         codes[k] = static_cast<int16_t>(Clamp(round(values[k] / steps[k]), low, high));
@@ -139,5 +101,16 @@ RoundedWeights RoundNearest(const Matrix& weights, std::vector<float> scales,
   }
   return rounded;
 }
+
+void DecodeRow(const RoundedWeights& rounded, int64_t row, std::span<float> values) {
+  SpreadScales(rounded, row, values);
+  const int16_t* own = &rounded.codes[row * values.size()];
+#pragma omp simd
+  for (size_t k = 0; k < values.size(); ++k) values[k] *= static_cast<float>(own[k]);
+}
+
+}  // namespace
+
+const Codec kUniformIntegers = {SearchScales, RoundNearest, DecodeRow, Pack};
 
 }  // namespace quantplan

@@ -1,5 +1,5 @@
-// Puts a price on each limit that spans the whole model, and keeps the local ones exactly. For any
-// prices p >= 0, with the least priced sum L and a choice's regret R over it,
+// Puts a price on each limit that spans the whole problem, and keeps the local ones exactly. For
+// any prices p >= 0, with the least priced sum L and a choice's regret R over it,
 //
 //   objective = L + R + p . (room left under the limits) >= L + R.
 //
@@ -11,22 +11,23 @@
 #include <cmath>
 #include <numeric>
 
-#include "src/plan/buckets.h"
+#include "solver/discrete/buckets.h"
 
-namespace quantplan {
+namespace discrete {
 namespace {
 
+// The prices are final after so many cuts, or when the next could gain less than the tolerance.
 constexpr int kMostCuts = 100;
 constexpr double kCutTolerance = 1e-5;
-constexpr double kHighestElasticity = 1e8;
-constexpr int64_t kMostVisits = 400'000;  // Counted, not timed, so that a plan can be repeated.
-constexpr int kPasses = 12;               // Each allows 1.4 times the regret of the one before.
+constexpr double kHighestElasticity = 1e8;  // Keeps the first cuts' programs bounded.
+constexpr int64_t kMostVisits = 400'000;    // Counted, not timed, so that a plan can be repeated.
+constexpr int kPasses = 12;                 // Each allows 1.4 times the regret of the one before.
 constexpr double kRoundoff = 1e-10;
 
 class PricedSearch {
  public:
   // The first row is the objective, and has no cap.
-  PricedSearch(const AllocationProblem& problem, std::vector<Row> rows, std::vector<double> caps,
+  PricedSearch(const Problem& problem, std::vector<Row> rows, std::vector<double> caps,
                Buckets buckets, const Choice& known)
       : problem_(problem),
         rows_(std::move(rows)),
@@ -39,7 +40,7 @@ class PricedSearch {
 
   std::optional<Found> Run() {
     if (!Price()) return std::nullopt;
-    const double ceiling = Bounds(problem_, rows_[0]).second;
+    const double ceiling = Bounds(rows_[0]).second;
     if (!Closed(bound_)) FindPrices();
     if (bound_ > ceiling * (1 + 1e-6)) return std::nullopt;
     const std::vector<double> best_prices = prices_;
@@ -64,7 +65,7 @@ class PricedSearch {
   // Sets values_, and keeps the choice if it is the best that fits.
   void Offer(const Choice& choice) {
     values_.clear();
-    for (const Row& row : rows_) values_.push_back(problem_.Value(row, choice));
+    for (const Row& row : rows_) values_.push_back(row.Value(choice));
     if (!Fits(values_.data()) || values_[0] >= best_value_) return;
     best_ = choice;
     best_value_ = values_[0];
@@ -136,7 +137,7 @@ class PricedSearch {
     Choice choice(buckets.size(), -1);
     for (size_t b = buckets.size() - 1; b < buckets.size();) {
       const Bucket& bucket = buckets[b];
-      int& option = choice[bucket.tensor];
+      int& option = choice[bucket.variable];
       if (option < 0) first[b] = buckets_.FirstEntry(bucket, choice);
       double* here = &sums[b * width];
       const double* above = here + width;
@@ -162,7 +163,7 @@ class PricedSearch {
     return true;
   }
 
-  const AllocationProblem& problem_;
+  const Problem& problem_;
   std::vector<Row> rows_;
   std::vector<double> caps_;
   Buckets buckets_;
@@ -177,7 +178,7 @@ class PricedSearch {
 
 }  // namespace
 
-std::optional<Found> SearchPriced(const AllocationProblem& problem, const Row& objective,
+std::optional<Found> SearchPriced(const Problem& problem, const Row& objective,
                                   const std::vector<CappedRow>& limits, const Choice& known) {
   std::vector<Row> rows = {objective};
   std::vector<double> caps = {INFINITY};
@@ -195,4 +196,4 @@ std::optional<Found> SearchPriced(const AllocationProblem& problem, const Row& o
   return PricedSearch(problem, std::move(rows), std::move(caps), std::move(*buckets), known).Run();
 }
 
-}  // namespace quantplan
+}  // namespace discrete

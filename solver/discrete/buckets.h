@@ -1,18 +1,19 @@
-// Limits on RAM and products of widths each tie a few neighbouring tensors together. Eliminating
-// one tensor at a time (Dechter 1999) minimises any weighted sum of rows under those ties exactly.
+// Local limits and pairwise costs each tie a few neighbouring variables together. Eliminating
+// one variable at a time (Dechter 1999) minimises any weighted sum of rows under those ties
+// exactly.
 #pragma once
 
 #include <optional>
 #include <span>
 
-#include "src/plan/search.h"
+#include "solver/discrete/search.h"
 
-namespace quantplan {
+namespace discrete {
 
-// One tensor's options, for each choice of its parents: the neighbours that are eliminated later.
+// One variable's options, for each choice of its parents: the neighbours that are eliminated later.
 // An entry is one such choice together with one option.
 struct Bucket {
-  int tensor = 0;
+  int variable = 0;
   int options = 0;
   std::vector<int> parents;
   std::vector<double> barred;  // For each entry: infinite if it breaks a tie, else zero.
@@ -29,8 +30,7 @@ struct Bucket {
 class Buckets {
  public:
   // Nothing if the ties are so entangled that the buckets would be too large.
-  static std::optional<Buckets> Make(const AllocationProblem& problem,
-                                     const std::vector<Row>& summed,
+  static std::optional<Buckets> Make(const Problem& problem, const std::vector<Row>& summed,
                                      const std::vector<CappedRow>& ties);
 
   // The choice with the least sum(prices[r] * summed[r]). Nothing if no choice keeps the ties.
@@ -42,17 +42,17 @@ class Buckets {
   [[nodiscard]] size_t FirstEntry(const Bucket& bucket, const Choice& choice) const {
     size_t index = 0;
     for (const int parent : bucket.parents)
-      index = index * problem_->bits[parent].size() + choice[parent];
+      index = index * problem_->levels[parent].size() + choice[parent];
     return index * bucket.options;
   }
 
  private:
-  explicit Buckets(const AllocationProblem& problem) : problem_(&problem) {}
+  explicit Buckets(const Problem& problem) : problem_(&problem) {}
   void Fill(Bucket& bucket, const std::vector<Row>& summed, std::span<const CappedRow* const> ties,
             Choice& choice) const;
 
-  const AllocationProblem* problem_;
+  const Problem* problem_;
   std::vector<Bucket> buckets_;
 };
 
-}  // namespace quantplan
+}  // namespace discrete

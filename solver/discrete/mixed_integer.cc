@@ -1,28 +1,30 @@
-// One binary for each width of each tensor. A product of two widths has a variable for each pair of
-// them, whose sums along either side equal that tensor's binaries.
+// One binary for each option of each variable. A pairwise table has a variable for each pair of
+// options, whose sums along either side equal that variable's binaries.
 #include <Highs.h>
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
-#include "src/plan/search.h"
+#include "solver/discrete/search.h"
 
-namespace quantplan {
+namespace discrete {
 namespace {
 
-constexpr double kMostSeconds = 1.5;
+// The search is cut off by its nodes and never by the clock, so that a busy machine finds the same
+// plan. A node costs about as much as the program has columns, and this is their product.
+constexpr int kMostNodeColumns = 50'000;
 // HiGHS's tolerances are absolute, so rows are scaled to about this size.
 constexpr double kScale = 1e4;
 
 class Formulation {
  public:
-  explicit Formulation(const AllocationProblem& problem) : problem_(problem) {
+  explicit Formulation(const Problem& problem) : problem_(problem) {
     lp_.a_matrix_.format_ = MatrixFormat::kRowwise;
-    for (const auto& widths : problem.bits) {
+    for (const auto& levels : problem.levels) {
       first_.push_back(lp_.num_col_);
-      if (widths.size() == 1) continue;
-      for (size_t i = 0; i < widths.size(); ++i) Put(AddColumn(HighsVarType::kInteger, 1), 1);
+      if (levels.size() == 1) continue;
+      for (size_t i = 0; i < levels.size(); ++i) Put(AddColumn(HighsVarType::kInteger, 1), 1);
       EndRow(1, 1);
     }
   }
@@ -39,22 +41,20 @@ class Formulation {
   // which keeps errors that differ by many orders of magnitude out of one row.
   std::map<int, double> Terms(const Row& row, double scale, double ceiling) {
     std::map<int, double> terms;
-    for (const auto& [tensor, costs] : row.entries) {
+    for (const auto& [variable, costs] : row.unary) {
       for (int i = 0; i < std::ssize(costs); ++i) {
-        if (problem_.bits[tensor].size() == 1) {
+        if (problem_.levels[variable].size() == 1) {
           terms[one_] += scale * costs[i];
         } else if (costs[i] > ceiling) {
-          lp_.col_upper_[first_[tensor] + i] = 0;
+          lp_.col_upper_[first_[variable] + i] = 0;
         } else {
-          terms[first_[tensor] + i] += scale * costs[i];
+          terms[first_[variable] + i] += scale * costs[i];
         }
       }
     }
-    for (const auto& [a, b, factor] : row.products) {
-      int pair = Pairs(a, b);
-      for (const int a_bits : problem_.bits[a]) {
-        for (const int b_bits : problem_.bits[b]) terms[pair++] += scale * factor * a_bits * b_bits;
-      }
+    for (const Row::Pairwise& pair : row.pairwise) {
+      int column = Pairs(pair.first, pair.second);
+      for (const double cost : pair.costs) terms[column++] += scale * cost;
     }
     return terms;
   }
@@ -73,7 +73,7 @@ class Formulation {
     Highs highs;
     highs.setOptionValue("output_flag", false);
     highs.setOptionValue("threads", 1);
-    highs.setOptionValue("time_limit", kMostSeconds);
+    highs.setOptionValue("mip_max_nodes", 1 + kMostNodeColumns / lp_.num_col_);
     highs.setOptionValue("mip_rel_gap", 1e-9);
     highs.setOptionValue("mip_feasibility_tolerance", 1e-9);
     lp_.col_lower_[one_] = 1;
@@ -81,7 +81,7 @@ class Formulation {
     std::vector<HighsInt> columns;
     std::vector<double> values;
     for (size_t t = 0; t < start.size(); ++t) {
-      for (int i = 0; problem_.bits[t].size() > 1 && i < std::ssize(problem_.bits[t]); ++i) {
+      for (int i = 0; problem_.levels[t].size() > 1 && i < std::ssize(problem_.levels[t]); ++i) {
         columns.push_back(first_[t] + i);
         values.push_back(i == start[t] ? 1 : 0);
       }
@@ -92,13 +92,13 @@ class Formulation {
       if (highs.getModelStatus() == HighsModelStatus::kInfeasible) return std::nullopt;
       return Found{{}, 1};
     }
-    Found found{problem_.Narrowest()};
+    Found found{problem_.Lowest()};
     const double* solution = highs.getSolution().col_value.data();
     for (size_t t = 0; t < first_.size(); ++t) {
       const double* own = solution + first_[t];
-      if (problem_.bits[t].size() > 1)
+      if (problem_.levels[t].size() > 1)
         found.choice[t] =
-            static_cast<int>(std::max_element(own, own + problem_.bits[t].size()) - own);
+            static_cast<int>(std::max_element(own, own + problem_.levels[t].size()) - own);
     }
     if (highs.getModelStatus() != HighsModelStatus::kOptimal)
       found.gap = std::min(highs.getInfo().mip_gap, 1.0);
@@ -121,8 +121,8 @@ class Formulation {
   // The first of the pair variables, which are in row-major order.
   int Pairs(int a, int b) {
     const int first = lp_.num_col_;
-    const int rows = static_cast<int>(problem_.bits[a].size());
-    const int columns = static_cast<int>(problem_.bits[b].size());
+    const int rows = static_cast<int>(problem_.levels[a].size());
+    const int columns = static_cast<int>(problem_.levels[b].size());
     for (int i = 0; i < rows * columns; ++i) AddColumn(HighsVarType::kContinuous, 1);
     const auto tie = [&](int binary, int pair, int count, int stride) {
       Put(binary, -1);
@@ -134,7 +134,7 @@ class Formulation {
     return first;
   }
 
-  const AllocationProblem& problem_;
+  const Problem& problem_;
   HighsLp lp_;
   int one_ = AddColumn(HighsVarType::kContinuous, 1);  // Fixed at 1, to carry constants.
   std::vector<int> first_;
@@ -142,7 +142,7 @@ class Formulation {
 
 }  // namespace
 
-std::optional<Found> SearchMixedInteger(const AllocationProblem& problem, const Row& objective,
+std::optional<Found> SearchMixedInteger(const Problem& problem, const Row& objective,
                                         const std::vector<CappedRow>& limits, const Choice& known) {
   Formulation program(problem);
   for (const CappedRow& limit : limits) {
@@ -150,11 +150,11 @@ std::optional<Found> SearchMixedInteger(const AllocationProblem& problem, const 
     program.AddAtMost(program.Terms(limit.row, scale, limit.cap),
                       scale * (limit.cap - limit.row.fixed));
   }
-  const double typical = problem.Value(objective, known.empty() ? problem.Widest() : known);
+  const double typical = objective.Value(known.empty() ? problem.Highest() : known);
   const double scale = typical > 0 ? kScale / typical : 1;
   program.SetCost(program.Terms(objective, scale, known.empty() ? INFINITY : typical),
                   scale * objective.fixed);
   return program.Solve(known);
 }
 
-}  // namespace quantplan
+}  // namespace discrete

@@ -1,0 +1,70 @@
+// A quantized model apart from any file format: typed tensors, and the operators between them. One
+// pass decides all that is in it, so a writer only has to print.
+#pragma once
+
+#include "src/export/parameters.h"
+
+namespace quantplan {
+
+// The kernel that looks up 4-bit rows takes blocks of a power of two, from this size on.
+inline constexpr int64_t kLeastLookupBlock = 16;
+
+struct QuantizedTensor {
+  enum Kind { kWeight, kBias, kActivation };
+  // How the values of a constant reach the operators that read it.
+  enum class Access {
+    kFusable,   // The runtime may hand the integers to an integer kernel.
+    kUnfused,   // They must be dequantized first.
+    kLookedUp,  // Rows are gathered, and only those are dequantized.
+    kFolded,    // No kernel takes these integers, so the float constant holds their values.
+  };
+
+  Kind kind = kWeight;
+  std::string name;
+  NumberFormat format;
+  CodeRange integers;
+  int32_t zero_point = 0;
+  std::vector<float> scales;  // Channel by channel.
+  Tensor shaped_scales;       // The same, as they broadcast along `axis`.
+  int axis = 0;
+
+  // Of a constant:
+  Tensor codes;  // With the zero point added.
+  Access access = Access::kFusable;
+  bool needs_zero_points = false;  // Whether its kernel fails unless they are stored.
+
+  // Of an activation:
+  std::string grid;     // The tensor whose scale and zero point it shares, or its own name.
+  bool rounded = true;  // False if its values are already on the grid, having only been moved.
+
+  // The narrowest type that holds its integers. Only weights are packed two to a byte.
+  [[nodiscard]] Type type() const {
+    return StorageType(format.bits, integers.is_signed, kind == kWeight ? 4 : 8);
+  }
+};
+
+struct QuantizedOperator {
+  Node node;
+  bool in_float = false;      // It ends a layer that no integer kernel can compute as planned.
+  bool stands_alone = false;  // It adds a float bias, and must not be merged with the product.
+};
+
+struct QuantizedGraph {
+  Model model;                           // The inputs, outputs and float constants.
+  std::vector<QuantizedTensor> tensors;  // Weights, then biases, then activations.
+  std::vector<QuantizedOperator> operators;
+};
+
+// With kPortable, weights that could saturate are unsigned, so that all processors compute the
+// same.
+enum class WeightSigns { kPortable, kAsPlanned };
+
+// A file that only simulates the plan is always portable.
+inline WeightSigns SignsFor(const Target& target) {
+  return target.deploys_onnx() ? WeightSigns::kAsPlanned : WeightSigns::kPortable;
+}
+
+QuantizedGraph PlaceQuantizers(const Model& model, const Structure& structure, const Plan& plan,
+                               const Parameters& parameters, WeightSigns signs);
+
+}  // namespace quantplan

@@ -1,0 +1,108 @@
+#include "src/pipeline/evaluate.h"
+
+#include <algorithm>
+
+#include "src/formats/onnx/qdq.h"
+#include "src/measure/activation_statistics.h"
+
+namespace quantplan {
+
+int FinalSoftmaxGrid(const PlanningInputs& inputs, const Plan& plan) {
+  const std::optional<Classes>& classes = inputs.outputs.classes;
+  for (int g = 0; classes && g < std::ssize(plan.grids); ++g) {
+    const Grid& grid = inputs.analyzed.structure.grids[g];
+    if (grid.fixed == "Softmax" && std::ranges::count(grid.tensors, classes->output) > 0) return g;
+  }
+  return kNone;
+}
+
+Evaluator::Evaluator(const PlanningInputs& inputs, const Measurement& measurement)
+    : inputs_(inputs),
+      split_(inputs.samples),
+      measurement_(measurement),
+      reference_(inputs.source ? Session(*inputs.source) : Session(inputs.model_bytes)) {}
+
+std::unique_ptr<Executor> Evaluator::Load(const Candidate& candidate, int float_grid) const {
+  const Model& model = inputs_.analyzed.model;
+  const Structure& structure = inputs_.analyzed.structure;
+  Plan plan = candidate.plan;
+  const Parameters parameters =
+      CollectParameters(model, structure, plan, inputs_.target, candidate.rounded);
+  if (float_grid != kNone) plan.grids[float_grid] = {};
+  return std::make_unique<Session>(ToQdq(model, structure, plan, parameters));
+}
+
+std::vector<Score> Evaluator::Run(const Candidate& candidate, const Samples& samples,
+                                  const Ints& labels) const {
+  const int softmax = FinalSoftmaxGrid(inputs_, candidate.plan);
+  const std::unique_ptr<Executor> unrounded = softmax == kNone ? nullptr : Load(candidate, softmax);
+  return ScoreSamples(reference_, *Load(candidate), unrounded.get(), measurement_.scorer, samples,
+                      labels, inputs_.workers);
+}
+
+std::vector<double> Evaluator::CheckErrors(const Candidate& candidate) const {
+  const std::unique_ptr<Executor> quantized =
+      Load(candidate, FinalSoftmaxGrid(inputs_, candidate.plan));
+  const Samples& check = split_.calibration.check;
+  std::vector<double> errors(check.size());
+  inputs_.workers.For(check.size(), [&](int i) {
+    const Tensors exact = RunExposed(reference_, check[i]);
+    errors[i] = measurement_.scorer.Error(exact, quantized->Run(exact));
+  });
+  return errors;
+}
+
+Samples Evaluator::SteeringSamples() const {
+  if (split_.evidence.is_estimate()) return split_.held_out;
+  return split_.steering_runs > 0 ? split_.held_out.First(split_.steering_runs)
+                                  : split_.calibration.check;
+}
+
+Accuracy Evaluator::Forecast(const Candidate& candidate, double risk) const {
+  if (!split_.evidence.is_estimate()) {
+    return InferAccuracy(
+        Run(candidate, SteeringSamples()), measurement_.scorer,
+        {.evidence = split_.evidence,
+         .risk = risk,
+         .forecast_runs = split_.held_out.size() - split_.steering_runs,
+         .like_calibration = split_.like_calibration || split_.steering_runs == 0});
+  }
+  Accuracy accuracy = Certify(candidate, kPromiseRisk);
+  if (!split_.like_calibration) return accuracy;
+  // A handful of held-out samples may miss the hard cases that the others hold, so the estimate is
+  // no better than what those show.
+  const auto& [fit, check] = split_.calibration;
+  const Samples others(check.size() + std::min(fit.size(), split_.evidence.samples_for_bound / 2),
+                       [&](int i) { return i < check.size() ? check[i] : fit[i - check.size()]; });
+  const Accuracy seen = InferAccuracy(Run(candidate, others), measurement_.scorer, {});
+  for (size_t i = 0; auto& [part, noise] : accuracy.noise)
+    noise.bound = std::max(noise.bound, seen.noise[i++].second.value);
+  return accuracy;
+}
+
+Accuracy Evaluator::Certify(const Candidate& candidate, double risk) const {
+  return InferAccuracy(Run(candidate, split_.held_out, inputs_.labels), measurement_.scorer,
+                       {.evidence = split_.evidence,
+                        .risk = risk,
+                        .steering_runs = split_.steering_runs,
+                        .like_calibration = split_.like_calibration,
+                        .labelled = !inputs_.labels.empty()});
+}
+
+std::vector<double> Evaluator::RangeGrowth() const {
+  const std::vector<GridProfile>& grids = measurement_.profile.grids;
+  std::vector<double> growth(grids.size(), 1);
+  // The check samples are a part of the calibration.
+  if (!split_.evidence.is_estimate() && split_.steering_runs == 0) return growth;
+  const std::vector<Range> ranges =
+      GatherStatistics(inputs_.analyzed, inputs_.outputs, {.check = SteeringSamples()},
+                       inputs_.setting())
+          .ranges;
+  for (size_t g = 0; g < grids.size(); ++g) {
+    const float seen = std::max(-grids[g].low, grids[g].high);
+    if (seen > 0) growth[g] = ranges[g].peak() / seen;
+  }
+  return growth;
+}
+
+}  // namespace quantplan

@@ -1,0 +1,21 @@
+// The last step: the files of the chosen candidate, and what the user is told of it.
+#pragma once
+
+#include "src/pipeline/prepare.h"
+#include "src/recover/recover.h"
+#include "src/store/stored_plan.h"
+
+namespace quantplan {
+
+// The model and its weights, by file name. Adds to the plan how the runtime computes that model,
+// and what the checker makes of it.
+Files WriteModel(const PlanningInputs& inputs, const Profile& profile, Candidate& candidate);
+
+// Adds the profile's notes and warnings, and those that follow from the finished plan.
+void AddMessages(const Profile& profile, const Target& target, Plan& plan);
+
+// For a limit on KL or classes that was judged on calibration samples. It says if those look like
+// the model's training data.
+void WarnOfSureSamples(const Profile& profile, const Goal& goal, Plan& plan);
+
+}  // namespace quantplan

@@ -1,7 +1,6 @@
 #include "src/quantplan.h"
 
 #include <algorithm>
-
 #include <thread>
 
 #include "src/base/errors.h"

@@ -8,6 +8,7 @@
 namespace discrete {
 namespace {
 
+// The tables are filled again at every price, so together they must take only milliseconds.
 constexpr double kMostEntries = 2e6;
 
 using Neighbours = std::vector<std::set<int>>;

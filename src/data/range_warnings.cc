@@ -14,6 +14,7 @@
 namespace quantplan {
 namespace {
 
+// Wrong preprocessing shows in every sample, so a few are enough.
 constexpr int kRunsLookedAt = 8;
 // Normalised pixels stay below the first, and the pixels of almost any image reach the second.
 constexpr double kLargestNormalised = 4;

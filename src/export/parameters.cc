@@ -1,7 +1,8 @@
+#include "src/export/parameters.h"
+
 #include <algorithm>
 #include <cmath>
 
-#include "src/export/parameters.h"
 #include "src/passes/weight_layout.h"
 #include "src/recover/recover.h"
 

@@ -19,6 +19,7 @@ namespace {
 
 using Json = nlohmann::json;
 
+// A step's name is only a part of a file's, which may have 255 bytes.
 constexpr size_t kLongestName = 100;
 
 // A positive number as multiplier * 2^(shift - 31), with the multiplier in [2^30, 2^31).

@@ -48,9 +48,9 @@ double AnalyzedModel::CompensationWork() const {
 }
 
 int Effort::FisherRuns(const AnalyzedModel& analyzed) const {
-  constexpr double kMostWork = 1e12;
-  constexpr int kLeastUseful = 24;  // From fewer runs, the factors are mostly noise.
-  double work = 1;                  // Of both factors, for one run.
+  constexpr double kMostWork = 1e12;  // Multiplications: tens of seconds on one core.
+  constexpr int kLeastUseful = 24;    // From fewer runs, the factors are mostly noise.
+  double work = 1;                    // Of both factors, for one run.
   for (const Weight& weight : analyzed.structure.weights) {
     if (analyzed.LinearLayer(weight))
       work += Work(weight) + static_cast<double>(weight.elements() * weight.channels());
@@ -66,6 +66,7 @@ int Effort::RoundsToImprove(const AnalyzedModel& analyzed) const {
 }
 
 int AnalyzedModel::RunsHeld() const {
+  // 32 MB of floats. Counts are multiples of 4, so that they divide evenly among a few threads.
   constexpr int64_t kElementsHeld = 8 << 20;
   int64_t elements = 1;
   for (const Activation& activation : structure.activations)

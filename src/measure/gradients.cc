@@ -10,6 +10,8 @@
 namespace quantplan {
 namespace {
 
+// Each shape of input has a backward graph with its own copy of the weights. Samples come grouped
+// by shape, so only the current one and the one before it are in use.
 constexpr size_t kBackwardsHeld = 2;
 constexpr int64_t kPatchElementsHeld = 1 << 16;  // Few enough to stay in cache.
 

@@ -96,8 +96,8 @@ Measurement Measure(const AnalyzedModel& analyzed, const Outputs& outputs,
   Experiment experiment{std::vector<Trials<WeightTrial>>(weights),
                         std::vector<Trials<GridTrial>>(grids)};
   setting.workers.For("Rounding weights", weights, [&](int i) {
-    const int w =
-        weights - 1 - i;  // The largest layers tend to be the last, and should start first.
+    // The largest layers tend to be the last, and should start first.
+    const int w = weights - 1 - i;
     const Weight& weight = structure.weights[w];
     const Moments moments = std::exchange(statistics.moments[w], {});
     if (moments.count > 0)

@@ -71,7 +71,8 @@ void ProbeAdjoint(const AnalyzedModel& analyzed, const Gradients& gradients, con
                         : Matrix());
   }
   for (size_t g = 0; g < structure.grids.size(); ++g) {
-    std::string& obstacle = experiment.grids[g].obstacle = "";
+    std::string& obstacle = experiment.grids[g].obstacle;
+    obstacle.clear();
     for (const std::string& tensor : structure.grids[g].Rounded())
       obstacle = std::max(obstacle, gradients.Obstacle(tensor));
   }

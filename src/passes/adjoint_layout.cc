@@ -7,6 +7,7 @@
 namespace quantplan::adjoint {
 namespace {
 
+// Positions are carried as floats, which hold every whole number up to this.
 constexpr int64_t kExactInFloat = 1 << 24;
 
 // Sums each element of the gradient into its slot. It adds, since one slot may be read many times.

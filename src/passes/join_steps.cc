@@ -96,6 +96,7 @@ class StepJoiner {
 
 // Constants that are weights, but not of a layer. Only their storage can be quantized.
 void AddOtherWeights(const Model& model, Structure& structure) {
+  // A smaller constant would save less than its new nodes take in the file.
   constexpr int64_t kLeastElements = 256;
   constexpr int64_t kLeastPerChannel = 8;  // With fewer, the scales would undo the saving.
   std::set<std::string> taken;

@@ -39,9 +39,9 @@ Candidate CandidateBuilder::Build(Plan plan) {
     Refit(analyzed, measurement.hessians, inputs.samples.calibration, inputs.setting(), refitted);
   SettleScales(analyzed, inputs.target, plain);
   SettleScales(analyzed, inputs.target, refitted);
-  if (std::ranges::count(refitted.plan.weights, RoundingMethod::kRefitted, &WeightPlan::method) ==
-      0)
-    return refitted;
+  const auto layers_refitted =
+      std::ranges::count(refitted.plan.weights, RoundingMethod::kRefitted, &WeightPlan::method);
+  if (layers_refitted == 0) return refitted;
 
   // Each layer's own error fell. The whole model's can still rise, as it does in transformers.
   refits = !IsBetter(evaluator.CheckErrors(plain), evaluator.CheckErrors(refitted));

@@ -4,7 +4,6 @@
 #include <ranges>
 
 #include "src/base/text.h"
-
 #include "src/plan/allowed_formats.h"
 #include "src/store/cache.h"
 
@@ -46,6 +45,7 @@ Names TryRewrites(PlanningInputs& inputs) {
   std::vector<int> grids =
       goal.activation_bits.empty() ? target.activations.default_bits : goal.activation_bits;
   const bool weights_only = grids == std::vector{kFloatBits};
+  // At wider formats a rewrite has too little error to gain on.
   std::erase_if(grids, [&](int bits) { return bits > std::max(8, grids[0]); });
   // Uneven weights hurt most at their narrowest. Activations seldom get their narrowest width.
   RewriteTrial trial{inputs.outputs,

@@ -8,7 +8,6 @@
 #include "src/base/text.h"
 #include "src/data/range_warnings.h"
 #include "src/formats/onnx/onnx.h"
-
 #include "src/passes/analyze.h"
 #include "src/passes/detach_readers.h"
 #include "src/passes/fold.h"

@@ -78,7 +78,8 @@ SampleSplit SplitSamples(const Samples& calib, const std::optional<Samples>& eva
       calib.size() > kMostRunsRead ? calib.Shuffled(setting.seed).First(kMostRunsRead) : calib,
       setting);
   const int count = static_cast<int>(pool.size());
-  int held = std::min(std::max(count / 4, 1), count - 1);  // The first so many of the pool.
+  // The first so many of the pool are held out: a quarter, but never the only run.
+  int held = std::min(std::max(count / 4, 1), count - 1);
   std::vector<Feed> judged(pool.begin(), pool.begin() + std::max(held, 1));
   if (eval) {
     // A sample that is in both files goes to --eval, unless that would take most of --calib.
@@ -91,6 +92,7 @@ SampleSplit SplitSamples(const Samples& calib, const std::optional<Samples>& eva
   SampleSplit split;
   const std::span<const Feed> kept = std::span(pool).subspan(held);
   const Samples rest = calib.At(Positions(kept));
+  // Of the rest, a quarter checks what the others fit. A lone run has to do both.
   const int checks = std::clamp(rest.size() / 4, 1, setting.effort.most_check_runs);
   split.calibration = {rest.size() > 1 ? rest.Slice(checks, setting.effort.most_fit_runs) : rest,
                        rest.First(checks)};

@@ -17,6 +17,7 @@ constexpr double kDampingPerScarcity = 0.1;
 
 // The Fisher factors come from few runs, so they are blended with what is known well.
 constexpr float kCovarianceShare = 0.7F;
+// The channels' factor is square, so this many already take 64 MB.
 constexpr int64_t kMostCoupledChannels = 4096;
 constexpr float kChannelCoupling =
     0.4F;  // The share of each correlation between channels that is believed.

@@ -10,6 +10,7 @@
 namespace quantplan {
 namespace {
 
+// Each sweep costs as much as the rounding did, and moves fewer integers than the last.
 constexpr int kSweeps = 3;
 constexpr int64_t kBlocks = 16;  // The channels of one block move at once.
 

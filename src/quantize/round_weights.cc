@@ -10,6 +10,8 @@
 namespace quantplan {
 namespace {
 
+// Errors are passed on a block at a time, so that most of the work is matrix products. Inputs go in
+// blocks of the first size, and coupled channels in as many blocks as the last.
 constexpr int64_t kInputsPerBlock = 32;
 constexpr int64_t kChannelsPerTask = 16;
 constexpr int64_t kChannelBlocks = 16;

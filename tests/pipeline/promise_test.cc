@@ -40,6 +40,34 @@ std::string Perceptron(unsigned seed, float deviation = 0.3F) {
           deviation));
 }
 
+constexpr int kFreshSamples = 5000;
+
+// In small batches, since ONNX Runtime 1.24 gets larger 8-bit products wrong on processors with
+// AMX.
+std::vector<float> FreshOutputs(const std::string& model) {
+  constexpr int kBatch = 20;
+  const Session session(model);
+  std::vector<float> outputs;
+  for (unsigned batch = 0; batch < kFreshSamples / kBatch; ++batch) {
+    const Tensor y = session.Run(Gaussian(kBatch, 1000 + batch)).at("y");
+    outputs.insert(outputs.end(), y.floats().begin(), y.floats().end());
+  }
+  return outputs;
+}
+
+bool HoldsOnFreshSamples(const Job& job, const PlanResult& result, const std::string& name,
+                         double limit) {
+  const std::vector<float> want = FreshOutputs(job.model);
+  const std::vector<float> got = FreshOutputs(result.model_files.at("model.onnx"));
+  double kl = 0, signal = 0, noise = 0;
+  for (size_t i = 0; i < want.size(); ++i) {
+    kl += want[i] * std::log(double{want[i]} / got[i]) / kFreshSamples;
+    signal += std::pow(want[i], 2);
+    noise += std::pow(want[i] - got[i], 2);
+  }
+  return name == "max_kl" ? kl <= limit : 10 * std::log10(signal / noise) >= limit;
+}
+
 bool Mentions(const Names& sentences, std::string_view words) {
   return std::ranges::any_of(
       sentences, [&](const std::string& s) { return s.find(words) != std::string::npos; });
@@ -57,9 +85,7 @@ TEST_CASE("accuracy limits hold on fresh samples for nearly all random perceptro
       const PlanResult result = job.Plan({{name, limit}});
 
       REQUIRE(result.plan.feasible());
-      const Tensors fresh = Gaussian(5000, 200 + seed);
-      held += name == "max_kl" ? job.Kl(result, fresh) <= std::stod(limit)
-                               : job.Sqnr(result, fresh) >= std::stod(limit);
+      held += HoldsOnFreshSamples(job, result, name, std::stod(limit));
     }
     CHECK(held >= 0.85 * kModels);
   }

@@ -2,10 +2,10 @@
 // After:   x -> Q -> DQ -> Conv(DQ(w), DQ(b)) -> Q -> DQ -> y
 //
 // A value narrower than its type, such as a 3-bit activation in a uint8, is clipped before its Q.
+#include "src/formats/onnx/qdq.h"
+
 #include <algorithm>
 #include <bit>
-
-#include "src/formats/onnx/qdq.h"
 
 namespace quantplan {
 namespace {

@@ -45,7 +45,8 @@ constexpr double kLargestCorrection = 16;
 // Peaks of new samples pass the calibration's by less than this by chance, which the tails cover.
 constexpr double kLeastGrowth = 1.25;
 
-// The loss that a limit is held against.
+// The loss that a limit is held against. A prediction is shaded in its last places, so that a plan
+// that uses exactly its budget passes.
 double HeldLoss(Criterion criterion, const Conversion& conversion, const Plan& plan) {
   if (!plan.measured) return PredictLoss(criterion, plan.error(), conversion) * (1 - 1e-9);
   const Accuracy& accuracy = *plan.measured;

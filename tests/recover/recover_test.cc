@@ -42,7 +42,7 @@ TEST_CASE("an activation that never fires leaves a model that runs") {
 }
 
 TEST_CASE("recovery beats rounding to the nearest point on unseen samples") {
-  const Job job = SmallJob(256);
+  const Job job = SmallJob(344);  // 256 to fit on, once a quarter is held out.
   const Tensors unseen = RandomTensors({{"x", {1000, 3, 8, 8}}}, 2);
   PlanResult result = job.Plan({{"weight_bits", "4"}, {"metric", "sqnr"}});
   const double recovered = job.Sqnr(result, unseen);

@@ -12,6 +12,9 @@ namespace {
 constexpr size_t kBinnedPerRun = 2048;  // Of a larger tensor, evenly spaced values stand for all.
 // Enough to tell the tail's scale within a third, and few enough to all lie in the tail.
 constexpr size_t kPeaksKept = 9;
+// So many runs do not share one peak by chance. It is a hard limit, such as a clip or the floor
+// under a logarithm.
+constexpr size_t kTiesAtLimit = 3;
 constexpr int kBinsReported = 40;  // Ten octaves.
 
 }  // namespace
@@ -79,6 +82,7 @@ void Range::Tail::Add(float run_peak) {
 
 double Range::Tail::MeanExcess() const {
   if (peaks.size() < 2) return peak() / 4;  // One run shows no spread, so this is a guess.
+  if (peaks.size() >= kTiesAtLimit && peaks[kTiesAtLimit - 1] == peak()) return 0;
   const double sum = std::reduce(peaks.begin(), peaks.end() - 1, 0.0);
   return std::max(0.0, sum / static_cast<double>(peaks.size() - 1) - peaks.back());
 }

@@ -69,6 +69,19 @@ TEST_CASE("on average the tail is no thinner than the true one, nor far thicker"
   CHECK(predicted < 2.5 * truth);
 }
 
+TEST_CASE("a floor that several runs reach gets no headroom, and a lone outlier does") {
+  const auto tail_with = [](int runs_at_floor) {
+    std::mt19937 random(0);
+    std::uniform_real_distribution<float> usual(-20, -10);
+    Range range;
+    for (int run = 0; run < 50; ++run)
+      range.Add(std::vector{run < runs_at_floor ? -120 : usual(random)});
+    return range.TailError({-120, 0});
+  };
+  CHECK(tail_with(3) == 0);
+  CHECK(tail_with(1) > 1);
+}
+
 TEST_CASE("padded positions count in no error where the mask is known") {
   const OutputPart part{"y", "y"};
   Tensors reference = {{"y", FloatTensor({1, 3, 2}, {1, 1, 2, 2, 9, 9})}};

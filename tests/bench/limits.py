@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from corpus import Classifier, classifiers, parser_for
+from corpus import SEEDS, Classifier, classifiers, parser_for
 from onnx import helper, numpy_helper
 
 ANY = "2,3,4,5,6,7,8"
@@ -44,9 +45,15 @@ class Planner:
             output.seek(0)
             return {**json.load(output), "seconds": seconds, "megabytes": usage.ru_maxrss / 1024}
 
-    def judged(self, net: Classifier, flags: str) -> dict[str, Any]:
-        plan = self.plan(net.model, net.folder / "calib.npy", f"--metric kl {flags}")
-        return {**plan, "kl": net.score(net.logits(self.scratch / "model.onnx"), 0).kl}
+    def judged(self, net: Classifier, flags: str) -> tuple[float, float]:
+        """Return the mean KL on the eval samples, and the mean share of the 8-bit weight bytes."""
+        kls, shares = [], []
+        for seed in SEEDS:
+            seeded = f"--metric kl {flags} --seed {seed}"
+            plan = self.plan(net.model, net.folder / "calib.npy", seeded)
+            kls.append(net.score(net.logits(self.scratch / "model.onnx"), 0).kl)
+            shares.append(plan["totals"]["weight_bytes"] / plan["totals_at_8_bits"]["weight_bytes"])
+        return statistics.mean(kls), statistics.mean(shares)
 
     def again(self, flags: str) -> dict[str, Any]:
         return self.plan(self.scratch / "profile.json", None, flags)
@@ -55,12 +62,11 @@ class Planner:
 def compare_with_uniform(planner: Planner, net: Classifier) -> None:
     for limit, free, uniform in CONTESTS:
         flags = ["--weight-bits {} --activation-bits {}".format(*pair.split()) for pair in uniform]
-        best = min(planner.judged(net, widths)["kl"] for widths in flags)
-        mixed = planner.judged(net, f"{limit} {free}")["kl"]
+        best = min(planner.judged(net, widths)[0] for widths in flags)
+        mixed = planner.judged(net, f"{limit} {free}")[0]
         print(f"  {limit}: KL {mixed:.3f} with free widths, {best:.3f} with uniform ones")
-    plan = planner.judged(net, "--weight-bits 2,4,8 --activation-bits 8 --max-kl 0.008")
-    share = plan["totals"]["weight_bytes"] / plan["totals_at_8_bits"]["weight_bytes"]
-    print(f"  --max-kl 0.008: KL {plan['kl']:.4f} in {share:.0%} of the weight bytes")
+    kl, share = planner.judged(net, "--weight-bits 2,4,8 --activation-bits 8 --max-kl 0.008")
+    print(f"  --max-kl 0.008: KL {kl:.4f} in {share:.0%} of the weight bytes")
 
 
 def measure_costs(planner: Planner, net: Classifier) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from corpus import load, parser_for, run
+from corpus import SEEDS, load, parser_for, run
 from onnx import TensorProto, helper
 
 BITS = {TensorProto.INT4: 4, TensorProto.UINT4: 4, TensorProto.FLOAT16: 32}
@@ -40,31 +40,39 @@ def outputs(model: Path, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
     return [np.array(column, np.float64) for column in zip(*runs, strict=True)]
 
 
+def trial(binary: Path, model: Path, seed: int) -> tuple[float, float, float, float]:
+    """Return the worst output's dB, the share of the constants, that of 8-bit layers, and time."""
+    calib = model.with_name("calib.npz")
+    arrays = dict(np.load(calib))
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        flags = ["--calib", calib, "--min-sqnr", 25, "--seed", seed, "--json", "-o", folder]
+        plan = json.loads(run(binary, "plan", model, *flags))
+        seconds = time.perf_counter() - start
+        written = Path(folder) / "model.onnx"
+        pairs = zip(outputs(model, arrays), outputs(written, arrays), strict=True)
+        noise = max(np.sum((a - b) ** 2) / np.sum(a**2) for a, b in pairs)
+        before, after = (constant_bits(onnx.load(path).graph) for path in (model, written))
+    bits = {tensor["name"]: tensor["bits"] for tensor in plan["tensors"]}
+    narrow = [bits[layer["input"]] == 8 for layer in plan["layers"]]
+    return -10 * math.log10(noise), after / before, sum(narrow) / max(len(narrow), 1), seconds
+
+
 def main() -> None:
     arguments = parser_for(__doc__).parse_args()
     models = sorted(arguments.corpus.glob("*/*.onnx"))
     if not models:
         sys.exit(f"no folder of {arguments.corpus} holds an .onnx file")
-    print("| Model | Worst output, dB | Constants | Layers with 8-bit inputs | Seconds |")
+    print("| Model | dB: mean, least | Constants | Layers with 8-bit inputs | Seconds |")
     print("|---" * 5 + "|")
     shares = []
     for model in models:
-        calib = model.with_name("calib.npz")
-        arrays = dict(np.load(calib))
-        with tempfile.TemporaryDirectory() as folder:
-            start = time.perf_counter()
-            flags = ["--calib", calib, "--min-sqnr", 25, "--json", "-o", folder]
-            plan = json.loads(run(arguments.binary, "plan", model, *flags))
-            seconds = time.perf_counter() - start
-            written = Path(folder) / "model.onnx"
-            pairs = zip(outputs(model, arrays), outputs(written, arrays), strict=True)
-            noise = max(np.sum((a - b) ** 2) / np.sum(a**2) for a, b in pairs)
-            before, after = (constant_bits(onnx.load(path).graph) for path in (model, written))
-        shares.append(after / before)
-        bits = {tensor["name"]: tensor["bits"] for tensor in plan["tensors"]}
-        narrow = [bits[layer["input"]] == 8 for layer in plan["layers"]]
-        cells = f"{-10 * math.log10(noise):.1f} | {shares[-1]:.0%} | {sum(narrow)} of {len(narrow)}"
-        print(f"| {model.parent.name} | {cells} | {seconds:.0f} |", flush=True)
+        trials = np.array([trial(arguments.binary, model, seed) for seed in SEEDS])
+        decibels, share, narrow, seconds = trials.mean(axis=0)
+        least = trials[:, 0].min()
+        shares.append(share)
+        cells = f"{decibels:.1f}, {least:.1f} | {share:.0%} | {narrow:.0%} | {seconds:.0f}"
+        print(f"| {model.parent.name} | {cells} |", flush=True)
     print(f"\nThe median size is {statistics.median(shares):.0%}.")
 
 

@@ -7,11 +7,12 @@ import json
 import sys
 import tempfile
 import time
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
 import onnx
-from corpus import Classifier, Result, classifiers, parser_for, run
+from corpus import SEEDS, Classifier, Result, classifiers, parser_for, run
 from matplotlib.figure import Figure
 from onnxruntime import quantization
 
@@ -21,10 +22,14 @@ SAME_WIDTHS = "--target generic --weight-bits 2,4,8 --activation-bits 8 --metric
 
 def by_quantplan(net: Classifier, share: float, scratch: Path, binary: Path, effort: str) -> Result:
     flags = f"{SAME_WIDTHS} --effort {effort} --max-weights {100 * share}%".split()
-    start = time.perf_counter()
-    run(binary, "plan", net.model, "--calib", net.folder / "calib.npy", "-o", scratch, *flags)
-    seconds = time.perf_counter() - start
-    return net.score(net.logits(scratch / "model.onnx"), seconds)
+    files = [net.model, "--calib", net.folder / "calib.npy", "-o", scratch]
+    results = []
+    for seed in SEEDS:
+        start = time.perf_counter()
+        run(binary, "plan", *files, *flags, "--seed", seed)
+        seconds = time.perf_counter() - start
+        results.append(astuple(net.score(net.logits(scratch / "model.onnx"), seconds)))
+    return Result(*np.mean(results, axis=0))
 
 
 def by_mct(net: Classifier, share: float, scratch: Path, settings: list[str]) -> Result:

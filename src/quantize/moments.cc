@@ -19,8 +19,8 @@ constexpr double kDampingPerScarcity = 0.1;
 constexpr float kCovarianceShare = 0.7F;
 // The channels' factor is square, so this many already take 64 MB.
 constexpr int64_t kMostCoupledChannels = 4096;
-constexpr float kChannelCoupling =
-    0.4F;  // The share of each correlation between channels that is believed.
+// The share of each correlation between channels that is believed.
+constexpr float kChannelCoupling = 0.4F;
 
 // Factors the symmetric matrix whose lower triangle `entry` gives, plus `damping` on the diagonal.
 // The damping grows tenfold until the sum is positive definite.
@@ -36,13 +36,15 @@ Curvature Decompose(int size, Entry entry, double damping) {
   std::vector<int>& order = curvature.order;
   std::iota(order.begin(), order.end(), 0);
   if (finite) std::ranges::stable_sort(order, {}, [&](int i) { return diagonal[i]; });
-  for (damping = std::max(damping, 1e-30); finite && damping < FLT_MAX; damping *= 10) {
+  damping = std::max(damping, 1e-30);
+  while (finite && damping < FLT_MAX) {
     for (int i = 0; i < size; ++i) {
       for (int j = 0; j < i; ++j)
         curvature.lower(i, j) = entry(std::max(order[i], order[j]), std::min(order[i], order[j]));
       curvature.lower(i, i) = diagonal[order[i]] + static_cast<float>(damping);
     }
     if (Cholesky(curvature.lower)) return curvature;
+    damping *= 10;
   }
   throw InputError("the model's values overflow on these samples");
 }

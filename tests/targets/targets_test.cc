@@ -133,7 +133,7 @@ TEST_CASE("widths that may not be paired are not, and the search is still exact"
     for (size_t t = 0; t < tensors; ++t) {
       error += t < weights ? profile.weights[t].widths[is_wide(t)].error
                            : profile.grids[t - weights].widths[is_wide(t)].error;
-      if (t < weights) bytes += profile.structure.weights[t].elements() / (is_wide(t) ? 1 : 2);
+      if (t < weights) bytes += profile.structure.weights[t].elements() * (is_wide(t) ? 1 : 0.5);
     }
     const bool legal = std::ranges::all_of(profile.structure.layers, [&](const Layer& layer) {
       return is_wide(layer.weight) ||

@@ -5,6 +5,7 @@
 
 #include "src/base/errors.h"
 #include "src/base/files.h"
+#include "src/base/matrix.h"
 #include "src/base/text.h"
 #include "src/data/range_warnings.h"
 #include "src/formats/onnx/onnx.h"

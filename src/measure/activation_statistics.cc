@@ -1,6 +1,8 @@
 #include "src/measure/activation_statistics.h"
 
 #include <algorithm>
+#include <boost/graph/adjacency_list.hpp>
+#include <boost/graph/connected_components.hpp>
 #include <cmath>
 
 #include "src/base/errors.h"
@@ -28,6 +30,33 @@ void AddValues(const Grid& grid, const Tensors& run, Range& range) {
   for (const std::string& tensor : grid.Rounded())
     std::ranges::copy(run.at(tensor).floats(), std::back_inserter(values));
   range.Add(values);
+}
+
+// Whether the peak of a sum is its operand's, handed on: the same run set both, and the operand
+// makes up most of it.
+bool InheritsPeak(const Range& sum, const Range& operand) {
+  return sum.peak_run() == operand.peak_run() && operand.peak() > sum.peak() / 2;
+}
+
+// A residual connection carries one peak through many grids. Once the first has clipped it, the
+// others have nothing left to clip. If each paid in full, all would take too much headroom, and
+// their rounding errors do add up.
+void ShareTailsAlongResiduals(const Structure& structure, std::vector<Range>& ranges) {
+  const std::map<std::string, int> grid_of = structure.GridsByName();
+  boost::adjacency_list<boost::vecS, boost::vecS, boost::undirectedS> handed_on(ranges.size());
+  for (const Step& step : structure.steps) {
+    if (step.ops[0] != "Add") continue;
+    const int sum = grid_of.at(step.outputs[0]);
+    for (const std::string& input : step.inputs) {
+      const int operand = grid_of.at(input);
+      if (sum != kNone && operand != kNone && InheritsPeak(ranges[sum], ranges[operand]))
+        boost::add_edge(operand, sum, handed_on);
+    }
+  }
+  std::vector<int> chain_of(ranges.size());
+  std::vector<int> lengths(boost::connected_components(handed_on, chain_of.data()));
+  for (const int chain : chain_of) ++lengths[chain];
+  for (size_t g = 0; g < ranges.size(); ++g) ranges[g].ShareTailAmong(lengths[chain_of[g]]);
 }
 
 }  // namespace
@@ -77,6 +106,7 @@ ActivationStatistics GatherStatistics(const AnalyzedModel& analyzed, const Outpu
       for (const Tensors& run : runs) statistics.outputs.Add(outputs, run);
     }
   }
+  ShareTailsAlongResiduals(structure, statistics.ranges);
   setting.workers.Report("Measuring ranges", total, total);
   for (size_t i = 0; i < outputs.parts.size(); ++i) {
     if (std::isfinite(statistics.outputs.signal[i])) continue;

@@ -32,6 +32,7 @@ void Range::Add(std::span<const float> values) {
     low = finite < low ? finite : low;
     high = finite > high ? finite : high;
   }
+  if (std::max(-low, high) > peak()) peak_run_ = runs_;
   below_.Add(0 - low);
   above_.Add(high);
   all_whole_ =
@@ -72,7 +73,8 @@ double Range::ClippingError(Interval kept) const {
 
 // A new run passes the largest of n with a chance of 1 / (n + 1), whatever their distribution.
 double Range::TailError(Interval kept) const {
-  return (below_.ClippingError(-kept.first) + above_.ClippingError(kept.second)) / (runs_ + 1);
+  const double of_new_peak = below_.ClippingError(-kept.first) + above_.ClippingError(kept.second);
+  return of_new_peak / (runs_ + 1) / grids_sharing_tail_;
 }
 
 void Range::Tail::Add(float run_peak) {

@@ -16,9 +16,13 @@ class Range {
   // Passes over values that are not finite.
   void Add(std::span<const float> values);
 
+  // Says that the same new peaks pass through so many grids, which split the cost of clipping them.
+  void ShareTailAmong(int grids) { grids_sharing_tail_ = grids; }
+
   // The interval and the histogram. The interval always holds zero.
   [[nodiscard]] GridProfile Describe() const;
   [[nodiscard]] float peak() const { return std::max(below_.peak(), above_.peak()); }
+  [[nodiscard]] int peak_run() const { return peak_run_; }
   [[nodiscard]] bool all_whole() const { return all_whole_; }
 
   // How far, on average, a run that sets a new peak exceeds the old one.
@@ -49,6 +53,8 @@ class Range {
   static double Centre(int bin);
 
   int runs_ = 0;
+  int peak_run_ = 0;
+  int grids_sharing_tail_ = 1;
   Tail below_, above_;
   bool all_whole_ = true;
   std::array<float, kBins> counts_{};

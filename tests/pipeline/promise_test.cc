@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <format>
 #include <nlohmann/json.hpp>
 
 #include "src/data/npy.h"
@@ -98,6 +99,26 @@ TEST_CASE("16-bit activations leave room for values beyond the samples") {
 
   // Ranges that end at the samples' own extremes give about 35 dB.
   CHECK(job.Sqnr(result, Gaussian(5000, 2)) > 65);
+}
+
+TEST_CASE("a long residual connection pays for its headroom once, not at every block") {
+  constexpr int kBlocks = 100;
+  std::string nodes = "x0 = Identity(x)";
+  Shapes shapes = {{"head", {kFeatures, 4}}};
+  for (int i = 0; i < kBlocks; ++i) {
+    nodes += std::format(" a{0} = MatMul(x{0}, w{0})  x{1} = Add(x{0}, a{0})", i, i + 1);
+    shapes[std::format("w{}", i)] = {kFeatures, kFeatures};
+  }
+  const std::string text = std::format(
+      "g (float[N, 16] x) => (float[N, 4] y) {{ {} y = MatMul(x{}, head) }}", nodes, kBlocks);
+  const Job job(OnnxBytes(text, RandomTensors(shapes, 0, 0.005F)), Gaussian(32, 1));
+
+  const PlanResult result = job.Plan({{"weight_bits", "8"}, {"activation_bits", "8"}});
+
+  // Each block rounds values of variance 1. Grids of 4 deviations a side would be ample.
+  const double step = 8.0 / 255;
+  const double noise_of_ample_grids = kBlocks * step * step / 12;
+  CHECK(job.Sqnr(result, Gaussian(20, 2)) > -10 * std::log10(noise_of_ample_grids));
 }
 
 TEST_CASE("narrow weights are kept from a kernel that would round their wide input") {

@@ -2,15 +2,32 @@
 
 #include <onnxruntime/core/session/onnxruntime_cxx_api.h>
 
+#include <array>
+#include <csignal>
+
 #include "src/base/errors.h"
 #include "src/formats/onnx/onnx.h"
 
 namespace quantplan {
 namespace {
 
+// ONNX Runtime 1.24's AMX kernel gets some 8-bit products of 32 rows or more wrong, and no setting
+// turns it off. But the runtime asks Linux for AMX only once, by its first allocation, and Linux
+// declines while a signal stack is too small for AMX's registers. The runtime then uses VNNI.
+Ort::Env* StartWithoutAmx() {
+  static std::array<char, 8192> bytes;
+  const stack_t small{.ss_sp = bytes.data(), .ss_size = bytes.size()};
+  stack_t usual{.ss_flags = SS_DISABLE};
+  sigaltstack(&small, &usual);
+  auto* environment = new Ort::Env(ORT_LOGGING_LEVEL_FATAL, "quantplan");
+  Ort::AllocatorWithDefaultOptions().GetAllocation(1);
+  sigaltstack(&usual, nullptr);
+  return environment;
+}
+
 Ort::Env& Environment() {
   // Never destroyed: sessions on other threads may outlive main.
-  static auto* environment = new Ort::Env(ORT_LOGGING_LEVEL_FATAL, "quantplan");
+  static Ort::Env* const environment = StartWithoutAmx();
   return *environment;
 }
 

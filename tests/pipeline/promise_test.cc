@@ -43,17 +43,8 @@ std::string Perceptron(unsigned seed, float deviation = 0.3F) {
 
 constexpr int kFreshSamples = 5000;
 
-// In small batches, since ONNX Runtime 1.24 gets larger 8-bit products wrong on processors with
-// AMX.
 std::vector<float> FreshOutputs(const std::string& model) {
-  constexpr int kBatch = 20;
-  const Session session(model);
-  std::vector<float> outputs;
-  for (unsigned batch = 0; batch < kFreshSamples / kBatch; ++batch) {
-    const Tensor y = session.Run(Gaussian(kBatch, 1000 + batch)).at("y");
-    outputs.insert(outputs.end(), y.floats().begin(), y.floats().end());
-  }
-  return outputs;
+  return ValuesOf(Session(model).Run(Gaussian(kFreshSamples, 1000)).at("y"));
 }
 
 bool HoldsOnFreshSamples(const Job& job, const PlanResult& result, const std::string& name,
@@ -92,6 +83,21 @@ TEST_CASE("accuracy limits hold on fresh samples for nearly all random perceptro
   }
 }
 
+TEST_CASE("a written model gives a sample the same outputs alone as in a large batch") {
+  constexpr int kRows = 100;
+  const Job job(Perceptron(1), Gaussian(32, 1));
+  const PlanResult result = job.Plan({{"weight_bits", "8"}, {"activation_bits", "8"}});
+  const Session session(result.model_files.at("model.onnx"));
+  std::vector<float> alone;
+  for (int row = 0; row < kRows; ++row)
+    std::ranges::copy(ValuesOf(session.Run(PoolRows(row, row + 1)).at("y")),
+                      std::back_inserter(alone));
+
+  const Tensor together = session.Run(PoolRows(0, kRows)).at("y");
+
+  CHECK(LargestDifference(together, FloatTensor({kRows, 6}, alone)) < 1e-5);
+}
+
 TEST_CASE("16-bit activations leave room for values beyond the samples") {
   const Job job(Perceptron(0), Gaussian(32, 1));
 
@@ -102,7 +108,7 @@ TEST_CASE("16-bit activations leave room for values beyond the samples") {
 }
 
 TEST_CASE("a long residual connection pays for its headroom once, not at every block") {
-  constexpr int kBlocks = 100;
+  constexpr int kBlocks = 300;
   std::string nodes = "x0 = Identity(x)";
   Shapes shapes = {{"head", {kFeatures, 4}}};
   for (int i = 0; i < kBlocks; ++i) {
@@ -118,7 +124,7 @@ TEST_CASE("a long residual connection pays for its headroom once, not at every b
   // Each block rounds values of variance 1. Grids of 4 deviations a side would be ample.
   const double step = 8.0 / 255;
   const double noise_of_ample_grids = kBlocks * step * step / 12;
-  CHECK(job.Sqnr(result, Gaussian(20, 2)) > -10 * std::log10(noise_of_ample_grids));
+  CHECK(job.Sqnr(result, Gaussian(2000, 2)) > -10 * std::log10(noise_of_ample_grids));
 }
 
 TEST_CASE("narrow weights are kept from a kernel that would round their wide input") {

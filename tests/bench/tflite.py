@@ -1,7 +1,8 @@
 """Plans the TFLite models under a folder, and measures the results in LiteRT and Vela.
 
-A model needs calib.npy or calib.npz beside it. It is scored on eval.npy, or else on its calibration
-samples. With eval_labels.npy it is a classifier, and reference_int8.tflite is scored too.
+A model needs calib.npy or calib.npz beside it. It is scored on eval.npy, or else on every third
+calibration sample, which is then kept apart. With eval_labels.npy it is a classifier, and
+reference_int8.tflite is scored too.
 """
 
 import argparse
@@ -35,13 +36,24 @@ def class_scores(reference: Outputs, actual: Outputs, labels: Path) -> str:
     return f"{kl:.4f} | {100 * np.mean(q.argmax(axis=1) == np.load(labels)):.1f}"
 
 
+def sample_files(folder: Path, scratch: Path) -> tuple[Path, Path]:
+    """Return the samples to calibrate on, and others to score on."""
+    calibration = next(folder.glob("calib.np[yz]"))
+    if (folder / "eval.npy").exists():
+        return calibration, folder / "eval.npy"
+    samples = np.load(calibration)
+    if calibration.suffix == ".npz":
+        (samples,) = samples.values()
+    apart = np.arange(len(samples)) % 3 == 2
+    np.save(scratch / "calib.npy", samples[~apart])
+    np.save(scratch / "eval.npy", samples[apart])
+    return scratch / "calib.npy", scratch / "eval.npy"
+
+
 def measure(binary: Path, source: Path, out: Path) -> None:
     folder = source.parent
-    calibration = next(folder.glob("calib.np[yz]"))
-    scored = next(folder.glob("eval.npy"), calibration)
+    calibration, scored = sample_files(folder, out)
     samples = np.load(scored)
-    if scored.suffix == ".npz":
-        (samples,) = samples.values()
     reference = run_litert(source, samples)
 
     def row(setting: str, model: Path, actual: Outputs, rest: str) -> None:

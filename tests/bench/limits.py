@@ -15,6 +15,7 @@ import onnx
 from corpus import SEEDS, Classifier, classifiers, parser_for
 from onnx import helper, numpy_helper
 
+NO_PLAN = 3  # The exit code when the limits cannot be met.
 ANY = "2,3,4,5,6,7,8"
 # Each limit, the widths that are free under it, and the widest uniform widths of about that size.
 # Those run without the limit, since a float output can put them a few bytes over it.
@@ -40,7 +41,7 @@ class Planner:
             )
             _, status, usage = os.wait4(process.pid, 0)
             seconds = time.perf_counter() - start
-            if status:
+            if os.waitstatus_to_exitcode(status) not in (0, NO_PLAN):
                 sys.exit(f"planning {model} with {flags} failed")
             output.seek(0)
             return {**json.load(output), "seconds": seconds, "megabytes": usage.ru_maxrss / 1024}
@@ -51,6 +52,9 @@ class Planner:
         for seed in SEEDS:
             seeded = f"--metric kl {flags} --seed {seed}"
             plan = self.plan(net.model, net.folder / "calib.npy", seeded)
+            if plan["status"] != "ok":
+                print(f"  no plan with {seeded}, which the means leave out")
+                continue
             kls.append(net.score(net.logits(self.scratch / "model.onnx"), 0).kl)
             shares.append(plan["totals"]["weight_bytes"] / plan["totals_at_8_bits"]["weight_bytes"])
         return statistics.mean(kls), statistics.mean(shares)

@@ -26,6 +26,10 @@ CONTESTS = (
 )
 
 
+class NoPlan(Exception):
+    """The limits cannot be met."""
+
+
 class Planner:
     def __init__(self, binary: Path, scratch: Path) -> None:
         self.binary, self.scratch = binary, scratch
@@ -41,7 +45,9 @@ class Planner:
             )
             _, status, usage = os.wait4(process.pid, 0)
             seconds = time.perf_counter() - start
-            if os.waitstatus_to_exitcode(status) not in (0, NO_PLAN):
+            if os.waitstatus_to_exitcode(status) == NO_PLAN:
+                raise NoPlan(f"no plan with {flags}")
+            if status:
                 sys.exit(f"planning {model} with {flags} failed")
             output.seek(0)
             return {**json.load(output), "seconds": seconds, "megabytes": usage.ru_maxrss / 1024}
@@ -51,9 +57,10 @@ class Planner:
         kls, shares = [], []
         for seed in SEEDS:
             seeded = f"--metric kl {flags} --seed {seed}"
-            plan = self.plan(net.model, net.folder / "calib.npy", seeded)
-            if plan["status"] != "ok":
-                print(f"  no plan with {seeded}, which the means leave out")
+            try:
+                plan = self.plan(net.model, net.folder / "calib.npy", seeded)
+            except NoPlan as refusal:
+                print(f"  {refusal}, which the means leave out")
                 continue
             kls.append(net.score(net.logits(self.scratch / "model.onnx"), 0).kl)
             shares.append(plan["totals"]["weight_bytes"] / plan["totals_at_8_bits"]["weight_bytes"])

@@ -120,7 +120,7 @@ Reply RunSolver(const Task& task) {
 std::vector<TaskKind> MakeKinds() {
   std::vector<FieldHelp> plan, solve;
   std::vector<FieldHelp> sweep = {
-      {"over", "The size to vary: weights, flash, ram, traffic or bops"},
+      {"over", "The size to vary: weights, flash, ram, traffic, bops, size or latency"},
       {"points", "How many limits to try; 17 by default"}};
   for (const Option& option : Options()) {
     plan.push_back({option.name, option.help, Repeats(option)});

@@ -6,6 +6,7 @@
 #include "src/base/errors.h"
 #include "src/base/files.h"
 #include "src/export/check.h"
+#include "src/pipeline/file_limits.h"
 #include "src/pipeline/measure.h"
 #include "src/pipeline/search.h"
 #include "src/pipeline/write.h"
@@ -50,6 +51,7 @@ Profile OpenProfile(std::string_view text, const Request& request) {
 Goal WithMeasuredWidths(Goal goal, const Profile& profile) {
   if (goal.weight_bits.empty()) goal.weight_bits = profile.key.weight_bits;
   if (goal.activation_bits.empty()) goal.activation_bits = profile.key.activation_bits;
+  goal.integer_io = profile.key.integer_io;
   return goal;
 }
 
@@ -70,7 +72,7 @@ PlanResult PlanFromModel(PlanningInputs inputs) {
 
   Plan& plan = chosen.plan;
   plan.cached = measurement.cached;
-  plan.warnings = inputs.warnings;
+  plan.warnings.insert(plan.warnings.begin(), inputs.warnings.begin(), inputs.warnings.end());
   if (inputs.samples.like_calibration) WarnOfSureSamples(profile, inputs.goal, plan);
   AddMessages(profile, inputs.target, plan);
   return {profile, std::move(plan), std::move(files)};
@@ -83,6 +85,25 @@ PlanResult PlanFromProfile(Profile profile, const Goal& goal) {
   WarnOfSureSamples(profile, goal, plan);
   AddMessages(profile, target, plan);
   return {std::move(profile), std::move(plan)};
+}
+
+// Drops a sweep's plans whose predicted size or time is over its limit. If that is all of them, one
+// refusal takes their place.
+void KeepWithinFileLimits(const Profile& profile, const Target& target, const Goal& goal,
+                          std::vector<Plan>& plans) {
+  FileLimits limits(profile, target, goal, nullptr, nullptr);
+  std::map<std::string, Conflict> nearest;
+  std::erase_if(plans, [&](const Plan& plan) {
+    const std::vector<Conflict> conflicts = limits.Enforce(plan);
+    for (const Conflict& conflict : conflicts) {
+      Conflict& known = nearest.try_emplace(conflict.limit, conflict).first->second;
+      if (conflict.nearest < known.nearest) known = conflict;
+    }
+    return !conflicts.empty();
+  });
+  if (!plans.empty()) return;
+  plans.push_back({.target = target.name});
+  for (const auto& [limit, conflict] : nearest) plans[0].conflicts.push_back(conflict);
 }
 
 }  // namespace
@@ -120,6 +141,7 @@ SweepResult SweepModel(const Request& request, Resource size, int points,
   const Target target = TargetOf(profile.key);
   result.plans = Frontier(profile, target, WithMeasuredWidths(request.goal, profile), size, points,
                           WorkersOf(request, progress));
+  if (result.plans[0].feasible()) KeepWithinFileLimits(profile, target, request.goal, result.plans);
   result.plans[0].notes = profile.notes;
   result.plans[0].warnings = profile.warnings;
   return result;

@@ -41,7 +41,17 @@ int64_t ParseWhole(std::string_view text, int64_t least, int64_t most) {
   return static_cast<int64_t>(value);
 }
 
+// A bare number could be milliseconds or a percentage, so it is refused.
+void SetLatency(std::string_view text, Request& request) {
+  const Units units = {{"%", 1},    {"ns", 1},   {"us", 1e3}, {"µs", 1e3},
+                       {"μs", 1e3}, {"ms", 1e6}, {"s", 1e9}};
+  request.goal.sizes[kLatency] = {
+      ParseNumber(text, units, 1e-9, 1e15, "a time with its unit, such as 2ms, 500us or 70%"),
+      Trim(text).ends_with('%')};
+}
+
 void SetSize(const Size& size, std::string_view text, Request& request) {
+  if (size.name == kLatency) return SetLatency(text, request);
   Units units = {{"", 1}, {"%", 1}, {"k", 1e3}, {"m", 1e6}, {"g", 1e9}};
   const bool in_bytes = size.unit == "bytes";
   if (in_bytes) {
@@ -123,6 +133,10 @@ const Option kOptions[] = {
      "is",
      [](V v, Request& r) { r.target = FindTarget(Lower(v)).name; }},
 
+    {kMaxBitsPerWeight, "BITS", "The written model's size, as 8 x its bytes / its weights",
+     [](V v, Request& r) {
+       r.goal.max_bits_per_weight = ParseNumber(v, {{"", 1}}, 0, 1e6, "a number such as 4.5");
+     }},
     {"max_adc_bits", "BITS", "On an analog target, the converters' mean width; 8 by default",
      [](V v, Request& r) {
        r.goal.max_adc_bits = ParseNumber(v, {{"", 1}}, 1, 16, "a width from 1 to 16, such as 6.5");
@@ -143,8 +157,8 @@ const Option kOptions[] = {
            ParseNumber(v, {{"", 1}, {"%", 1}}, 0, 100, "percentage points, such as 0.5");
      }},
     {"minimize", "WHAT",
-     "error, weights, flash, ram, traffic or bops; by default flash under an accuracy limit, else "
-     "error",
+     "error, weights, flash, ram, traffic, bops, size or latency; by default flash under an "
+     "accuracy limit, else error",
      [](V v, Request& r) { r.goal.minimize = Lower(v) == "error" ? kError : FindSize(v).name; }},
     {"weight_bits", "LIST", "Widths to choose from, such as 2,4,8",
      [](V v, Request& r) { r.goal.weight_bits = ParseWidths(v); }},
@@ -154,6 +168,10 @@ const Option kOptions[] = {
     {"block_size", "N", "Give each run of N inputs of a channel its own scale",
      [](V v, Request& r) { r.block_size = ParseWhole(v, 2, 1 << 20); }},
     {"io", "TYPE", "The written model's inputs and outputs: float or integer", SetIo},
+    {"opset", "N",
+     "Of the written ONNX model, from 13, for an older runtime; by default the source's, if the "
+     "plan allows",
+     [](V v, Request& r) { r.goal.opset = ParseWhole(v, kOldestWrittenOpset, kNewestOpset); }},
     {"shape", "[INPUT=]SIZES",
      "The input shape that sizes are counted for, such as 1x3x640x640; by default the largest "
      "sample's",
@@ -179,6 +197,14 @@ const Option kOptions[] = {
      [](V v, Request& r) { r.seed = ParseWhole(v, 0, UINT32_MAX); }},
 };
 
+// A profile keeps the times of the machine that measured it, and may be used on another.
+std::string RulesOf(const MeasurementKey& key) {
+  Target target = TargetOf(key);
+  target.processor.clear();
+  target.kernel_times.clear();
+  return WriteTarget(target);
+}
+
 // The options in a key, as they are named in a message, and their values. Its widths are not among
 // them, since a request may choose from fewer.
 std::vector<std::pair<std::string, std::string>> FlagsOf(const MeasurementKey& key) {
@@ -198,9 +224,9 @@ std::vector<std::pair<std::string, std::string>> FlagsOf(const MeasurementKey& k
 std::span<const Option> Options() {
   static const auto kAll = [] {
     std::vector<Option> all = {kOptions[0]};
-    for (const Size& size : Sizes()) {
-      all.push_back({LimitName(size.name), size.unit == "bytes" ? "SIZE" : "N", size.help,
-                     std::bind_front(SetSize, size)});
+    for (const Size& size : AllSizes()) {
+      const char* value = size.unit == "bytes" ? "SIZE" : size.name == kLatency ? "TIME" : "N";
+      all.push_back({LimitName(size.name), value, size.help, std::bind_front(SetSize, size)});
     }
     all.insert(all.end(), std::begin(kOptions) + 1, std::end(kOptions));
     return all;
@@ -222,7 +248,7 @@ MeasurementKey KeyOf(const Request& request, MeasurementKey key) {
   if (request.target_file.given() || request.target.value_or(key.target) != key.target) {
     const Target target = TargetOf(request, "");
     key.target = target.name;
-    key.target_file = request.target_file.given() ? WriteTarget(target) : "";
+    key.target_file = WriteTarget(target);
   }
   key.metric = request.metric.value_or(key.metric);
   key.effort = request.effort.value_or(key.effort);
@@ -248,7 +274,7 @@ void RequireMeasuredAs(const Request& request, const MeasurementKey& measured) {
   const MeasurementKey asked = KeyOf(request, measured);
   auto wanted = FlagsOf(asked);
   // Two targets can have one name and different rules.
-  if (WriteTarget(TargetOf(asked)) != WriteTarget(TargetOf(measured))) wanted[0].second.clear();
+  if (RulesOf(asked) != RulesOf(measured)) wanted[0].second.clear();
   for (size_t i = 0; const auto& [flag, value] : FlagsOf(measured)) {
     if (value == wanted[i++].second) continue;
     throw InputError("the profile was measured with {} {}: plan from the model to change that",

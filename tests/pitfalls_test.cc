@@ -178,7 +178,7 @@ TEST_CASE("a weight in a branch that no sample takes stays wide, and the plan wa
 
   std::vector<int> bits = WidthsOf(plan);
   std::ranges::sort(bits);
-  CHECK(bits == std::vector{4, 8});
+  CHECK(bits == std::vector{3, 8});
   CHECK(plan.warnings.back() == doctest::Contains("no sample reaches 1 of the weights, such as v"));
 }
 
@@ -192,14 +192,14 @@ TEST_CASE("samples may differ in shape, and sizes are those of the largest or of
     job.Save(std::format("ragged/{}.npy", i), WriteNpy(RandomTensor({1, 3 + i % 3 * 4, 8}, i)));
   job.request.calib = {job.folder / "ragged"};
 
-  const PlanResult result = job.Plan({{"weight_bits", "8"}});
+  const PlanResult result = job.Plan({{"weight_bits", "8"}, {"activation_bits", "8"}});
 
   CHECK(result.plan.totals.at(kBops) == 11 * (8 * 16 + 16 * 16) * 64);
   CHECK(result.profile.weights[0].probe == Probe::kAdjoint);
   const double sqnr = job.Sqnr(result, {{"x", RandomTensor({1, 500, 8}, 99)}});
   CHECK(std::abs(sqnr + 10 * std::log10(result.plan.error())) < 4);
-  CHECK(job.Plan({{"weight_bits", "8"}, {"shape", "x=1x100x8"}}).plan.totals.at(kBops) ==
-        100 * (8 * 16 + 16 * 16) * 64);
+  CHECK(job.Plan({{"weight_bits", "8"}, {"activation_bits", "8"}, {"shape", "x=1x100x8"}})
+            .plan.totals.at(kBops) == 100 * (8 * 16 + 16 * 16) * 64);
   CHECK_REJECTS(job.Plan({{"shape", "1x100x9"}}), "the input 'x' is [1, ?, 8]");
 }
 
@@ -221,7 +221,9 @@ TEST_CASE(
     const Model written = ReadOnnx(result.model_files.at("model.onnx"));
 
     CHECK(written.graph.Consumers("table/integers").at(0)->op.starts_with("Gather"));
-    CHECK(written.ConstantBytes() == result.plan.totals.at(kFlash));
+    CHECK(written.constants.at("table/integers").byte_size() +
+              written.constants.at("table/scale").byte_size() ==
+          result.plan.totals.at(kFlash));
     CHECK(LargestDifference(
               Session(written).Run({{"ids", ids}}).at("y"),
               RunModel(ReadStoredPlan(job.folder / "plan").model, {{"ids", ids}}).at("y")) == 0);
@@ -239,7 +241,7 @@ TEST_CASE("an outlier channel is moved into the weights") {
           constants),
       Inputs({{"x", {32}}}, 96, 1));
 
-  const PlanResult result = job.Plan({{"weight_bits", "8"}});
+  const PlanResult result = job.Plan({{"weight_bits", "8"}, {"activation_bits", "8"}});
 
   // On the outlier's grid, the other channels have three levels, and would give about 9 dB.
   CHECK(job.Sqnr(result, Inputs({{"x", {32}}}, 64, 2)) > 35);
@@ -267,7 +269,8 @@ TEST_CASE("blocks follow weights whose size varies along a channel") {
 }
 
 TEST_CASE("the plan says which layers run on integers, and why the other operators do not") {
-  const PlanResult result = SmallJob().Plan({{"pin", "*_w=8"}, {"pin", "down=4"}});
+  const PlanResult result =
+      SmallJob().Plan({{"activation_bits", "8"}, {"pin", "stem=4"}, {"pin", "down_w=float"}});
 
   const Structure& structure = result.profile.structure;
   for (size_t l = 0; l < structure.layers.size(); ++l) {
@@ -284,7 +287,7 @@ TEST_CASE("a product with a separate bias runs on integers, also where its shape
                 RandomTensors({{"w", {32, 16}}, {"b", {16}}})),
       Inputs({{"x", {5, 32}}}, 32, 1));
 
-  CHECK(job.Plan({{"weight_bits", "8"}}).plan.kernels.at(0).is_integer);
+  CHECK(job.Plan({{"weight_bits", "8"}, {"activation_bits", "8"}}).plan.kernels.at(0).is_integer);
 }
 
 TEST_CASE("with --io integer, the model takes and gives the integers of the plan") {

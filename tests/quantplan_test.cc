@@ -21,20 +21,25 @@ Tensors Unseen(int samples = 1000) { return RandomTensors({{"x", {samples, 3, 8,
 TEST_CASE("the written file stores the bytes that the plan counts") {
   const Job job = SmallJob();
   OptionList options = {{"max_weights", "75%"}};
-  SUBCASE("mixed widths") {}
+  SUBCASE("mixed widths, for storage only") {}
+  SUBCASE("mixed widths on integers") { options.emplace_back("activation_bits", "8"); }
   SUBCASE("a layer in float") { options = {{"pin", "pointwise=float"}, {"max_flash", "1500"}}; }
-  SUBCASE("float activations") { options.emplace_back("pin", "b=float"); }
+  SUBCASE("float activations") {
+    options.insert(options.end(), {{"activation_bits", "8"}, {"pin", "b=float"}});
+  }
   SUBCASE("16 bits") { options = {{"weight_bits", "16"}, {"activation_bits", "16"}}; }
 
   const PlanResult result = job.Plan(options);
 
   int64_t flash = 0, weights = 0;
   for (const auto& [name, tensor] : ReadOnnx(result.model_files.at("model.onnx")).constants) {
-    flash += tensor.byte_size();
-    weights += tensor.rank() > 1 ? tensor.byte_size() : 0;
+    // The nodes that unpack weights have lists of their own, which the reader makes constants.
+    if (!name.starts_with("q")) flash += tensor.byte_size();
+    if (name.ends_with("_w") || name.ends_with("_w/integers")) weights += tensor.byte_size();
   }
   CHECK(weights == result.plan.totals.at(kWeights));
   CHECK(flash == result.plan.totals.at(kFlash));
+  CHECK(result.model_files.at("model.onnx").size() == result.plan.totals.at(kFileSize));
   for (const Price& price : result.plan.prices)
     CHECK(result.plan.totals.at(*price.size) <= price.limit);
   CHECK(job.Sqnr(result, Unseen()) > 18);
@@ -80,7 +85,7 @@ TEST_CASE("an accuracy limit that 8 bits miss raises tensors, unless the widths 
       job.Plan({{"min_sqnr", "55"}, {"weight_bits", "8"}, {"activation_bits", "8"}}).plan;
 
   CHECK(job.Sqnr(raised, Unseen()) > 54);
-  CHECK(std::ranges::max(WidthsOf(raised.plan)) == 16);
+  CHECK(std::ranges::max(raised.plan.weights, {}, &WeightPlan::format).format.bits == 16);
   CHECK(ReportHtml(raised.profile, raised.plan).find("would need fewer tensors") !=
         std::string::npos);
   REQUIRE(refused.conflicts.size() == 1);
@@ -98,6 +103,7 @@ TEST_CASE("samples that outgrow the calibration get wider ranges, and not wider 
   Job job(model, RandomTensors({{"x", {64, 16}}}, 1));
   const auto louder = [](unsigned seed) { return RandomTensors({{"x", {256, 16}}}, seed, 2); };
   job.request.eval = job.Save("eval.npz", WriteNpz(louder(2)));
+  job.request = job.With({{"max_ram", "1000%"}});  // The activations are integers.
 
   const PlanResult narrow = job.Plan({{"weight_bits", "8"}});
   const PlanResult roomy = job.Plan({{"min_sqnr", "25"}});

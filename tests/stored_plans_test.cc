@@ -60,7 +60,7 @@ TEST_CASE("an export reproduces the verified model byte for byte") {
 }
 
 TEST_CASE("the encodings, applied to the adjusted float model, give the plan's own integers") {
-  const Stored stored(OptionList{{"max_weights", "70%"}});
+  const Stored stored({{"max_weights", "70%"}, {"weight_bits", "4,8"}, {"activation_bits", "8"}});
   const Files files = ExportPlan(stored.folder, {}).files;
   const Model adjusted = ReadOnnx(files.at("adjusted_float.onnx"));
   const Json first = Json::parse(files.at("aimet-1.0.0.encodings")),
@@ -99,7 +99,7 @@ TEST_CASE("TIDL's lists name the 16-bit layers") {
 }
 
 TEST_CASE("an edited plan is fitted and verified again") {
-  const Stored stored(OptionList{{"weight_bits", "8"}});
+  const Stored stored({{"weight_bits", "8"}, {"activation_bits", "8"}});
   stored.Edit("down_w", {{"bits", 4}});
   stored.Edit("i", {{"scale", {0.125}}});
   CHECK_REJECTS(ExportPlan(stored.folder, {}), "was edited (down_w, h)");
@@ -107,20 +107,31 @@ TEST_CASE("an edited plan is fitted and verified again") {
   const ExportResult result = ExportPlan(stored.folder, stored.job.request);
 
   const Model written = ReadOnnx(result.files.at("model.onnx"));
-  CHECK(written.constants.at("down_w/integers").type() == Type::kInt4);
+  CHECK(written.constants.at("down_w/integers").byte_size() == 6 * 8 * 3 * 3 / 2);
   CHECK(written.constants.at("h/scale").floats()[0] == 0.125F);
   CHECK(result.refitted->plan.measured->kl->value > 2 * stored.result.plan.measured->kl->value);
   stored.Edit("down_w", {{"bits", 8}, {"format", "int4"}});
   CHECK_REJECTS(ExportPlan(stored.folder, stored.job.request), "edit its bits instead");
-  stored.Edit("down_w", {{"bits", 5}});
+  stored.Edit("down_w", {{"bits", 12}});
   CHECK_REJECTS(ExportPlan(stored.folder, stored.job.request),
-                "down breaks the rule 'weight_bits': 5 bits");
+                "down breaks the rule 'weight_bits': 12 bits");
   stored.Edit("down_w", {{"bits", "4"}});
   CHECK_REJECTS(ExportPlan(stored.folder, stored.job.request), "gives 'down_w' \"4\" bits");
 }
 
+TEST_CASE("an edited plan keeps an opset that was named") {
+  const Stored stored({{"opset", "13"}, {"activation_bits", "8"}});
+  stored.Edit("down_w", {{"bits", 16}});
+
+  CHECK(
+      ReadOnnx(ExportPlan(stored.folder, stored.job.request).files.at("model.onnx")).source_opset ==
+      13);
+  stored.Edit("i", {{"bits", 16}});
+  CHECK_REJECTS(ExportPlan(stored.folder, stored.job.request), "--opset 13 has no activations");
+}
+
 TEST_CASE("an edit keeps the ranges that were widened for unseen samples") {
-  Stored stored;
+  Stored stored(OptionList{{"activation_bits", "8"}});
   const float seen = stored.result.plan.grids[0].quantizer.scale;
   stored.job.request.eval =
       stored.job.Save("eval.npz", WriteNpz(RandomTensors({{"x", {256, 3, 8, 8}}}, 2, 2)));
@@ -215,7 +226,7 @@ class Dumped {
 TEST_CASE("integer arithmetic on a layer's dumped inputs gives its dumped output") {
   for (const char* target : {"onnx", "tflite", "tidl", "ascend", "imx500"}) {
     INFO(std::string(target));
-    const Stored stored({{"target", target}, {"effort", "fast"}});
+    const Stored stored({{"target", target}, {"effort", "fast"}, {"activation_bits", "8"}});
     const Files files = PlanVectors(stored.folder, stored.job.request, 3, {.npy = true});
     WriteTogether(stored.folder / "vectors", files);
 

@@ -41,6 +41,9 @@ Json RowOf(const JobOutcome& outcome) {
   row["seconds"] = std::round(1000 * outcome.seconds) / 1000;
   row["message"] =
       outcome.reply.ok() ? Json(Join(answer.value("warnings", Names{}), " ")) : at("/detail");
+  row["file_bytes"] = at("/totals/file_bytes");
+  row["latency_ms"] = at("/latency_ms/quantized");
+  row["float_latency_ms"] = at("/latency_ms/float");
   return row;
 }
 
@@ -64,9 +67,9 @@ std::string Csv(const Json& rows) {
 
 std::string Table(const Json& rows) {
   TextTable table{"Jobs",
-                  "llrrrrrrl",
-                  {{"Job", "Status", "Weight bytes", "Flash bytes", "RAM bytes", "KL", "SQNR dB",
-                    "Seconds", "Measurement"}}};
+                  "llrrrrrrrrl",
+                  {{"Job", "Status", "File bytes", "Time ms", "Weight bytes", "Flash bytes",
+                    "RAM bytes", "KL", "SQNR dB", "Seconds", "Measurement"}}};
   Names messages;
   int done = 0;
   for (const Json& row : rows) {
@@ -78,9 +81,9 @@ std::string Table(const Json& rows) {
       return row[key].is_null() ? "" : std::format("{:.3g}", row[key].get<double>());
     };
     const bool skipped = row["skipped"];
-    table.rows.push_back({text("name"), skipped ? "unchanged" : text("status"),
-                          bytes("weight_bytes"), bytes("flash_bytes"), bytes("ram_bytes"),
-                          number("kl"), number("sqnr_db"),
+    table.rows.push_back({text("name"), skipped ? "unchanged" : text("status"), bytes("file_bytes"),
+                          number("latency_ms"), bytes("weight_bytes"), bytes("flash_bytes"),
+                          bytes("ram_bytes"), number("kl"), number("sqnr_db"),
                           skipped ? "" : std::format("{:.1f}", row["seconds"].get<double>()),
                           skipped ? "" : text("measurement")});
     done += text("status") == "ok";

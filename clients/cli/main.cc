@@ -267,7 +267,9 @@ int Run(int argc, char** argv) {
                       SweepTakes, arguments);
   std::string over = "weights";
   int points = 17;
-  sweep.add_option("--over", over, "The size to vary: weights, flash, ram, traffic or bops")
+  sweep
+      .add_option("--over", over,
+                  "The size to vary: weights, flash, ram, traffic, bops, size or latency")
       ->type_name("SIZE")
       ->capture_default_str();
   sweep.add_option("--points", points, "How many limits to try")

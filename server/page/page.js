@@ -2,6 +2,8 @@
 import { call, download, json, post, runJob } from "./api.js";
 
 const SIZES = {
+  size: { label: "File bytes", total: "file_bytes" },
+  latency: { label: "Time, ms or %", total: "predicted_latency_ns" },
   weights: { label: "Weight bytes", total: "weight_bytes" },
   flash: { label: "Flash bytes", total: "flash_bytes" },
   ram: { label: "Peak RAM bytes", total: "ram_bytes" },
@@ -118,13 +120,19 @@ function addBudget(size) {
   slider.id = `slider-${size}`;
   slider.oninput = () => {
     const limit = Math.round(budget.least + ((budget.most - budget.least) * slider.value) / 100);
-    text.value = slider.value === slider.max ? "" : limit;
+    text.value = slider.value === slider.max ? "" : `${limit}${size === "latency" ? "%" : ""}`;
     slider.ariaValueText = text.value || "no limit";
     preview();
   };
-  text.addEventListener("change", () => placeSlider(budget, Number(text.value || Infinity)));
+  text.addEventListener("change", () => placeSlider(budget, typedLimit(budget)));
   $("budgets").append(row);
   budgets.push(budget);
+}
+
+/** In the slider's unit, which for time is percent of the float model's. NaN if it is in another. */
+function typedLimit({ size, text }) {
+  if (!text.value) return Infinity;
+  return Number(size === "latency" ? text.value.match(/^(.*)%\s*$/)?.[1] : text.value);
 }
 
 function placeSlider({ slider, least, most }, limit) {
@@ -132,12 +140,16 @@ function placeSlider({ slider, least, most }, limit) {
 }
 
 /** A size gets a slider if the widths on offer can change it. */
-async function fitSlider(budget, limits) {
+async function fitSlider(budget, plan) {
+  const isTime = budget.size === "latency";
+  const { total } = SIZES[budget.size];
+  if (isTime && !(plan.latency_ms && plan.totals[total])) return; // The target is not timed.
   const parts = [["model", profile], ["over", budget.size], ["points", "2"]];
   const { points } = await (await post("sweep", parts)).json();
-  [budget.least, budget.most] = [0, -1].map((i) => points.at(i).totals[SIZES[budget.size].total]);
+  const unit = isTime ? plan.totals_in_float[total] / 100 : 1;
+  [budget.least, budget.most] = [0, -1].map((i) => Math.ceil(points.at(i).totals[total] / unit));
   budget.slider.hidden = budget.least >= budget.most;
-  placeSlider(budget, limits[budget.text.name] ?? Infinity);
+  placeSlider(budget, isTime ? typedLimit(budget) : (plan.limits[budget.text.name] ?? Infinity));
 }
 
 function watch(job) {
@@ -177,7 +189,7 @@ async function quantize() {
     const html = await (await call(files["report.html"])).text();
     const plan = await json(files["plan.json"]);
     profile = await (await call(files["profile.json"])).blob();
-    await Promise.all(budgets.map((budget) => fitSlider(budget, plan.limits)));
+    await Promise.all(budgets.map((budget) => fitSlider(budget, plan)));
     if (edits !== asked) return void preview();
     show(html);
     offer(files);
@@ -200,7 +212,6 @@ async function tryExample() {
   form.reset();
   choose("model", model);
   choose("calib", calib);
-  field("target").value = "generic";
   field("max_weights").value = "50%";
   forgetMeasurements();
   $("run").focus();

@@ -46,6 +46,9 @@ class Checker {
     found_.push_back({place_, rule, std::format(value, std::forward<Args>(args)...)});
   }
 
+  // If so, it loads the file as it is. Other targets take the integers, however they are stored.
+  [[nodiscard]] bool HasOwnRuntime() const { return target_.runtime != Target::Runtime::kNone; }
+
   void RequireWidth(const char* rule, int bits, const std::vector<int>& legal) {
     if (bits == kFloatBits) return Require(target_.allows_float, rule, "float is not allowed");
     Require(Among(bits, legal), rule, "{} bits is not among {}", bits, Join(legal));
@@ -70,9 +73,12 @@ class Checker {
     Require(target_.allows_blocks || planned.format.block_size == 0, "granularity", "blocks of {}",
             planned.format.block_size);
     for (const float scale : planned.scales) RequireScale(scale, target_.power_of_two_weights);
+    Require(!planned.stored_unsigned || target_.unsigned_weights || !HasOwnRuntime(), "sign",
+            "its weights are unsigned");
     if (!parameters_) return;
     const auto [least, most] = std::ranges::minmax(parameters_->weights.at(weight.name));
-    const int top = (1 << (planned.format.bits - 1)) - 1;
+    int top = (1 << (planned.format.bits - 1)) - 1;
+    if (target_.reduced_range && planned.format.bits == 8 && !weight.layers.empty()) top /= 2;
     const int bottom = planned.format.bits >= target_.narrow_range_from_bits ? -top : -top - 1;
     Require(least >= bottom && most <= top, "weight_range",
             "its integers run from {} to {}, outside [{}, {}]", least, most, bottom, top);
@@ -87,6 +93,8 @@ class Checker {
             "{} does not fit {} bits", zero_point, planned.format.bits);
     Require(integers.is_signed || target_.activation_storage != Target::Storage::kSigned, "sign",
             "it is unsigned");
+    Require(!integers.is_signed || target_.activation_storage != Target::Storage::kOnlyUnsigned,
+            "sign", "it is signed");
     const auto fixed = target_.fixed_outputs.find(grid.fixed);
     if (fixed != target_.fixed_outputs.end()) {
       for (const Target::FixedGrid& wanted : fixed->second) {
@@ -134,6 +142,9 @@ class Checker {
                 planned.format.bits >= rules.wide_output_needs_weight_bits,
             "pairing", "{}-bit weights with a {}-bit output", planned.format.bits,
             output.format.bits);
+    const bool integer_bias = !layer.bias.empty() && plan_.biases.at(layer.bias).is_integer;
+    Require(!integer_bias || target_.bias != Target::Bias::kFloat || !HasOwnRuntime(), "bias",
+            "it is an integer, and not float");
     if (planned.format.block_size > 0) return;
     if (parameters_) CheckIntegers(layer, input.quantizer);
     if (output.is_float()) return;

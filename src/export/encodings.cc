@@ -80,8 +80,9 @@ std::string RuntimeOverrides(const std::vector<QuantizedTensor>& list) {
     Json& entries = json[e.name];
     for (const float scale : e.scales)
       entries.push_back({{"scale", scale}, {"zero_point", e.zero_point}});
-    entries[0]["quant_type"] =
-        std::format("Q{}Int{}", e.integers.is_signed ? "" : "U", BitsOf(e.type()));
+    entries[0]["quant_type"] = std::format(
+        "Q{}Int{}", e.integers.is_signed ? "" : "U",
+        e.kind == QuantizedTensor::kWeight && e.format.bits <= 4 ? 4 : BitsOf(e.type()));
     if (e.scales.size() > 1) entries[0]["axis"] = e.axis;
   }
   return JsonText(json);

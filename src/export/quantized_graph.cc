@@ -15,19 +15,44 @@ Tensor ScaleList(const std::vector<float>& scales) {
   return Tensor::Floats(scales.size() == 1 ? Shape{} : Shape{std::ssize(scales)}, scales);
 }
 
-// A runtime would dequantize all of an embedding table in every run, unless its rows are gathered
-// first.
+bool HasLookupKernel(const NumberFormat& format) {
+  const auto block = static_cast<uint64_t>(format.block_size);
+  return block == 0 || (block >= kLeastLookupBlock && std::has_single_bit(block));
+}
+
+// A large embedding table stays integers in memory, and its rows are gathered first.
 bool IsLookedUp(const Model& model, const Weight& weight, const WeightPlan& planned) {
-  constexpr int64_t kLeastElements = 1 << 16;  // A smaller table is quick to dequantize.
+  constexpr int64_t kLeastElements = 1 << 16;
   const auto gathers_rows = [&](const Node* reader) {
     return reader->Is("Gather") && reader->Int("axis", 0) == 0;
   };
-  const auto block = static_cast<uint64_t>(planned.format.block_size);
-  const bool has_kernel = planned.format.bits > 4 || block == 0 ||
-                          (block >= kLeastLookupBlock && std::has_single_bit(block));
   return weight.shape.size() == 2 && weight.elements() >= kLeastElements &&
-         planned.scales.size() > 1 && !planned.stored_unsigned && has_kernel &&
+         planned.scales.size() > 1 && !planned.stored_unsigned &&
          std::ranges::all_of(model.graph.Consumers(weight.name), gathers_rows);
+}
+
+Access FirstWritersAccess(const Model& model, const Structure& structure, const Plan& plan,
+                          const Weight& weight, const WeightPlan& planned) {
+  const NumberFormat& format = planned.format;
+  if (IsLookedUp(model, weight, planned) && (format.bits > 4 || HasLookupKernel(format)))
+    return Access::kLookedUp;
+  bool unfused = planned.unfused || (weight.layers.empty() && weight.kind != "table");
+  // No kernel for integer inputs takes scales by the block.
+  for (const int l : weight.layers)
+    unfused |= format.block_size > 0 && !plan.grids[structure.layers[l].input_grid].is_float();
+  return unfused ? Access::kUnfused : Access::kFusable;
+}
+
+// Whether no type of ONNX will do for a narrow weight. A file that simulates a chip may hold it in
+// a wider one, as its size is not the chip's.
+bool NeedsPacking(const QuantizedTensor& weight, const OnnxStyle& style) {
+  const NumberFormat& format = weight.format;
+  if (style.writer == 1 || format.bits >= 8) return false;
+  if (weight.access == Access::kStorageOnly || (style.opset != 0 && style.opset < kLeastOpset))
+    return true;
+  if (weight.access == Access::kLookedUp) return format.bits != 4 || !HasLookupKernel(format);
+  // The integer kernels take int8, but the one for blocks takes int4.
+  return style.runtime != Target::Runtime::kNone && format.block_size == 0;
 }
 
 QuantizedTensor PlaceWeight(const Model& model, const Structure& structure, const Plan& plan,
@@ -42,41 +67,49 @@ QuantizedTensor PlaceWeight(const Model& model, const Structure& structure, cons
                          planned.scales,
                          ScaleList(planned.scales),
                          weight.axis};
+  if (plan.onnx.writer == 1) {
+    tensor.access = FirstWritersAccess(model, structure, plan, weight, planned);
+  } else if (IsLookedUp(model, weight, planned)) {
+    tensor.access = Access::kLookedUp;
+  } else if (planned.storage_only) {
+    tensor.access = Access::kStorageOnly;
+  }
+  tensor.packed = NeedsPacking(tensor, plan.onnx);
   for (int32_t& code : codes) code += tensor.zero_point;
   tensor.codes = Tensor::Integers(tensor.type(), weight.shape, codes);
-  bool unfused = planned.unfused || (weight.layers.empty() && weight.kind != "table");
   if (format.block_size > 0) {
     tensor.axis = weight.block_axis();
     Shape shape = weight.shape;
     shape[tensor.axis] = (shape[tensor.axis] - 1) / format.block_size + 1;
     tensor.shaped_scales =
         Tensor::Floats(shape, FromChannelRows(planned.scales, shape, weight.axis));
-    // No kernel for integer inputs takes scales by the block.
-    for (const int l : weight.layers)
-      unfused |= !plan.grids[structure.layers[l].input_grid].is_float();
   } else if (!weight.layers.empty()) {
     tensor.needs_zero_points =
-        planned.stored_unsigned || structure.layers[weight.layers[0]].NeedsZeroPoints(format.bits);
+        planned.stored_unsigned ||
+        structure.layers[weight.layers[0]].NeedsZeroPoints(tensor.packed ? 8 : format.bits);
   }
-  if (unfused) tensor.access = Access::kUnfused;
-  if (IsLookedUp(model, weight, planned)) tensor.access = Access::kLookedUp;
   return tensor;
 }
 
 // Types the layer's bias, and marks the operators that must stay out of an integer kernel.
-void PlaceLayer(const Layer& layer, const Plan& plan, const Parameters& parameters,
-                QuantizedGraph& graph) {
+void PlaceLayer(const Structure& structure, const Layer& layer, const Plan& plan,
+                const Parameters& parameters, QuantizedGraph& graph) {
   const auto producer = [&](const std::string& tensor) -> QuantizedOperator& {
     return graph.operators[graph.model.graph.IndexOf(*graph.model.graph.Producer(tensor))];
   };
   const WeightPlan& weight = plan.weights[layer.weight];
-  if (weight.is_float() || weight.format.block_size > 0) producer(layer.output).in_float = true;
+  const bool reads_integers = !plan.grids[layer.input_grid].is_float();
+  bool& in_float = producer(layer.output).in_float;
+  // The runtime looks for an integer kernel only behind an integer input.
+  const bool may_fuse = reads_integers || plan.onnx.writer == 1;
+  in_float = may_fuse && (weight.is_float() || weight.format.block_size > 0 || weight.storage_only);
   if (layer.bias.empty()) return;
 
   const Tensor& bias = parameters.biases.at(layer.bias);
   const BiasPlan& planned = plan.biases.at(layer.bias);
   const std::vector<float> scales = BiasScales(layer, plan);
-  const bool fusable = bias.type() == Type::kInt32 && planned.own_scale == 0;
+  const bool fusable =
+      bias.type() == Type::kInt32 && planned.own_scale == 0 && !weight.storage_only;
   graph.model.constants[layer.bias] = Dequantized(bias, scales);
   if (!scales.empty()) {
     graph.tensors.push_back({QuantizedTensor::kBias,
@@ -90,10 +123,14 @@ void PlaceLayer(const Layer& layer, const Plan& plan, const Parameters& paramete
                              bias,
                              fusable ? Access::kFusable : Access::kFolded});
   }
+  if (fusable && plan.onnx.runtime == Target::Runtime::kOnnxRuntime) {
+    graph.tensors.back().scale_factors = {structure.weights[layer.weight].name,
+                                          structure.grids[layer.input_grid].tensors[0]};
+  }
   if (fusable) return;
   if (layer.bias_in_accumulator) {
-    producer(layer.output).in_float = true;
-  } else if (!plan.grids[layer.input_grid].is_float()) {
+    in_float = may_fuse;
+  } else if (reads_integers) {
     producer(layer.sum).stands_alone = true;
   }
 }
@@ -102,18 +139,22 @@ void PlaceLayer(const Layer& layer, const Plan& plan, const Parameters& paramete
 
 QuantizedGraph PlaceQuantizers(const Model& model, const Structure& structure, const Plan& plan,
                                const Parameters& parameters, WeightSigns signs) {
-  QuantizedGraph graph{model};
+  QuantizedGraph graph{.model = model, .writer = plan.onnx.writer};
   for (const Node& node : model.graph.nodes()) graph.operators.push_back({node});
   for (size_t w = 0; const Weight& weight : structure.weights) {
     WeightPlan planned = plan.weights[w++];
     if (planned.is_float()) continue;
-    if (signs == WeightSigns::kPortable)
+    if (signs == WeightSigns::kPortable && !planned.storage_only)
       planned.stored_unsigned =
           weight.SaturatesIfSigned(planned.format.bits, planned.format.block_size);
     graph.tensors.push_back(
         PlaceWeight(model, structure, plan, weight, planned, parameters.weights.at(weight.name)));
   }
-  for (const Layer& layer : structure.layers) PlaceLayer(layer, plan, parameters, graph);
+  for (const Layer& layer : structure.layers) PlaceLayer(structure, layer, plan, parameters, graph);
+  // Those marks are for ONNX Runtime, and would keep another runtime from its integer kernels.
+  if (signs == WeightSigns::kAsPlanned && IsOtherRuntime(plan.onnx.runtime)) {
+    for (QuantizedOperator& op : graph.operators) op.in_float = op.stands_alone = false;
+  }
   for (size_t g = 0; const Grid& grid : structure.grids) {
     const GridPlan& planned = plan.grids[g++];
     if (planned.is_float()) continue;

@@ -13,10 +13,11 @@ struct QuantizedTensor {
   enum Kind { kWeight, kBias, kActivation };
   // How the values of a constant reach the operators that read it.
   enum class Access {
-    kFusable,   // The runtime may hand the integers to an integer kernel.
-    kUnfused,   // They must be dequantized first.
-    kLookedUp,  // Rows are gathered, and only those are dequantized.
-    kFolded,    // No kernel takes these integers, so the float constant holds their values.
+    kFusable,      // The runtime may hand the integers to an integer kernel.
+    kUnfused,      // They must be dequantized first. Only the first writer has this.
+    kStorageOnly,  // Plain arithmetic makes them floats, which a runtime does as it loads them.
+    kLookedUp,     // Rows are gathered, and only those are dequantized.
+    kFolded,       // No kernel takes these integers, so the float constant holds their values.
   };
 
   Kind kind = kWeight;
@@ -32,6 +33,9 @@ struct QuantizedTensor {
   Tensor codes;  // With the zero point added.
   Access access = Access::kFusable;
   bool needs_zero_points = false;  // Whether its kernel fails unless they are stored.
+  bool packed = false;             // Whether operators unpack it, for want of a type of its width.
+  // For a bias whose scales are left to the runtime to multiply out: its weight, and its grid.
+  Names scale_factors;
 
   // Of an activation:
   std::string grid;     // The tensor whose scale and zero point it shares, or its own name.
@@ -39,7 +43,7 @@ struct QuantizedTensor {
 
   // The narrowest type that holds its integers. Only weights are packed two to a byte.
   [[nodiscard]] Type type() const {
-    return StorageType(format.bits, integers.is_signed, kind == kWeight ? 4 : 8);
+    return StorageType(format.bits, integers.is_signed, kind == kWeight && !packed ? 4 : 8);
   }
 };
 
@@ -53,6 +57,7 @@ struct QuantizedGraph {
   Model model;                           // The inputs, outputs and float constants.
   std::vector<QuantizedTensor> tensors;  // Weights, then biases, then activations.
   std::vector<QuantizedOperator> operators;
+  int writer = 1;
 };
 
 // With kPortable, weights that could saturate are unsigned, so that all processors compute the

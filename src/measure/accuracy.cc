@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cmath>
 
 #include "src/base/statistics.h"
@@ -11,21 +10,6 @@ namespace quantplan {
 namespace {
 
 constexpr double kOneDecibel = 1.2589;
-
-Tensors TimedRun(const Executor& executor, const Tensors& feed, double& seconds) {
-  const auto start = std::chrono::steady_clock::now();
-  Tensors outputs = executor.Run(feed);
-  seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  return outputs;
-}
-
-double Median(std::span<const Score> scores, double Score::* member) {
-  std::vector<double> values;
-  values.reserve(scores.size());
-  for (const Score& score : scores) values.push_back(score.*member);
-  std::ranges::sort(values);
-  return values[(values.size() - 1) / 2];
-}
 
 void ScoreClasses(const Classes& classes, const Tensors& reference, const Tensors& actual,
                   const Tensors& fine, std::span<const int64_t> labels, Score& score) {
@@ -174,8 +158,8 @@ std::vector<Score> ScoreSamples(const Executor& reference, const Executor& quant
   std::vector<Score> scores(samples.size());
   workers.For("Verifying", samples.size(), [&](int run) {
     const Tensors feed = samples[run];
-    const Tensors want = TimedRun(reference, feed, scores[run].float_seconds);
-    const Tensors got = TimedRun(quantized, feed, scores[run].seconds);
+    const Tensors want = reference.Run(feed);
+    const Tensors got = quantized.Run(feed);
     for (const OutputPart& part : outputs.parts) {
       scores[run].noise.push_back(part.Noise(want, got));
       scores[run].signal.push_back(part.Signal(want));
@@ -195,9 +179,7 @@ Accuracy InferAccuracy(std::span<const Score> scores, const Scorer& scorer,
   const Estimator estimator(scores, scorer, inference);
   Accuracy accuracy{.evidence = inference.evidence,
                     .top1 = RatioOfSums(scores, &Score::right).first,
-                    .float_top1 = RatioOfSums(scores, &Score::float_right).first,
-                    .seconds = Median(scores, &Score::seconds),
-                    .float_seconds = Median(scores, &Score::float_seconds)};
+                    .float_top1 = RatioOfSums(scores, &Score::float_right).first};
   for (size_t i = 0; const OutputPart& part : scorer.outputs().parts) {
     accuracy.noise.emplace_back(part.name,
                                 estimator.Loss([=](const Score& s) { return s.noise[i]; },

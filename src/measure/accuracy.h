@@ -48,7 +48,7 @@ struct Accuracy {
   std::optional<Estimate> drop;
   double top1 = 0;
   double float_top1 = 0;
-  // Medians for one run on one thread.
+  // Of one run on one thread, if the plan is timed.
   double seconds = 0;
   double float_seconds = 0;
 };
@@ -59,7 +59,6 @@ struct Score {
   double kl = 0, steady_kl = 0, disagreement = 0, right = 0, float_right = 0;
   // In the first row: the float model's lead of its best class over the second, and its change.
   double margin = 0, margin_change = 0;
-  double seconds = 0, float_seconds = 0;
 };
 
 // `labels` has one for each sample in the file, or none. `unrounded` is the model without the

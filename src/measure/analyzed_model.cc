@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "src/base/errors.h"
 #include "src/quantize/patches.h"
@@ -15,7 +16,38 @@ double Work(const Weight& weight) {
   return std::pow(weight.elements(), 2) / static_cast<double>(weight.channels());
 }
 
+// Whether a tensor is put together from constants and the sizes of other tensors, in such a way
+// that its own shape is the same for every sample.
+bool IsListOfSizes(const Model& model, const std::string& tensor) {
+  if (tensor.empty() || model.Constant(tensor)) return true;
+  const Node* node = model.graph.Producer(tensor);
+  if (!node) return false;
+  const auto is_list = [&](const std::string& input) { return IsListOfSizes(model, input); };
+  if (node->Is("Slice")) {
+    const auto is_fixed = [&](const std::string& bound) {
+      return bound.empty() || model.Constant(bound);
+    };
+    return std::ranges::all_of(node->inputs | std::views::drop(1), is_fixed) &&
+           is_list(node->inputs[0]);
+  }
+  static const std::set<std::string> kKeepShapes = {"Add", "Cast",    "Ceil",   "Concat",
+                                                    "Div", "Floor",   "Gather", "Identity",
+                                                    "Mul", "Squeeze", "Sub",    "Unsqueeze"};
+  return node->Is("Shape") ||
+         (kKeepShapes.contains(node->op) && std::ranges::all_of(node->inputs, is_list));
+}
+
 }  // namespace
+
+Model AnalyzedModel::Part(const std::map<std::string, Type>& given, const Names& outputs) const {
+  Model part = Extract(model, given, outputs);
+  for (Port& input : part.inputs) {
+    const TensorInfo& info = trace.at(input.name);
+    const bool is_list = !info.values.empty() && IsListOfSizes(model, input.name);
+    input.shape = is_list ? info.shape : Shape(info.shape.size(), -1);
+  }
+  return part;
+}
 
 const Layer* AnalyzedModel::LinearLayer(const Weight& weight) const {
   if (weight.layers.size() != 1 || uncompensated.contains(weight.name)) return nullptr;

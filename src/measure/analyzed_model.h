@@ -21,6 +21,9 @@ struct AnalyzedModel {
   [[nodiscard]] const Node& NodeOf(const Layer& layer) const {
     return *model.graph.Producer(layer.product);
   }
+  // As Extract, but inputs have their ranks, and lists of sizes their lengths. Without those the
+  // runtime refuses operators such as Resize.
+  [[nodiscard]] Model Part(const std::map<std::string, Type>& given, const Names& outputs) const;
   // The layer that has these weights to itself and can be written with patches, or null.
   [[nodiscard]] const Layer* LinearLayer(const Weight& weight) const;
   // How many runs' activations are held at once. It does not depend on the threads, so neither do

@@ -25,7 +25,7 @@ void PriceTrials(const AnalyzedModel& analyzed, const Scorer& scorer, const Samp
     for (const std::string& output : node.outputs) unaffected.erase(output);
   }
   for (const std::string& tensor : changed) unaffected[tensor] = Type::kFloat;
-  const Session rest(Extract(model, unaffected, NamesOf(model.outputs)));
+  const Session rest(analyzed.Part(unaffected, NamesOf(model.outputs)));
   const Session whole = Expose(model, rest.inputs());
 
   for (int run = 0; run < samples.size(); ++run) {

@@ -13,6 +13,9 @@ namespace quantplan {
 
 // The opset that every model is raised to: the first with 4- and 16-bit integers.
 inline constexpr int64_t kLeastOpset = 21;
+// Files can be written from the first opset with a scale for each channel, to the newest that runs.
+inline constexpr int64_t kOldestWrittenOpset = 13;
+inline constexpr int64_t kNewestOpset = 25;
 
 // What is past these is refused.
 inline constexpr uintmax_t kLargestModelFile = (uintmax_t{1} << 31) - 1;  // Protocol Buffers'.
@@ -36,6 +39,8 @@ struct Model {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::map<std::string, int64_t> opsets = {{"", kLeastOpset}};
+  int64_t source_opset = 0;   // Of the ONNX file that it was read from.
+  int64_t written_opset = 0;  // If set, the standard operators are converted to it when written.
   std::map<std::string, std::string> metadata;
   // Names that subgraphs define, which the graph itself must not reuse.
   std::set<std::string> inner_names;

@@ -18,7 +18,8 @@ struct OpaqueAttribute {
   std::string proto;
 };
 
-using Attribute = std::variant<int64_t, float, std::string, Ints, Tensor, OpaqueAttribute>;
+using Attribute =
+    std::variant<int64_t, float, std::string, Ints, std::vector<float>, Tensor, OpaqueAttribute>;
 
 struct Node {
   std::string op;

@@ -15,4 +15,7 @@ void NormalizeLayers(Model& model);
 // Folds batch norm, and products and sums with one constant a channel, into the layer before.
 void FoldAffine(Model& model);
 
+// Folds a Pad of zeros into each convolution that reads it.
+void FoldPadding(Model& model);
+
 }  // namespace quantplan

@@ -116,6 +116,7 @@ struct Structure {
   // The activations that are in memory during each step.
   std::vector<std::vector<int>> live;
   int64_t other_constant_bytes = 0;  // Of all constants but the weights and the layers' biases.
+  int64_t graph_bytes = 0;  // What the float model's file takes without the values of those two.
 
   // For each activation by name, its grid or kNone.
   [[nodiscard]] std::map<std::string, int> GridsByName() const {

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "src/base/text.h"
+#include "src/formats/onnx/onnx.h"
 #include "src/plan/allowed_formats.h"
 #include "src/store/cache.h"
 
@@ -14,6 +15,7 @@ namespace {
 WantedWidths WidthsToMeasure(const PlanningInputs& inputs) {
   Goal unpinned = inputs.goal;
   unpinned.pins.clear();
+  unpinned.opset = 0;
   const AllowedByTensor pinned =
       AllowFormats(inputs.analyzed.structure, inputs.target, inputs.goal);
   WantedWidths widths;
@@ -71,11 +73,23 @@ Names TryRewrites(PlanningInputs& inputs) {
   return notes;
 }
 
+int64_t GraphBytes(const PlanningInputs& inputs) {
+  const Structure& structure = inputs.analyzed.structure;
+  Model bare = inputs.analyzed.model;
+  if (inputs.blueprint) {
+    const int64_t in_layers = bare.ConstantBytes() - structure.other_constant_bytes;
+    return std::max(structure.other_constant_bytes, std::ssize(inputs.model_bytes) - in_layers);
+  }
+  for (auto& [name, tensor] : bare.constants) tensor = Tensor(tensor.type(), {0});
+  return std::ssize(WriteOnnx(bare)) + structure.other_constant_bytes;
+}
+
 Measurement MeasureAfresh(PlanningInputs& inputs) {
   const Names rewrites = TryRewrites(inputs);
   Measurement measurement = Measure(inputs.analyzed, inputs.outputs, WidthsToMeasure(inputs),
                                     inputs.samples.calibration, inputs.setting(), inputs.key);
   Profile& profile = measurement.profile;
+  profile.structure.graph_bytes = GraphBytes(inputs);
   profile.notes.insert(profile.notes.begin(), rewrites.begin(), rewrites.end());
   if (inputs.key.data_hash.empty()) {
     profile.warnings.emplace(profile.warnings.begin(),

@@ -222,6 +222,8 @@ void AnalyzeModel(const Tensors& feed, int batch, PlanningInputs& inputs) {
   } else {
     NormalizeLayers(analyzed.model);
     FoldAffine(analyzed.model);
+    // A chip's own compiler decides this for itself, and its encodings name the Pad's result.
+    if (inputs.target.runtime != Target::Runtime::kNone) FoldPadding(analyzed.model);
     analyzed.trace = TraceShapes(analyzed.model, feed);
     FindStructure(batch, inputs);
   }
@@ -230,18 +232,51 @@ void AnalyzeModel(const Tensors& feed, int batch, PlanningInputs& inputs) {
   inputs.outputs = DescribeOutputs(analyzed.model, analyzed.trace);
 }
 
+// Why an opset cannot express the float model, or nothing if it can.
+std::optional<std::string> ObstacleTo(int64_t opset, Model model, const Tensors& feed) try {
+  model.written_opset = opset;
+  std::ignore = Session(model, Session::Rewrites::kNone).Run(feed);
+  return std::nullopt;
+} catch (const InputError& error) {
+  return error.what();
+}
+
+// A runtime's optimisations each know some versions of an operator, and may pass over a newer one.
+// So a file stays as fast as its source only in the source's own opset.
+void ChooseOpset(PlanningInputs& inputs) {
+  const Model& model = inputs.analyzed.model;
+  Goal& goal = inputs.goal;
+  if (goal.opset != 0) {
+    if (inputs.blueprint)
+      throw InputError("--opset is for an ONNX file, and the target {} writes a .tflite",
+                       inputs.target.name);
+    if (const auto obstacle = ObstacleTo(goal.opset, model, inputs.sizing_feed))
+      throw InputError("--opset {} cannot express the model: {}", goal.opset, *obstacle);
+    return;
+  }
+  if (goal.usual_opset != 0 || inputs.target.runtime == Target::Runtime::kNone ||
+      model.source_opset == 0)
+    return;
+  const int64_t own = std::max(model.source_opset, kOldestWrittenOpset);
+  if (own < kLeastOpset && !ObstacleTo(own, model, inputs.sizing_feed)) goal.usual_opset = own;
+}
+
 // The request's options, with the defaults for a model of this format.
 PlanningInputs ReadOptions(const Request& request, bool from_tflite) {
   const Target usual = TargetOf(request, from_tflite ? "tflite" : "onnx");
-  const MeasurementKey defaults{
-      .target = usual.name, .effort = "normal", .integer_io = usual.integer_io};
+  const MeasurementKey defaults{.target = usual.name,
+                                .effort = "normal",
+                                .integer_io = usual.integer_io,
+                                .target_file = WriteTarget(usual)};
   const MeasurementKey key = KeyOf(request, request.defaults.value_or(defaults));
   const Target target = TargetOf(key);
   if (key.block_size > 0 && !target.allows_blocks)
     throw InputError("the target {} has no scales for blocks, so it takes no --block-size",
                      target.name);
+  Goal goal = request.goal;
+  goal.integer_io = key.integer_io;
   return {.key = key,
-          .goal = request.goal,
+          .goal = goal,
           .target = target,
           .cache = request.cache,
           .edited_scales = request.edited_scales};
@@ -272,7 +307,9 @@ PlanningInputs Prepare(std::string model_bytes, const Request& request, const Wo
   if (request.calib.given())
     std::ranges::copy(RangeWarnings(model, samples), std::back_inserter(inputs.warnings));
 
-  AnalyzeModel(SizingFeed(samples, ports, request), samples.batch(), inputs);
+  inputs.sizing_feed = SizingFeed(samples, ports, request);
+  AnalyzeModel(inputs.sizing_feed, samples.batch(), inputs);
+  ChooseOpset(inputs);
   inputs.key.metric = ChooseMetric(request, inputs);
   ReadEvalLabels(request, inputs);
   return inputs;

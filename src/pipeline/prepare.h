@@ -23,6 +23,7 @@ struct PlanningInputs {
   std::shared_ptr<const tflite::Blueprint> blueprint;
   AnalyzedModel analyzed;
   Outputs outputs;
+  Tensors sizing_feed;  // Has the shapes that sizes and times are for.
 
   SampleSplit samples;
   Ints labels;

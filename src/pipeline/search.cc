@@ -12,13 +12,15 @@
 //                tried, that is the most chance that one passes wrongly (Bonferroni; Angelopoulos
 //                et al. 2021, "Learn then Test").
 //
-// Limits on size hold by construction. With only those, the first plan is certified and is done.
+// Limits on size hold by construction, or by FileLimits. With only those, the first plan is
+// certified and is done.
 #include "src/pipeline/search.h"
 
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
+#include "src/pipeline/file_limits.h"
 #include "src/plan/planner.h"
 
 namespace quantplan {
@@ -27,6 +29,8 @@ namespace {
 // The last round of all takes the safest plan there is, which ends the search either way.
 constexpr int kMostSteeringRounds = 9;
 constexpr int kMostRounds = 14;
+constexpr int kMostAttempts = 4;  // Of the whole search, under ever lower caps on the file.
+constexpr double kOvershoot = 4;  // Each lowers them by so much more, as a search is costly.
 
 // The shares of the risk: the anchor and the safest plan each get the first, and the rungs between
 // them share the rest. A refusal's nearest value comes from the safest plan, so with equal shares
@@ -251,7 +255,7 @@ double Loosened(Criterion criterion, double value) {
 std::vector<Conflict> AccuracyConflicts(const Profile& profile, const Target& target,
                                         const Goal& goal,
                                         const std::optional<CandidateBuilder>& builder,
-                                        const Plan& safest) {
+                                        const Plan& safest, FileLimits& limits) {
   std::vector<Conflict> conflicts;
   for (const auto& [criterion, limit] : goal.accuracy) {
     const double loss = HeldLoss(criterion, profile.conversion, safest);
@@ -265,7 +269,10 @@ std::vector<Conflict> AccuracyConflicts(const Profile& profile, const Target& ta
     without.minimize = size;
     const auto [other, excess] = ErrorBudgetSearch(profile, target, without, builder).Run();
     const double needed = other.plan.totals.at(size);
-    if (excess.holds() && needed > asked) conflicts.push_back({LimitName(size), asked, needed});
+    if (!excess.holds() || needed <= asked) continue;
+    const bool is_of_file = size == kFileSize || size == kLatency;
+    conflicts.push_back(is_of_file ? limits.ConflictWith(size, other.plan)
+                                   : Conflict{LimitName(size), asked, needed});
   }
   return conflicts;
 }
@@ -276,19 +283,32 @@ Candidate SearchPlans(const Profile& profile, const Target& target, const Goal& 
                       const std::optional<CandidateBuilder>& builder) {
   Plan refusal{.target = target.name, .conflicts = SizeConflicts(profile.structure, target, goal)};
   if (!refusal.feasible()) return {refusal};
-  ErrorBudgetSearch search(profile, target, goal, builder);
-  auto [candidate, excess] = search.Run();
-  if (!excess.holds()) {
-    refusal.conflicts = AccuracyConflicts(profile, target, goal, builder, candidate.plan);
-    return {refusal};
+  FileLimits limits(profile, target, goal, builder ? &builder->inputs : nullptr,
+                    builder ? &builder->measurement : nullptr);
+  refusal.conflicts = limits.Settle();
+  if (!refusal.feasible()) return {refusal};
+  // The caps were settled on another plan, so the chosen one's file may yet be a little over.
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    const Goal corrected = limits.Corrected();
+    ErrorBudgetSearch search(profile, target, corrected, builder);
+    auto [candidate, excess] = search.Run();
+    if (!excess.holds()) {
+      refusal.conflicts =
+          AccuracyConflicts(profile, target, corrected, builder, candidate.plan, limits);
+      break;
+    }
+    refusal.conflicts = limits.Enforce(candidate.plan, std::pow(kOvershoot, attempt + 1));
+    if (!refusal.feasible()) continue;
+    search.planner().AddPrices(candidate.plan, excess.criterion);
+    limits.Restate(candidate.plan);
+    if (search.stretched_ranges()) {
+      candidate.plan.notes.emplace_back(
+          "Unseen samples outgrew the calibration's ranges, so those were widened to match. More "
+          "samples would give a better plan.");
+    }
+    return std::move(candidate);
   }
-  search.planner().AddPrices(candidate.plan, excess.criterion);
-  if (search.stretched_ranges()) {
-    candidate.plan.notes.emplace_back(
-        "Unseen samples outgrew the calibration's ranges, so those were widened to match. More "
-        "samples would give a better plan.");
-  }
-  return std::move(candidate);
+  return {refusal};
 }
 
 }  // namespace quantplan

@@ -68,7 +68,9 @@ Request RequestForEdits(const StoredPlan& stored, Request request) {
   std::istringstream shapes(profile.key.shapes);
   for (std::string shape; shapes >> shape;) SetOption("shape", shape, request);
   request.goal = {.weight_bits = profile.key.weight_bits,
-                  .activation_bits = profile.key.activation_bits};
+                  .activation_bits = profile.key.activation_bits,
+                  .usual_opset = stored.verified.onnx.opset};
+  if (stored.verified.onnx.opset_named) request.goal.opset = stored.verified.onnx.opset;
   if (!stored.verified.converters.empty())
     request.goal.max_adc_bits = stored.verified.MeanAdcBits();
 

@@ -3,12 +3,22 @@
 
 #include "src/pipeline/prepare.h"
 #include "src/recover/recover.h"
+#include "src/runtime/timing.h"
 #include "src/store/stored_plan.h"
 
 namespace quantplan {
 
-// The model and its weights, by file name. Adds to the plan how the runtime computes that model,
-// and what the checker makes of it.
+// The bytes of the model that a candidate is written as, with any external data.
+double WrittenBytes(const PlanningInputs& inputs, const Profile& profile,
+                    const Candidate& candidate);
+
+// The time of that model beside the user's own, from runs that fill `budget` seconds.
+Timing TimeWritten(const PlanningInputs& inputs, const Candidate& candidate, double budget);
+// The plan must have been measured.
+void RecordTiming(const Timing& timing, Plan& plan);
+
+// The model and its weights, by file name. Adds to the plan that model's size and time, how the
+// runtime computes it, and what the checker makes of it.
 Files WriteModel(const PlanningInputs& inputs, const Profile& profile, Candidate& candidate);
 
 // Adds the profile's notes and warnings, and those that follow from the finished plan.

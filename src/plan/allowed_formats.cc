@@ -87,6 +87,23 @@ void RestrictToOperators(const Structure& structure, const Target& target,
   }
 }
 
+// QuantizeLinear makes no 16-bit integers before opset 21.
+void RestrictToOldOpset(const Structure& structure, const Goal& goal, AllowedByTensor& allowed) {
+  const auto is_wide = [](const NumberFormat& format) {
+    return format.bits > 8 && !format.is_float();
+  };
+  for (auto& [id, own] : allowed) {
+    if (id.is_weight()) continue;
+    std::erase_if(own.reserve, is_wide);
+    std::erase_if(own.defaults, is_wide);
+    if (own.defaults.empty()) {
+      throw InputError(
+          "--opset {} has no activations wider than 8 bits, which '{}' needs. Opset {} has.",
+          goal.opset, structure.NameOf(id), kLeastOpset);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<Pairing> Pairings(const Structure& structure, const Target& target) {
@@ -109,6 +126,7 @@ AllowedByTensor AllowFormats(const Structure& structure, const Target& target, c
   AllowAsked(TensorId::kWeight, pinned.weights, goal.weight_bits, target, allowed);
   AllowAsked(TensorId::kGrid, pinned.grids, goal.activation_bits, target, allowed);
   RestrictToOperators(structure, target, allowed);
+  if (goal.HasOldOpset()) RestrictToOldOpset(structure, goal, allowed);
   // Whether a width has blocks depends on the weight.
   for (int w = 0; const Weight& weight : structure.weights) {
     AllowedFormats& own = allowed.at({TensorId::kWeight, w++});

@@ -32,8 +32,9 @@ struct Line {
   Line(const AllocationProblem& problem, const Row& row) : offset(row.fixed), most(row.fixed) {
     for (const auto& [tensor, costs] : row.unary) {
       const int narrowest = problem.levels[tensor].front();
+      // A file can even shrink as a tiny weight widens, since 8 bits need no unpacking.
       const double slope =
-          (costs.back() - costs.front()) / (problem.levels[tensor].back() - narrowest);
+          std::max(0.0, costs.back() - costs.front()) / (problem.levels[tensor].back() - narrowest);
       offset += costs.front() - slope * narrowest;
       most += costs.back();
       total_slope += slope;

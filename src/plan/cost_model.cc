@@ -6,6 +6,8 @@
 
 #include "src/base/errors.h"
 #include "src/base/text.h"
+#include "src/plan/storage.h"
+#include "src/plan/time_model.h"
 #include "src/quantize/round_weights.h"
 
 namespace quantplan {
@@ -13,6 +15,19 @@ namespace {
 
 constexpr int kScaleBytes = 4;  // A float32.
 constexpr int kBiasBytes = 4;   // An int32 or a float32.
+
+// About what an ONNX file spends on the nodes and the constants' headers for each of these.
+constexpr int kBytesToDequantize = 85;
+constexpr int kBytesToUnpack = 150;
+constexpr int kBytesToRound = 85;
+
+// Where the grids are open, this goes by their narrowest formats, which take the most bytes.
+bool IsStorageOnly(const CostModel& model, const AllocationProblem& problem, const Weight& weight,
+                   const NumberFormat& format) {
+  return IsStorageOnly(model.structure, model.target, weight, format, [&](int grid) {
+    return problem.options[problem.PositionOf({TensorId::kGrid, grid})][0];
+  });
+}
 
 std::vector<Row> PackedWeightRows(const CostModel& model, const AllocationProblem& problem) {
   Row row;
@@ -31,21 +46,23 @@ int64_t SideBytes(const CostModel& model, const AllocationProblem& problem, cons
   int64_t biases = 0, integer_biases = 0;
   for (const int l : weight.layers) {
     const Layer& layer = structure.layers[l];
-    const int input = problem.PositionOf({TensorId::kGrid, layer.input_grid});
     biases += !layer.bias.empty();
-    integer_biases += layer.bias_in_accumulator && !problem.options[input][0].is_float();
+    integer_biases += layer.bias_in_accumulator && target.bias == Target::Bias::kAccumulator;
   }
   const int64_t channels = RoundUp(weight.channels(), target.padding.output_channels);
   if (format.is_float()) return biases * kBiasBytes * channels;
   if (target.channel_bytes > 0) return target.channel_bytes * channels;
 
   int64_t per_scale = kScaleBytes;
-  if (target.stores_implied_constants && format.block_size == 0) {
-    const bool has_zero_points =
-        (!weight.layers.empty() &&
-         structure.layers[weight.layers[0]].NeedsZeroPoints(format.bits)) ||
-        (target.unsigned_weights && weight.SaturatesIfSigned(format.bits, 0));
-    per_scale += integer_biases * kScaleBytes + has_zero_points;
+  if (target.stores_implied_constants && format.block_size == 0 &&
+      !IsStorageOnly(model, problem, weight, format)) {
+    // A runtime's narrow weights are int8 once they are unpacked.
+    const int bits =
+        target.runtime == Target::Runtime::kNone ? format.bits : std::max(format.bits, 8);
+    per_scale += structure.layers[weight.layers[0]].NeedsZeroPoints(bits) ||
+                 (target.unsigned_weights && weight.SaturatesIfSigned(format.bits, 0));
+    // ONNX Runtime multiplies out the biases' scales for itself.
+    if (!target.is_onnx_runtime()) per_scale += integer_biases * kScaleBytes;
   }
   const int bias_bytes =
       target.bias == Target::Bias::kOwnScale ? (target.bias_bits + 7) / 8 : kBiasBytes;
@@ -53,17 +70,56 @@ int64_t SideBytes(const CostModel& model, const AllocationProblem& problem, cons
          RoundingFor(target, weight, format).ScaleCount(weight) * per_scale;
 }
 
+int64_t ConstantBytes(const CostModel& model, const AllocationProblem& problem, TensorId id,
+                      const NumberFormat& format) {
+  // A grid stores a scale and a zero point.
+  if (!id.is_weight()) return format.is_float() ? 0 : kScaleBytes + format.Bytes(1);
+  const Weight& weight = model.structure.weights[id.index];
+  return format.Bytes(weight.stored_elements()) + SideBytes(model, problem, weight, format);
+}
+
 std::vector<Row> ConstantRows(const CostModel& model, const AllocationProblem& problem) {
   Row row{static_cast<double>(model.structure.other_constant_bytes)};
   for (const TensorId id : problem.tensors) {
     problem.Charge(row, id, [&](const NumberFormat& format) {
-      // A grid stores a scale and a zero point.
-      if (!id.is_weight()) return format.is_float() ? 0 : kScaleBytes + format.Bytes(1);
-      const Weight& weight = model.structure.weights[id.index];
-      return format.Bytes(weight.stored_elements()) + SideBytes(model, problem, weight, format);
+      return ConstantBytes(model, problem, id, format);
     });
   }
   return {row};
+}
+
+// What a quantized tensor adds to an ONNX file beyond its constants.
+int64_t OnnxBytes(const CostModel& model, const AllocationProblem& problem, TensorId id,
+                  const NumberFormat& format) {
+  const auto& [structure, target] = model;
+  if (!id.is_weight()) return kBytesToRound * std::ssize(structure.grids[id.index].tensors);
+  const Weight& weight = structure.weights[id.index];
+  const bool storage_only = IsStorageOnly(model, problem, weight, format);
+  int64_t bytes = kBytesToDequantize;
+  for (const int l : weight.layers)
+    bytes += kBytesToDequantize * (!storage_only && structure.layers[l].bias_in_accumulator);
+  if (format.bits < 8 && (storage_only || target.runtime != Target::Runtime::kNone))
+    return bytes + kBytesToUnpack;
+  // It takes the room of the next type up.
+  const int type_bits = format.bits <= 4 ? 4 : format.bits <= 8 ? 8 : 16;
+  return bytes + weight.elements() * (type_bits - format.bits) / 8;
+}
+
+std::vector<Row> FileRows(const CostModel& model, const AllocationProblem& problem) {
+  Row row{static_cast<double>(model.structure.graph_bytes)};
+  for (const TensorId id : problem.tensors) {
+    problem.Charge(row, id, [&](const NumberFormat& format) {
+      const bool has_nodes = !format.is_float() && model.target.file_format == "onnx";
+      return ConstantBytes(model, problem, id, format) +
+             (has_nodes ? OnnxBytes(model, problem, id, format) : 0);
+    });
+  }
+  return {row};
+}
+
+std::vector<Row> TimeRows(const CostModel& model, const AllocationProblem& problem) {
+  if (!model.target.has_times()) return {};
+  return {TimeModel(model.structure, model.target).RowFor(problem)};
 }
 
 // The bytes of these activations together.
@@ -130,11 +186,33 @@ constexpr auto kSizes = std::to_array<Size>({
      "All the activations of one sample, added up", TrafficRows},
     {kBops, "bops", "Bit operations", "bit operations",
      "Sum of MACs x weight bits x input bits, for one sample", BitOperationRows},
+    {kFileSize, "file_bytes", "File bytes", "bytes", "The written model, with any external data",
+     FileRows},
+    {kLatency, "predicted_latency_ns", "Predicted time", "time",
+     "One run on one thread of this machine: 2ms, or 70% of the float model's time", TimeRows},
 });
+constexpr size_t kEstimatedSizes = 2;
+
+Allocation UniformAllocation(const Structure& structure, const Target& target, int bits) {
+  Allocation allocation;
+  for (int w = 0; const Weight& weight : structure.weights)
+    allocation[{TensorId::kWeight, w++}] = WeightFormat(target, weight, bits);
+  for (int g = 0; g < std::ssize(structure.grids); ++g)
+    allocation[{TensorId::kGrid, g}] = FormatOfWidth(bits);
+  return allocation;
+}
 
 }  // namespace
 
-std::span<const Size> Sizes() { return kSizes; }
+std::span<const Size> Sizes() { return AllSizes().first(kSizes.size() - kEstimatedSizes); }
+
+std::span<const Size> AllSizes() { return kSizes; }
+
+double BitsPerWeight(const Structure& structure, double file_bytes) {
+  int64_t elements = 0;
+  for (const Weight& weight : structure.weights) elements += weight.elements();
+  return 8 * file_bytes / static_cast<double>(elements);
+}
 
 const Size& FindSize(std::string_view name) {
   const auto* size = std::ranges::find(kSizes, LowerCase(Trim(name)), &Size::name);
@@ -144,24 +222,25 @@ const Size& FindSize(std::string_view name) {
 }
 
 void CostModel::AddRows(AllocationProblem& problem) const {
-  for (const Size& size : kSizes) problem.rows[size.name] = size.rows(*this, problem);
+  for (const Size& size : kSizes) {
+    if (std::vector<Row> rows = size.rows(*this, problem); !rows.empty())
+      problem.rows[size.name] = std::move(rows);
+  }
 }
 
 Amounts CostModel::Totals(const Allocation& allocation) const {
   AllocationProblem problem = AllocationProblem::Fixed(allocation);
   AddRows(problem);
   Amounts totals;
-  for (const Size& size : kSizes) totals[size.name] = problem.Value(size.name, problem.Lowest());
+  for (const auto& [size, rows] : problem.rows)
+    totals[size] = problem.Value(size, problem.Lowest());
   return totals;
 }
 
-Amounts CostModel::TotalsAt8Bits() const {
-  Allocation allocation;
-  for (int w = 0; const Weight& weight : structure.weights)
-    allocation[{TensorId::kWeight, w++}] = WeightFormat(target, weight, 8);
-  for (int g = 0; g < std::ssize(structure.grids); ++g)
-    allocation[{TensorId::kGrid, g}] = FormatOfWidth(8);
-  return Totals(allocation);
+Amounts CostModel::TotalsAt8Bits() const { return Totals(UniformAllocation(structure, target, 8)); }
+
+Amounts CostModel::TotalsInFloat() const {
+  return Totals(UniformAllocation(structure, target, kFloatBits));
 }
 
 }  // namespace quantplan

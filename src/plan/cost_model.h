@@ -13,16 +13,19 @@ inline constexpr Resource kFlash = "flash";
 inline constexpr Resource kRam = "ram";
 inline constexpr Resource kTraffic = "traffic";
 inline constexpr Resource kBops = "bops";
+inline constexpr Resource kFileSize = "size";
+inline constexpr Resource kLatency = "latency";
 
 struct CostModel {
   const Structure& structure;
   const Target& target;
 
-  // Gives the problem the rows of every size.
+  // Gives the problem the rows of every size. It has one for time if the target has times.
   void AddRows(AllocationProblem& problem) const;
   [[nodiscard]] Amounts Totals(const Allocation& allocation) const;
   // What a limit in percent is a share of.
   [[nodiscard]] Amounts TotalsAt8Bits() const;
+  [[nodiscard]] Amounts TotalsInFloat() const;
 };
 
 // A resource that users can limit. Its flag, its JSON fields and its line in the report all come
@@ -36,7 +39,14 @@ struct Size {
   std::vector<Row> (*rows)(const CostModel& model, const AllocationProblem& problem);
 };
 
+// Those that follow exactly from the formats.
 std::span<const Size> Sizes();
+// Those, then the file's size and its time. These two are estimates, which a written file corrects.
+std::span<const Size> AllSizes();
+
+inline constexpr const char* kMaxBitsPerWeight = "max_bits_per_weight";
+// 8 x a file's bytes / the model's weights.
+double BitsPerWeight(const Structure& structure, double file_bytes);
 
 // Throws InputError, with the names that exist.
 const Size& FindSize(std::string_view name);

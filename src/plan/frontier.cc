@@ -7,9 +7,12 @@
 
 namespace quantplan {
 
+constexpr double kNoLimit = 1e18;
+
 std::vector<Plan> Frontier(const Profile& profile, const Target& target, Goal goal, Resource size,
                            int points, const Workers& workers) {
   goal.minimize = kError;
+  goal.sizes.try_emplace(size, kNoLimit);  // What a goal limits decides which formats are open.
   if (auto conflicts = SizeConflicts(profile.structure, target, goal); !conflicts.empty()) {
     return {Plan{.target = target.name, .conflicts = std::move(conflicts)}};
   }
@@ -23,6 +26,14 @@ std::vector<Plan> Frontier(const Profile& profile, const Target& target, Goal go
     plans[i] = Planner(profile, target, point).Within(INFINITY).value();
   });
   plans.erase(std::ranges::unique(plans, {}, &Plan::allocation).begin(), plans.end());
+  // Time is planned by a bound, so a looser limit can give a plan that is also faster.
+  for (size_t i = plans.size() - 1; i-- > 0;) {
+    if (plans[i].totals.at(size) > plans[i + 1].totals.at(size)) plans.erase(plans.begin() + i);
+  }
+  // And a larger file can spend its bytes on speed.
+  for (size_t i = 1; size == kFileSize && i < plans.size(); ++i) {
+    if (plans[i].error() > plans[i - 1].error()) plans.erase(plans.begin() + i--);
+  }
   return plans;
 }
 

@@ -6,13 +6,15 @@
 #include <string>
 #include <vector>
 
+#include "src/model/model.h"
 #include "src/passes/pins.h"
 #include "src/plan/cost_model.h"
 #include "src/profile/profile.h"
 
 namespace quantplan {
 
-// A limit on a size: a number, or a share of that size with everything at 8 bits.
+// A limit on a size: a number, or a share of that size with everything at 8 bits. Time is in
+// nanoseconds, or a share of the float model's.
 struct SizeLimit {
   double value = 0;
   bool is_percentage = false;
@@ -39,8 +41,17 @@ struct Goal {
   std::vector<int> weight_bits;
   std::vector<int> activation_bits;
   std::vector<Pin> pins;
-  std::optional<double> max_adc_bits;  // A mean over the conversions.
+  std::optional<double> max_adc_bits;         // A mean over the conversions.
+  std::optional<double> max_bits_per_weight;  // Another way to limit the file's size.
+  bool integer_io = false;                    // As the model was measured.
+  int64_t opset = 0;                          // Of the written model; 0 to leave it open.
+  int64_t usual_opset = 0;                    // What it then is, unless the plan needs a newer one.
 
+  // Whether the written opset lacks blocks, and integers of 4 and 16 bits.
+  [[nodiscard]] bool HasOldOpset() const { return opset != 0 && opset < kLeastOpset; }
+  [[nodiscard]] bool Concerns(Resource size) const {
+    return sizes.contains(size) || minimize == size;
+  }
   [[nodiscard]] Resource objective() const {
     return minimize.value_or(accuracy.empty() ? kError : kFlash);
   }

@@ -34,7 +34,8 @@ struct WeightPlan : TensorPlan {
   double stretch = 1;         // Above 1 if a rule made the scales coarser than the best.
   RoundingMethod method{};
   bool stored_unsigned = false;  // With a zero point in the middle of the range.
-  // Whether the file must stop the runtime from fusing these weights with their layers.
+  bool storage_only = false;     // They become floats as the model is loaded.
+  // In plans of the first writer: whether the runtime must not fuse them with their layers.
   bool unfused = false;
   std::vector<RuleLoad> raised;
   bool edited = false;  // The user gave these scales, so no fit may change them.
@@ -101,6 +102,11 @@ struct Price {
   double limit = 0;
   double elasticity = 0;  // d log(objective) / d log(limit)
   std::optional<NextStep> next;
+
+  // Whether it counts bytes or operations. A time is in milliseconds.
+  [[nodiscard]] bool is_whole() const {
+    return size && size != kLatency && name != kMaxBitsPerWeight;
+  }
 };
 
 struct Violation {
@@ -114,6 +120,17 @@ struct Conflict {
   std::string limit;
   double asked = 0;
   double nearest = 0;
+  double nearest_share = 0;  // For a limit on time, which is in milliseconds: of the float model's.
+};
+
+// How model.onnx is spelt. A stored plan keeps this, so that it always gives the same file.
+struct OnnxStyle {
+  static constexpr int kLatestWriter = 2;
+
+  int writer = 1;
+  int64_t opset = 0;  // 0 for the model's own.
+  Target::Runtime runtime = Target::Runtime::kNone;
+  bool opset_named = false;  // If so, an edited plan keeps it too.
 };
 
 // A decision, with its costs and prices and, once it is built, its measured accuracy.
@@ -127,6 +144,7 @@ struct Plan {
   std::vector<GridPlan> grids;
   std::map<std::string, BiasPlan> biases;  // By name.
   std::vector<ConverterPlan> converters;
+  // The file's size is an estimate until the model is written. Time is always the cost model's.
   Amounts totals;
   Amounts totals_at_8_bits;
   double gap = 0;
@@ -146,6 +164,9 @@ struct Plan {
 
   Names notes;
   Names warnings;
+
+  OnnxStyle onnx;
+  Amounts totals_in_float;
 
   [[nodiscard]] double MeanAdcBits() const;
   [[nodiscard]] bool HasRaisedTensors() const;

@@ -7,6 +7,7 @@
 #include "src/base/errors.h"
 #include "src/base/text.h"
 #include "src/plan/continuous.h"
+#include "src/plan/storage.h"
 #include "src/quantize/round_weights.h"
 
 namespace quantplan {
@@ -31,7 +32,7 @@ Choice RoundWidths(const AllocationProblem& problem, const std::vector<double>& 
 // not go below the widest of its formats.
 AllowedByTensor AllowCautiously(const Profile& profile, const Target& target, const Goal& goal) {
   AllowedByTensor allowed = AllowFormats(profile.structure, target, goal);
-  if (!goal.sizes.empty()) return allowed;
+  if (goal.sizes.size() > goal.sizes.count(kLatency) || goal.max_bits_per_weight) return allowed;
   for (auto& [id, own] : allowed) {
     if (!id.is_weight() || profile.weights[id.index].probe != Probe::kUnreached ||
         own.defaults.size() == 1)
@@ -58,14 +59,70 @@ void NoteRaisedTensors(const Structure& structure, Plan& plan) {
                   raised.size() > kRaisedNamed ? ", and more" : ""));
 }
 
+// Whether a kernel reads blocks, or integers of 4 or 16 bits, which came with opset 21.
+bool NeedsNewTypes(const Structure& structure, const Plan& plan) {
+  for (size_t w = 0; const WeightPlan& weight : plan.weights) {
+    const NumberFormat& format = weight.format;
+    if (structure.weights[w++].kind == "table" && format.bits == 4) return true;
+    if (!weight.is_float() && !weight.storage_only && (format.bits > 8 || format.block_size > 0))
+      return true;
+  }
+  return std::ranges::any_of(
+      plan.grids, [](const GridPlan& grid) { return !grid.is_float() && grid.format.bits > 8; });
+}
+
+void WarnIfSlow(const CostModel& costs, const Goal& goal, Plan& plan) {
+  constexpr double kLeastSlowdown = 1.1;  // Less is within the cost model's error.
+  if (!plan.totals.contains(kLatency)) return;
+  const double time = plan.totals.at(kLatency);
+  if (const double ratio = time / plan.totals_in_float.at(kLatency); ratio > kLeastSlowdown) {
+    plan.warnings.push_back(std::format(
+        "the widths, limits or target that were asked for make the model slower than float: it "
+        "should take about {:.1f} times as long.",
+        ratio));
+    return;
+  }
+  if (goal.weight_bits.empty() || goal.Concerns(kLatency) || !costs.target.is_onnx_runtime())
+    return;
+  Allocation narrower = plan.allocation();
+  for (auto& [id, format] : narrower) {
+    if (id.is_weight() && plan.weights[id.index].stored_unsigned) format = FormatOfWidth(7);
+  }
+  if (const double ratio = time / costs.Totals(narrower).at(kLatency); ratio > kLeastSlowdown) {
+    plan.warnings.push_back(std::format(
+        "8-bit weights run on a slower kernel here: the model should take about {:.1f} times as "
+        "long as with 7 bits.",
+        ratio));
+  }
+}
+
 }  // namespace
 
 Amounts SizeCaps(const Structure& structure, const Target& target, const Goal& goal) {
-  const Amounts at_8_bits = CostModel{structure, target}.TotalsAt8Bits();
+  if (goal.Concerns(kLatency) && target.deploys_onnx() &&
+      target.runtime == Target::Runtime::kNone) {
+    throw InputError(
+        "the target {} has no times here. For a profile, plan from the model again; for a target "
+        "file, add \"runtime\": \"onnxruntime\"",
+        target.name);
+  }
+  if (goal.Concerns(kLatency) && !target.is_onnx_runtime()) {
+    throw InputError(
+        "time is measured in ONNX Runtime, which does not run the target {}: a limit on latency "
+        "needs a target such as onnx",
+        target.name);
+  }
+  const CostModel costs{structure, target};
+  Amounts whole = costs.TotalsAt8Bits();
+  if (goal.sizes.contains(kLatency)) whole[kLatency] = costs.TotalsInFloat().at(kLatency);
   Amounts caps;
   for (const auto& [size, limit] : goal.sizes)
-    caps[size] = std::floor(
-        1e-6 + (limit.is_percentage ? limit.value * at_8_bits.at(size) / 100 : limit.value));
+    caps[size] = limit.is_percentage ? limit.value * whole.at(size) / 100 : limit.value;
+  if (goal.max_bits_per_weight) {
+    double& bytes = caps.try_emplace(kFileSize, INFINITY).first->second;
+    bytes = std::min(bytes, *goal.max_bits_per_weight / BitsPerWeight(structure, 1));
+  }
+  for (auto& [size, cap] : caps) cap = std::floor(1e-6 + cap);
   return caps;
 }
 
@@ -105,18 +162,36 @@ Planner::Planner(const Profile& profile, const Target& target, Goal goal)
       goal_(std::move(goal)),
       allowed_(AllowCautiously(profile, target, goal_)),
       converters_(PlanConverters(profile, target, goal_.max_adc_bits.value_or(kDefaultAdcBits))),
-      problem_(MakeProblem(profile, target, allowed_, Reserve::kWithout, converters_.error)),
       caps_(SizeCaps(profile.structure, target, goal_)) {
   if (goal_.NeedsClasses() && !profile.conversion.has_classes) {
     throw InputError(
         "the model's first output is not a row of class scores, so only --min-sqnr applies");
   }
+  const auto time = caps_.extract(kLatency);
+  const AllocationProblem problem =
+      MakeProblem(profile, target, PlaceInFloat(allowed_, target, goal_));
+  if (auto file = caps_.extract(kFileSize)) {
+    const double least = problem.Value(kFileSize, Search(problem, kFileSize, caps_).value().choice);
+    caps_[kFileSize] = std::max(file.mapped(), least);
+  }
+  if (!target.is_onnx_runtime()) return;
+  Amounts caps = caps_;
+  if (time) caps[kLatency] = time.mapped();
+  placer_.emplace(profile, target, goal_, allowed_, caps);
+}
+
+double Planner::Least(Resource size) const {
+  if (size == kLatency) return placer_->least_time();
+  double least = 0;
+  const AllocationProblem problem = MakeProblem(profile_, target_, Safest());
+  for (const Row& row : problem.rows.at(size)) least = std::max(least, Bounds(row).first);
+  return least;
 }
 
 std::vector<Conflict> SizeConflicts(const Structure& structure, const Target& target,
                                     const Goal& goal) {
   Allocation narrowest;
-  for (const auto& [id, own] : AllowFormats(structure, target, goal))
+  for (const auto& [id, own] : PlaceInFloat(AllowFormats(structure, target, goal), target, goal))
     narrowest[id] = own.defaults[0];
   const Amounts least = CostModel{structure, target}.Totals(narrowest);
   const Amounts caps = SizeCaps(structure, target, goal);
@@ -137,7 +212,7 @@ std::vector<Conflict> SizeConflicts(const Structure& structure, const Target& ta
 
 double Planner::LeastError(Reserve reserve) const {
   const AllocationProblem problem =
-      MakeProblem(profile_, target_, allowed_, reserve, converters_.error);
+      MakeProblem(profile_, target_, Safest(), reserve, converters_.error);
   return problem.Value(kError, Search(problem, kError, caps_).value().choice);
 }
 
@@ -166,77 +241,100 @@ std::optional<discrete::Found> Planner::Best(const AllocationProblem& problem, R
   return found;
 }
 
+std::optional<Plan> Planner::Solve(const AllowedByTensor& allowed, const Amounts& caps) const {
+  const AllocationProblem problem =
+      MakeProblem(profile_, target_, allowed, Reserve::kWithout, converters_.error);
+  const Resource objective = ObjectiveOfWidths();
+  for (const auto& [resource, cap] : caps) {
+    if (Bounds(problem.rows.at(resource)[0]).first > cap * (1 + 1e-12)) return std::nullopt;
+  }
+  // The geometric program gives the limits' prices, and a start for the exact search.
+  const std::optional<Continuous> relaxed =
+      SolveContinuous(profile_, target_, problem, objective, caps);
+  const Choice start =
+      relaxed ? RoundWidths(problem, relaxed->bits, objective != kError) : Choice{};
+  const auto found = Best(problem, objective, caps, start);
+  if (!found) return std::nullopt;
+  Plan plan = Finish(allowed, problem, *found);
+  if (relaxed) plan.elasticities = relaxed->elasticities;
+  return plan;
+}
+
 std::optional<Plan> Planner::Within(double budget) const {
   Amounts caps = caps_;
   if (std::isfinite(budget)) caps[kError] = budget;
-  const Resource objective = goal_.objective();
-  // The geometric program gives the limits' prices, and a start for the exact search.
-  const std::optional<Continuous> relaxed =
-      SolveContinuous(profile_, target_, problem_, objective, caps);
-  const Choice start =
-      relaxed ? RoundWidths(problem_, relaxed->bits, objective != kError) : Choice{};
-  if (const auto found = Best(problem_, objective, caps, start)) {
-    Plan plan = Finish(problem_, *found);
-    if (relaxed) plan.elasticities = relaxed->elasticities;
-    return plan;
+  std::optional<Plan> plan;
+  const auto serves = [&](const AllowedByTensor& allowed) {
+    plan = Solve(allowed, caps);
+    return plan.has_value();
+  };
+  if (placer_) {
+    placer_->TryEach(budget, serves);
+  } else {
+    serves(allowed_);
   }
+  if (plan) return plan;
   // The default formats cannot meet the budget, so as few tensors as possible are raised.
   const AllocationProblem problem =
-      MakeProblem(profile_, target_, allowed_, Reserve::kWith, converters_.error);
+      MakeProblem(profile_, target_, Safest(), Reserve::kWith, converters_.error);
   const auto found = Best(problem, kPromotions, caps, {});
-  return found ? std::optional(Finish(problem, *found)) : std::nullopt;
+  return found ? std::optional(Finish(Safest(), problem, *found)) : std::nullopt;
 }
 
-TensorPlan Planner::PlanTensor(TensorId id, const NumberFormat& format) const {
-  const AllowedFormats& allowed = allowed_.at(id);
+TensorPlan Planner::PlanTensor(TensorId id, const AllowedFormats& allowed,
+                               const NumberFormat& format) const {
   TensorPlan tensor{format, ErrorOf(profile_, id, format), Reason::kChosen, allowed.rule};
+  const bool was_placed = !id.is_weight() && format > allowed_.at(id).defaults.back() &&
+                          format == allowed.defaults.back();
   if (!allowed.pin.empty()) {
     tensor.reason = Reason::kPinned;
   } else if (format > allowed.defaults.back()) {
     tensor.reason = Reason::kRaised;
+  } else if (was_placed && placer_->IsFasterOnIntegers(id)) {
+    // It gave up time for accuracy, or else for the goal's objective.
+    const bool for_accuracy =
+        !goal_.accuracy.empty() && !goal_.minimize && !goal_.Concerns(kLatency);
+    tensor.reason = for_accuracy ? Reason::kRaised : Reason::kChosen;
   } else if (allowed.defaults.size() == 1) {
     tensor.reason = allowed.rule.empty() ? Reason::kOnlyOption : Reason::kRule;
   }
   return tensor;
 }
 
-WeightPlan Planner::PlanWeight(TensorId id, const Allocation& allocation, double stretch) const {
-  const NumberFormat& format = allocation.at(id);
-  WeightPlan planned{PlanTensor(id, format)};
+WeightPlan Planner::PlanWeight(TensorPlan tensor, int index, const Allocation& allocation,
+                               double stretch) const {
+  WeightPlan planned{std::move(tensor)};
+  const NumberFormat& format = planned.format;
   if (format.is_float()) return planned;
-  const Weight& weight = profile_.structure.weights[id.index];
-  const WeightWidth& measured = *FindWidth(profile_.weights[id.index], format);
+  const Weight& weight = profile_.structure.weights[index];
+  const WeightWidth& measured = *FindWidth(profile_.weights[index], format);
   planned.method = measured.method;
   if (stretch > 1.0001) planned.stretch = stretch;  // Less is the solver's tolerance.
   const RoundingOptions rounding = RoundingFor(target_, weight, format);
   for (const float scale : measured.scales)
     planned.scales.push_back(rounding.Legal(static_cast<float>(scale * planned.stretch)));
-  planned.stored_unsigned =
-      target_.unsigned_weights && weight.SaturatesIfSigned(format.bits, format.block_size);
-  // From 1.26 on, ONNX Runtime fuses narrow weights with a product whose input is wider, into a
-  // kernel that rounds that input to 8 bits. The limit would then hold in one release and not in
-  // the next. Every release does so for 4-bit blocks, so there it is measured.
-  const bool always_fused = format.bits <= 4 && format.block_size > 0;
-  planned.unfused =
-      format.bits <= 8 && !always_fused && weight.kind == "dense" &&
-      std::ranges::any_of(weight.layers, [&](int l) {
-        return allocation.at({TensorId::kGrid, profile_.structure.layers[l].input_grid}).bits > 8;
-      });
+  const auto grid_format = [&](int grid) { return allocation.at({TensorId::kGrid, grid}); };
+  planned.storage_only = IsStorageOnly(profile_.structure, target_, weight, format, grid_format) ||
+                         (goal_.HasOldOpset() && (format.bits > 8 || format.block_size > 0));
+  planned.stored_unsigned = target_.unsigned_weights && !planned.storage_only &&
+                            weight.SaturatesIfSigned(format.bits, format.block_size);
   return planned;
 }
 
-GridPlan Planner::PlanGrid(TensorId id, const NumberFormat& format, double range) const {
-  GridPlan planned{PlanTensor(id, format)};
+GridPlan Planner::PlanGrid(TensorPlan tensor, int index, double range) const {
+  GridPlan planned{std::move(tensor)};
+  const NumberFormat& format = planned.format;
   if (format.is_float()) return planned;
-  const GridProfile& grid = profile_.grids[id.index];
+  const GridProfile& grid = profile_.grids[index];
   // A range that the program could not move must not be off in its last place.
   const double most = FindWidth(grid, format.bits)->model.most;
   if (std::abs(range / most - 1) < 1e-4) range = most;
-  planned.quantizer = grid.GridFor(target_, profile_.structure.grids[id.index], format.bits, range);
+  planned.quantizer = grid.GridFor(target_, profile_.structure.grids[index], format.bits, range);
   return planned;
 }
 
-Plan Planner::Finish(const AllocationProblem& problem, const discrete::Found& found) const {
+Plan Planner::Finish(const AllowedByTensor& allowed, const AllocationProblem& problem,
+                     const discrete::Found& found) const {
   const Allocation allocation = problem.AllocationOf(found.choice);
   const CostModel costs{profile_.structure, target_};
   const Scales scales = SolveScales(profile_, target_, allocation);
@@ -247,14 +345,17 @@ Plan Planner::Finish(const AllocationProblem& problem, const discrete::Found& fo
             .totals_at_8_bits = costs.TotalsAt8Bits(),
             .gap = found.gap,
             .rules = scales.binding,
-            .adc_limit = goal_.max_adc_bits.value_or(kDefaultAdcBits)};
+            .adc_limit = goal_.max_adc_bits.value_or(kDefaultAdcBits),
+            .onnx = {OnnxStyle::kLatestWriter, goal_.opset, target_.runtime, goal_.opset != 0},
+            .totals_in_float = costs.TotalsInFloat()};
   plan.totals[kError] = problem.Value(kError, found.choice);
   plan.adc_elasticity = converters_.elasticity * converters_.error / std::max(plan.error(), 1e-300);
   for (const auto& [id, extent] : scales.extents) {
+    const TensorPlan tensor = PlanTensor(id, allowed.at(id), allocation.at(id));
     if (id.is_weight()) {
-      plan.weights.push_back(PlanWeight(id, allocation, extent));
+      plan.weights.push_back(PlanWeight(tensor, id.index, allocation, extent));
     } else {
-      plan.grids.push_back(PlanGrid(id, allocation.at(id), extent));
+      plan.grids.push_back(PlanGrid(tensor, id.index, extent));
     }
   }
   for (size_t l = 0; const Layer& layer : profile_.structure.layers) {
@@ -262,7 +363,11 @@ Plan Planner::Finish(const AllocationProblem& problem, const discrete::Found& fo
       plan.biases[layer.bias] = PlanBias(layer, plan, target_, profile_.largest_biases[l]);
     ++l;
   }
+  const bool needs_newer =
+      goal_.usual_opset < kLeastOpset && NeedsNewTypes(profile_.structure, plan);
+  if (goal_.opset == 0 && !needs_newer) plan.onnx.opset = goal_.usual_opset;
   NoteRaisedTensors(profile_.structure, plan);
+  WarnIfSlow(costs, goal_, plan);
   return plan;
 }
 

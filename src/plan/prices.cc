@@ -1,5 +1,5 @@
 // What each limit costs: its elasticity in the continuous program, and the next step in whole
-// widths.
+// widths. Time has no place in that program, so its elasticities are slopes between two plans.
 #include <algorithm>
 #include <cmath>
 
@@ -8,6 +8,8 @@
 
 namespace quantplan {
 namespace {
+
+constexpr double kSecantStep = 1.1;  // The second of those plans has this much more of the limit.
 
 NextStep Describe(const Profile& profile, const Plan& plan, const AllocationProblem& problem,
                   const Choice& next, Resource loosened) {
@@ -27,40 +29,53 @@ NextStep Describe(const Profile& profile, const Plan& plan, const AllocationProb
 
 void Planner::AddPrices(Plan& plan, Criterion binding) const {
   const Resource objective = plan.objective;
-  Amounts caps = caps_;
+  Amounts caps = placer_ ? placer_->caps() : caps_;
   if (!goal_.accuracy.empty() && objective != kError) caps[kError] = plan.error();
 
   // Prices are for the tensors that are free to move. Those that were raised stay where they are.
   const bool raised = plan.HasRaisedTensors();
-  AllowedByTensor allowed = allowed_;
+  AllowedByTensor allowed = placer_ ? placer_->Place(plan.allocation()) : allowed_;
   for (auto& [id, own] : allowed) {
     if (plan[id].reason == Reason::kRaised) own.defaults = {plan[id].format};
   }
   const AllocationProblem problem =
       MakeProblem(profile_, target_, allowed, Reserve::kWithout, converters_.error);
-  if (raised) {
-    const auto relaxed = SolveContinuous(profile_, target_, problem, objective, caps);
+  if (raised && objective != kLatency) {
+    Amounts untimed = caps;
+    untimed.erase(kLatency);
+    const auto relaxed = SolveContinuous(profile_, target_, problem, objective, untimed);
     if (relaxed) plan.elasticities = relaxed->elasticities;
   }
 
   // The next step is the least of the loosened resource that a better objective needs.
   const auto add = [&](Price price, Resource loosened) -> Price& {
+    const bool about_time = objective == kLatency || loosened == kLatency;
+    const AllocationProblem& free = about_time ? placer_->problem() : problem;
+    const auto best = [&](Resource wanted, const Amounts& limits) {
+      return Best(free, wanted, limits, {}, discrete::Patience::kQuick);
+    };
+    const double now = plan.totals.at(objective);
+    const bool can_improve = loosened != objective && now > 0 && !(raised && loosened == kError);
+    if (about_time && can_improve) {
+      Amounts looser = caps;
+      looser[loosened] = kSecantStep * (loosened == kError ? plan.error() : price.limit);
+      if (const auto found = best(objective, looser))
+        plan.elasticities[loosened] =
+            std::log(std::max(free.Value(objective, found->choice) / now, 1e-9)) /
+            std::log(kSecantStep);
+    }
     if (plan.elasticities[loosened] < -kLeastElasticity)
       price.elasticity = plan.elasticities[loosened];
     Amounts better = caps;
+    if (!about_time) better.erase(kLatency);  // The placement holds it.
     better.erase(loosened);
-    const double now = plan.totals.at(objective);
     // Beyond the gap, so that the step really needs a looser limit.
     better[objective] = now * (1 - plan.gap) - (objective == kError ? 1e-6 * now : 1);
-    const bool can_improve = loosened != objective && now > 0 && !(raised && loosened == kError);
-    if (const auto next = can_improve
-                              ? Best(problem, loosened, better, {}, discrete::Patience::kQuick)
-                              : std::nullopt) {
-      price.next = Describe(profile_, plan, problem, next->choice, loosened);
-    }
+    if (const auto next = can_improve ? best(loosened, better) : std::nullopt)
+      price.next = Describe(profile_, plan, free, next->choice, loosened);
     return plan.prices.emplace_back(std::move(price));
   };
-  if (!problem.pairings.empty()) {
+  if (!problem.pairings.empty() && objective != kLatency) {
     AllocationProblem unpaired = problem;
     unpaired.pairings.clear();
     if (const auto found = Best(unpaired, objective, caps, {}, discrete::Patience::kQuick)) {
@@ -68,9 +83,9 @@ void Planner::AddPrices(Plan& plan, Criterion binding) const {
           std::max(0.0, 1 - problem.Value(objective, found->choice) / plan.totals.at(objective));
     }
   }
-  for (const Size& size : Sizes()) {
-    if (caps_.contains(size.name))
-      add({.name = LimitName(size.name), .size = size.name, .limit = caps_.at(size.name)},
+  for (const Size& size : AllSizes()) {
+    if (caps.contains(size.name))
+      add({.name = LimitName(size.name), .size = size.name, .limit = caps.at(size.name)},
           size.name);
   }
   for (const auto& [criterion, limit] : goal_.accuracy) {

@@ -52,7 +52,7 @@ Quantizer GridProfile::GridFor(const Target& target, const Grid& grid, int bits,
 }
 
 Target TargetOf(const MeasurementKey& key) {
-  return key.target_file.empty() ? FindTarget(key.target) : ReadTarget(key.target_file);
+  return key.target_file.empty() ? FindFirstRevision(key.target) : ReadTarget(key.target_file);
 }
 
 const WeightWidth* FindWidth(const WeightProfile& weight, const NumberFormat& format) {

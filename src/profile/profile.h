@@ -125,7 +125,9 @@ struct MeasurementKey {
   std::string shapes;        // As --shape gave them.
   std::string data_options;  // The flags for images.
   bool held_out_a_quarter = false;
-  std::string target_file;  // The target's rules, unless it is built in.
+  // The target's rules, so that a later release plans under the same. Early profiles leave out
+  // those of a built-in target.
+  std::string target_file;
 };
 
 // It never changes once it is made. What a run learns from its candidates stays with that run.

@@ -27,7 +27,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Activation, name, shape, elements, grid, type
                                    view_of, why, never_negative, why_sign)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, nodes, ops, inputs, outputs, layer, why_float)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Structure, steps, layers, weights, grids, activations, live,
-                                   other_constant_bytes)
+                                   other_constant_bytes, graph_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ErrorModel, rounding, clipping, power, reference, least, most)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GridWidth, bits, error, model, ranges, errors)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GridProfile, low, high, histogram, widths, model, probe)
@@ -101,7 +101,7 @@ void Validate(const Structure& s) {
   for (const Step& step : s.steps)
     Require(!step.nodes.empty() && Indexes(step.layer, s.layers, kNone), "step");
   Require(!s.weights.empty() && !s.live.empty() && s.live.size() == s.steps.size() &&
-              s.other_constant_bytes >= 0,
+              s.other_constant_bytes >= 0 && s.graph_bytes >= 0,
           "structure");
 }
 
@@ -141,6 +141,7 @@ void Validate(const Profile& profile) {
 // Adds the fields that format 1 has gained, where a profile lacks them.
 void AddLaterFields(nlohmann::json& json) {
   json.emplace("samples_hash", "");
+  json.at("structure").emplace("graph_bytes", json.at("structure").at("other_constant_bytes"));
   for (nlohmann::json& weight : json.at("weights")) {
     for (nlohmann::json& width : weight.at("widths"))
       width.emplace("format", "int" + width.at("bits").dump());

@@ -162,12 +162,13 @@ NumberFormat WeightFormat(const Target& target, const Weight& weight, int bits) 
 RoundingOptions RoundingFor(const Target& target, const Weight& weight, const NumberFormat& format,
                             int scale_trials) {
   const int bits = format.bits;
-  RoundingOptions options{
-      .integers = {bits, true, bits >= target.narrow_range_from_bits, target.rounding},
-      .per_channel = target.ScalesByChannel(weight.kind, bits),
-      .scale_trials = scale_trials,
-      .power_of_two = target.power_of_two_weights,
-      .least_scale = static_cast<float>(target.least_scale)};
+  const bool halved = target.reduced_range && weight.SaturatesIfSigned(bits, format.block_size);
+  RoundingOptions options{.integers = {halved ? bits - 1 : bits, true,
+                                       bits >= target.narrow_range_from_bits, target.rounding},
+                          .per_channel = target.ScalesByChannel(weight.kind, bits),
+                          .scale_trials = scale_trials,
+                          .power_of_two = target.power_of_two_weights,
+                          .least_scale = static_cast<float>(target.least_scale)};
   if (format.block_size > 0) {
     const int64_t inputs = weight.shape[weight.block_axis()];
     const int64_t taps = weight.elements() / (weight.channels() * inputs);

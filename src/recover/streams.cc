@@ -53,9 +53,7 @@ void Streams::RunSteps(int end, const Tensors& constants) {
   if (outputs.empty()) return;
   std::map<std::string, Type> given;
   for (const auto& [name, tensor] : exact_[0]) given[name] = tensor.type();
-  Model part = Extract(analyzed_.model, given, outputs);
-  for (Port& input : part.inputs)
-    input.shape = Shape(analyzed_.trace.at(input.name).shape.size(), -1);
+  const Model part = analyzed_.Part(given, outputs);
   Model changed = part;
   for (auto& [name, tensor] : changed.constants) {
     if (constants.contains(name)) tensor = constants.at(name);

@@ -17,6 +17,27 @@ OrderedJson Totals(const Amounts& totals) {
   return json;
 }
 
+// The time is left out for a target that has no times.
+OrderedJson FileTotals(const Structure& structure, const Amounts& totals) {
+  OrderedJson json = {{FindSize(kFileSize).total, Whole(totals.at(kFileSize))},
+                      {"bits_per_weight", BitsPerWeight(structure, totals.at(kFileSize))}};
+  if (totals.contains(kLatency)) json[FindSize(kLatency).total] = Whole(totals.at(kLatency));
+  return json;
+}
+
+OrderedJson AllTotals(const Structure& structure, const Amounts& totals) {
+  OrderedJson json = Totals(totals);
+  json.update(FileTotals(structure, totals));
+  return json;
+}
+
+OrderedJson Style(const OnnxStyle& style) {
+  OrderedJson json = {{"writer", style.writer}};
+  if (style.opset != 0) json["opset"] = style.opset;
+  if (style.opset_named) json["opset_named"] = true;
+  return json;
+}
+
 OrderedJson Predicted(const Profile& profile, const Plan& plan) {
   const auto predict = [&](Criterion criterion) {
     return InUsersUnits(criterion, PredictLoss(criterion, plan.error(), profile.conversion));
@@ -102,6 +123,7 @@ OrderedJson AllTensors(const Structure& structure, const Plan& plan) {
       entry["block_axis"] = weight.block_axis();
     }
     if (!planned.is_float()) entry["rounding"] = NameOf(planned.method);
+    if (planned.storage_only) entry["storage_only"] = true;
     if (planned.unfused) entry["unfused"] = true;
     tensors.push_back(std::move(entry));
   }
@@ -203,7 +225,7 @@ OrderedJson Sensitivities(const Structure& structure, const Plan& plan) {
                          {"error_change", change.error_change}});
     }
     next_steps[price.name] = {
-        {"limit", price.size ? Whole(price.next->limit) : OrderedJson(price.next->limit)},
+        {"limit", price.is_whole() ? Whole(price.next->limit) : OrderedJson(price.next->limit)},
         {"objective_change", price.next->objective_change},
         {"changes", changes}};
   }
@@ -227,12 +249,14 @@ OrderedJson Heading(const Profile& profile, const Plan& plan) {
                       {"target", plan.target},
                       {"model_hash", profile.key.model_hash}};
   if (plan.feasible()) json["metric"] = NameOf(profile.key.metric);
-  for (const auto& [limit, asked, nearest] : plan.conflicts) {
+  for (const auto& [limit, asked, nearest, nearest_share] : plan.conflicts) {
     const auto number = [](double value) {
       return value == std::floor(value) ? Whole(value) : OrderedJson(value);
     };
     json["conflicts"].push_back(
         {{"limit", limit}, {"asked", number(asked)}, {"nearest", number(nearest)}});
+    if (nearest_share > 0)
+      json["conflicts"].back()["nearest_percent"] = std::round(1e5 * nearest_share) / 1e3;
   }
   return json;
 }
@@ -245,9 +269,10 @@ std::string PlanJson(const Profile& profile, const Plan& plan) {
     json["minimize"] = plan.objective;
     json["limits"] = OrderedJson::object();
     for (const Price& price : plan.prices)
-      json["limits"][price.name] = price.size ? Whole(price.limit) : OrderedJson(price.limit);
-    json["totals"] = Totals(plan.totals);
-    json["totals_at_8_bits"] = Totals(plan.totals_at_8_bits);
+      json["limits"][price.name] = price.is_whole() ? Whole(price.limit) : OrderedJson(price.limit);
+    json["totals"] = AllTotals(profile.structure, plan.totals);
+    json["totals_at_8_bits"] = AllTotals(profile.structure, plan.totals_at_8_bits);
+    json["totals_in_float"] = AllTotals(profile.structure, plan.totals_in_float);
     json["accuracy"] = {{"predicted", Predicted(profile, plan)}, {"measured", Measured(plan)}};
     json["optimality_gap"] = plan.gap;
     json["measurement"] = plan.cached ? "cached" : "fresh";
@@ -259,6 +284,7 @@ std::string PlanJson(const Profile& profile, const Plan& plan) {
     for (const auto& [layer, rule, value] : plan.violations) {
       json["violations"].push_back({{"layer", layer}, {"rule", rule}, {"value", value}});
     }
+    json["onnx"] = Style(plan.onnx);
     json["layers"] = Layers(profile.structure, plan);
     json["float_operators"] = FloatOperators(profile.structure);
     json["tensors"] = AllTensors(profile.structure, plan);
@@ -276,6 +302,7 @@ std::string PlanJson(const Profile& profile, const Plan& plan) {
 
 std::string TensorsJson(const Profile& profile, const Plan& plan) {
   OrderedJson json = Heading(profile, plan);
+  json["onnx"] = Style(plan.onnx);
   json["tensors"] = AllTensors(profile.structure, plan);
   json["converters"] = ConverterEntries(profile.structure, plan);
   return JsonText(json, -1);
@@ -284,13 +311,15 @@ std::string TensorsJson(const Profile& profile, const Plan& plan) {
 std::string FrontierJson(const Profile& profile, const std::vector<Plan>& plans, Resource size) {
   OrderedJson json = Heading(profile, plans[0]);
   json["over"] = size;
+  if (plans[0].feasible())
+    json["totals_in_float"] = AllTotals(profile.structure, plans[0].totals_in_float);
   json["points"] = OrderedJson::array();
   for (const Plan& plan : plans) {
     if (!plan.feasible()) continue;
     std::map<std::string, int> bits;
     for (const auto& [id, format] : plan.allocation())
       bits[profile.structure.NameOf(id)] = format.bits;
-    json["points"].push_back({{"totals", Totals(plan.totals)},
+    json["points"].push_back({{"totals", AllTotals(profile.structure, plan.totals)},
                               {"predicted", Predicted(profile, plan)},
                               {"optimality_gap", plan.gap},
                               {"bits", OrderedJson::object_t(bits.begin(), bits.end())}});
@@ -306,6 +335,7 @@ std::string FrontierCsv(const Profile& profile, const std::vector<Plan>& plans) 
     if (!plan.feasible()) continue;
     OrderedJson row = Totals(plan.totals);
     row.update(Predicted(profile, plan));
+    row.update(FileTotals(profile.structure, plan.totals));
     Names keys, values;
     for (const auto& [key, value] : row.items()) {
       keys.push_back(key);

@@ -1,5 +1,4 @@
 #include <format>
-#include <ranges>
 #include <set>
 
 #include "src/report/report.h"
@@ -55,8 +54,8 @@ std::string Body(const Profile& profile, const Plan& plan) {
   const std::vector<StepFigures> steps = FiguresOf(profile.structure, plan);
   html += "<div class=pairs>\n";
   std::string tables_of_words;
-  // The first table is of the layers, which the page shows beside the graph instead.
-  for (const TextTable& table : summary.tables | std::views::drop(1)) {
+  for (const TextTable& table : summary.tables) {
+    if (table.title == "Layers") continue;  // The page shows them beside the graph instead.
     const bool has_numbers = table.alignment.find('r') != std::string::npos;
     (has_numbers ? html : tables_of_words) += TableHtml(table);
   }

@@ -27,6 +27,10 @@ std::string Loss(Criterion criterion, double loss) {
   return InUnits(criterion, InUsersUnits(criterion, loss));
 }
 
+std::string Milliseconds(double value) {
+  return value >= 100 ? Grouped(value) + " ms" : std::format("{:.3g} ms", value);
+}
+
 const Price* FindPrice(const Plan& plan, const std::string& name) {
   const auto price = std::ranges::find(plan.prices, name, &Price::name);
   return price == plan.prices.end() ? nullptr : &*price;
@@ -131,6 +135,51 @@ void DescribeRules(const Structure& structure, const Plan& plan, Names& sentence
   }
 }
 
+// A limit on a size, in the unit of its flag.
+std::string LimitText(const Price& price, double value) {
+  if (price.is_whole()) return Grouped(value);
+  return price.size == kLatency ? Milliseconds(value) : std::format("{:.4g}", value);
+}
+
+// What the user gets: size, time and accuracy beside the float model's.
+TextTable ResultTable(const Profile& profile, const Plan& plan) {
+  TextTable table{"Result", "lrrrr", {{"Result", "This plan", "Float", "Of float", "Limit"}}};
+  const auto add = [&](const std::string& label, double value, double in_float, const auto& text,
+                       const std::string& limit) {
+    const Price* price = FindPrice(plan, limit);
+    table.rows.push_back({label, text(value), text(in_float), Percent(value / in_float),
+                          price ? LimitText(*price, price->limit) : ""});
+  };
+  const std::string guess = plan.measured ? "" : ", predicted";
+  const double bytes = plan.totals.at(kFileSize), float_bytes = plan.totals_in_float.at(kFileSize);
+  add("File bytes" + guess, bytes, float_bytes, Grouped, LimitName(kFileSize));
+  add(
+      "Bits per weight" + guess, BitsPerWeight(profile.structure, bytes),
+      BitsPerWeight(profile.structure, float_bytes),
+      [](double bits) { return std::format("{:.2f}", bits); }, kMaxBitsPerWeight);
+  if (plan.timed) {
+    add("Time on one thread", 1e3 * plan.measured->seconds, 1e3 * plan.measured->float_seconds,
+        Milliseconds, LimitName(kLatency));
+  } else if (plan.totals.contains(kLatency)) {
+    add("Time, predicted", 1e-6 * plan.totals.at(kLatency),
+        1e-6 * plan.totals_in_float.at(kLatency), Milliseconds, LimitName(kLatency));
+  }
+
+  const Accuracy accuracy = plan.measured.value_or(Accuracy{});
+  if (accuracy.drop) add("Top-1 accuracy", accuracy.top1, accuracy.float_top1, Percent, "");
+  const Criterion criterion = profile.key.metric == Metric::kKl ? Criterion::kKl : Criterion::kSqnr;
+  double loss = plan.measured ? 0 : PredictLoss(criterion, plan.error(), profile.conversion);
+  for (const auto& [part, noise] : accuracy.noise) loss = std::max(loss, noise.value);
+  if (criterion == Criterion::kKl && accuracy.kl) loss = accuracy.kl->value;
+  const char* measure = criterion == Criterion::kKl ? "KL divergence"
+                        : accuracy.noise.size() > 1 ? "Least SQNR"
+                                                    : "SQNR";
+  const Price* price = FindPrice(plan, NameOf(criterion));
+  table.rows.push_back({measure + guess, Loss(criterion, loss), "exact", "",
+                        price ? InUnits(criterion, price->limit) : ""});
+  return table;
+}
+
 TextTable TotalsTable(const Plan& plan) {
   TextTable table{"Totals", "lrrr", {{"Total", "This plan", "Of 8-bit", "Limit"}}};
   for (const Size& size : Sizes()) {
@@ -188,14 +237,18 @@ std::string DescribePrice(const Plan& plan, const Price& price) {
         std::format("each 1% more {} lowers the {} by about {:.2g}%. ",
                     price.size ? FindSize(*price.size).unit : "loss", objective, -price.elasticity);
   }
-  text += price.size ? std::format("The plan next changes at {} ({} more)", Grouped(next.limit),
-                                   Grouped(next.limit - price.limit))
-                     : std::format("The plan next changes at about {}",
-                                   InUnits(price.criterion, next.limit));
+  if (price.is_whole()) {
+    text += std::format("The plan next changes at {} ({} more)", Grouped(next.limit),
+                        Grouped(next.limit - price.limit));
+  } else {
+    text += "The plan next changes at about " +
+            (price.size ? LimitText(price, next.limit) : InUnits(price.criterion, next.limit));
+  }
   Names changes;
   for (const auto& change : next.changes | std::views::take(kChangesNamed)) {
-    changes.push_back(
-        std::format("{} {} -> {} bits", change.tensor, change.from_bits, change.to_bits));
+    changes.push_back(std::format("{} {} -> {}{}", change.tensor, BitsText(change.from_bits),
+                                  BitsText(change.to_bits),
+                                  change.to_bits == kFloatBits ? "" : " bits"));
   }
   if (next.changes.size() > kChangesNamed)
     changes.push_back(std::format("and {} more", next.changes.size() - kChangesNamed));
@@ -223,7 +276,14 @@ Summary MessagesOf(const Plan& plan) {
 
 Names DescribeConflicts(const Plan& plan) {
   Names sentences;
-  for (const auto& [limit, asked, nearest] : plan.conflicts) {
+  for (const auto& [limit, asked, nearest, nearest_share] : plan.conflicts) {
+    if (nearest_share > 0) {
+      sentences.push_back(
+          std::format("No plan meets {} {:.3g}ms; the nearest value that can be met is {:g}ms, or "
+                      "{:g}% of the float model's time.",
+                      FlagOf(limit), asked, nearest, 100 * nearest_share));
+      continue;
+    }
     sentences.push_back(
         std::format("No plan meets {} {:.15g}; the nearest value that can be met is {:.15g}.",
                     FlagOf(limit), asked, nearest));
@@ -234,17 +294,15 @@ Names DescribeConflicts(const Plan& plan) {
 Summary Summarize(const Profile& profile, const Plan& plan) {
   Summary summary = MessagesOf(plan);
   if (!plan.feasible()) return summary;
-  summary.tables = {LayerTable(profile.structure, plan), TotalsTable(plan),
-                    AccuracyTable(profile, plan)};
+  summary.tables = {ResultTable(profile, plan), LayerTable(profile.structure, plan),
+                    TotalsTable(plan), AccuracyTable(profile, plan)};
   if (const TextTable floats = FloatTable(profile.structure); floats.rows.size() > 1) {
-    summary.tables.insert(summary.tables.begin() + 1, floats);
+    summary.tables.insert(summary.tables.begin() + 2, floats);
   }
   summary.sentences.push_back(DescribeEvidence(plan));
   if (plan.timed) {
     summary.sentences.push_back(std::format(
-        "One run takes {:.3g} ms on one thread, and took {:.3g} ms in float; {} of {} layers run "
-        "as integer kernels.",
-        1e3 * plan.measured->seconds, 1e3 * plan.measured->float_seconds,
+        "{} of {} layers run as integer kernels.",
         std::ranges::count(plan.kernels, true, &Kernel::is_integer), plan.kernels.size()));
   }
   if (plan.gap > 0)
@@ -261,21 +319,23 @@ Summary SummarizeFrontier(const Profile& profile, const std::vector<Plan>& plans
   TextTable table{
       "Frontier",
       "rrrl",
-      {{FlagOf(LimitName(size)), "Of 8-bit",
+      {{FlagOf(LimitName(size)), size == kLatency ? "Of float" : "Of 8-bit",
         criterion == Criterion::kKl ? "Predicted KL" : "Predicted SQNR", "Tensors at each width"}}};
   for (const Plan& plan : plans) {
     if (!plan.feasible()) continue;
     std::map<int, int> counts;
     const bool weights = size != kRam && size != kTraffic;
-    const bool grids = size != kWeights && size != kFlash;
+    const bool grids = size != kWeights && size != kFlash && size != kFileSize;
     for (const WeightPlan& weight : plan.weights) counts[weight.format.bits] += weights;
     for (const GridPlan& grid : plan.grids) counts[grid.format.bits] += grids;
     Names widths;
     for (const auto& [bits, count] : counts) {
       if (count > 0) widths.push_back(std::format("{} at {}", count, BitsText(bits)));
     }
-    table.rows.push_back({Grouped(plan.totals.at(size)),
-                          Percent(plan.totals.at(size) / plan.totals_at_8_bits.at(size)),
+    const double total = plan.totals.at(size);
+    const Amounts& whole = size == kLatency ? plan.totals_in_float : plan.totals_at_8_bits;
+    table.rows.push_back({size == kLatency ? Milliseconds(1e-6 * total) : Grouped(total),
+                          Percent(total / whole.at(size)),
                           Loss(criterion, PredictLoss(criterion, plan.error(), profile.conversion)),
                           Join(widths)});
   }

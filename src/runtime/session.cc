@@ -82,7 +82,7 @@ void Session::Load(std::string_view onnx_bytes, const Tensors& lent, Rewrites re
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(1).SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
   // Outputs outlive their session, and an arena would stay allocated for as long as any of them.
-  options.DisableCpuMemArena().DisableMemPattern();
+  if (rewrites != Rewrites::kTimed) options.DisableCpuMemArena().DisableMemPattern();
   if (rewrites == Rewrites::kNone) options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
   if (!lent.empty()) {
     Names names;

@@ -15,6 +15,7 @@ class Session final : public Executor {
   enum class Rewrites {
     kDefault,  // All of the runtime's optimisations, as a user would load the model.
     kNone,     // Each node as it is written.
+    kTimed,    // As kDefault, and memory is reused as it is for a user. Outputs must not be kept.
   };
 
   // The graph that the runtime really runs is saved to `rewritten`, if that is given.

@@ -88,6 +88,19 @@ auto EncodingOf(const GridPlan& grid) {
                     grid.quantizer.zero_point);
 }
 
+// Plans of the first writer do not name it.
+OnnxStyle ReadStyle(const Json& plan, const Target& target) {
+  if (!plan.contains("onnx")) return {};
+  const Json& json = plan.at("onnx");
+  const OnnxStyle style{json.at("writer"), json.value("opset", int64_t{0}), target.runtime,
+                        json.value("opset_named", false)};
+  if (style.writer < 1 || style.writer > OnnxStyle::kLatestWriter)
+    throw InputError("the plan's model is of a later writer than this release has");
+  if (style.opset != 0 && (style.opset < kOldestWrittenOpset || style.opset > kNewestOpset))
+    throw InputError("plan.json is damaged: there is no opset {}", style.opset);
+  return style;
+}
+
 // With `verified`, an edit to any tensor of a grid counts for all of it.
 Plan ReadPlan(std::string_view text, const Profile& profile, const Target& target,
               const Plan* verified) {
@@ -114,12 +127,13 @@ Plan ReadPlan(std::string_view text, const Profile& profile, const Target& targe
   std::map<std::string, const Json*> entries;
   for (const Json& tensor : json.at("tensors")) entries[tensor.at("name")] = &tensor;
   const Structure& structure = profile.structure;
-  Plan plan{.target = profile.key.target};
+  Plan plan{.target = profile.key.target, .onnx = ReadStyle(json, target)};
   for (const Weight& weight : structure.weights) {
     const Entry entry(entries, weight.name);
     WeightPlan& planned = plan.weights.emplace_back(WeightPlan{{entry.Format()}, entry.Scales()});
     planned.format.block_size = entry.json().value("block_size", 0);
     planned.stored_unsigned = entry.ZeroPoint() != 0;
+    planned.storage_only = entry.json().value("storage_only", false);
     planned.unfused = entry.json().value("unfused", false);
     if (verified) entry.RequireEditOfBits(verified->weights[plan.weights.size() - 1]);
   }
@@ -203,9 +217,10 @@ Tensor Dequantized(const Weight& weight, const WeightPlan& planned, const Tensor
 
 Files ModelFiles(const Model& model, const Profile& profile, const Plan& plan,
                  const Parameters& parameters, const Target& target) {
-  const Model quantized = ToQdq(model, profile.structure, plan, parameters, SignsFor(target));
   const bool integer_io = profile.key.integer_io && target.file_format == "onnx";
-  Files files = OnnxFiles(integer_io ? WithIntegerPorts(quantized) : quantized, "model.onnx");
+  Files files = OnnxFiles(
+      ToCompactQdq(model, profile.structure, plan, parameters, SignsFor(target), integer_io),
+      "model.onnx");
   if (target.writes_packed_weights)
     files["weights.bin"] = PackedWeights(model, profile.structure, plan, parameters);
   return files;

@@ -1,6 +1,7 @@
 #include "src/targets/target.h"
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -16,7 +17,15 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Rounding, {{Rounding::kHalfToEven, "half_to_even"},
                                         {Rounding::kHalfUp, "half_up"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(Target::Storage, {{Target::Storage::kUnsigned, "unsigned"},
                                                {Target::Storage::kSigned, "signed"},
-                                               {Target::Storage::kBySign, "by_sign"}})
+                                               {Target::Storage::kBySign, "by_sign"},
+                                               {Target::Storage::kOnlyUnsigned, "only_unsigned"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(Target::Runtime, {{Target::Runtime::kNone, ""},
+                                               {Target::Runtime::kOnnxRuntime, "onnxruntime"},
+                                               {Target::Runtime::kOpenVino, "openvino"},
+                                               {Target::Runtime::kTensorRt, "tensorrt"},
+                                               {Target::Runtime::kQnn, "qnn"}})
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Target::Rates, call, mac, tap, input, output,
+                                                weight)
 NLOHMANN_JSON_SERIALIZE_ENUM(Target::Bias, {{Target::Bias::kAccumulator, "accumulator"},
                                             {Target::Bias::kOwnScale, "own_scale"},
                                             {Target::Bias::kFloat, "float"}})
@@ -36,7 +45,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(
     products_write_integers, shares_grid, fixed_outputs, bias, bias_bits, wide_bias_bits,
     integer_kernels_up_to_bits, accumulator_bits, wide_accumulator_bits, most_weight_sum,
     least_multiplier, most_multiplier, most_elements, stores_implied_constants, channel_bytes,
-    alignment, padding, writes_packed_weights, tiles)
+    alignment, padding, writes_packed_weights, tiles, runtime, processor, kernel_times,
+    reduced_range)
 
 namespace {
 
@@ -45,6 +55,9 @@ using Json = nlohmann::json;
 constexpr int kTargetFormat = 1;
 constexpr size_t kLargestFile = 1 << 20;
 constexpr int kDeepestTarget = 8;
+constexpr std::array kKernelNames = {
+    "conv", "pointwise", "unaligned_conv", "depthwise", "unaligned_depthwise", "dense", "add",
+    "map",  "pool",      "copy",           "convert",   "convert_image"};
 
 void RequireKey(bool holds, std::string_view key, std::string_view expected) {
   if (!holds) throw InputError("'{}' must be {}", key, expected);
@@ -78,12 +91,51 @@ void TidyWidths(Target::Widths& widths, const std::string& key) {
   if (widths.default_bits.empty()) widths.default_bits = widths.bits;
 }
 
+// The kind of this machine, in the words of kernel_times.json.
+std::string ThisProcessor() {
+  if (__builtin_cpu_supports("avx512vnni") || __builtin_cpu_supports("avxvnni")) return "vnni";
+  return __builtin_cpu_supports("avx512bw") ? "avx512" : "avx2";
+}
+
+// Gives a target the built-in times of its runtime, under those that it has of its own.
+void AddKernelTimes(Json& target) {
+  static const Json kTimes = Json::parse(kBuiltInKernelTimes, nullptr, true, true);
+  Json times = kTimes["runtimes"].value(target.value("runtime", ""), Json());
+  if (times.is_null()) return;
+  if (target.value("processor", "").empty()) target["processor"] = ThisProcessor();
+  const Json shares = kTimes["processors"].value(target.value("processor", ""), Json());
+  RequireKey(!shares.is_null(), "processor", "avx2, avx512 or vnni");
+  for (Json& forms : times) {
+    for (const auto& [form, rates] : forms.items())
+      rates["mac"] = rates.value("mac", 0.0) * shares[form].get<double>();
+  }
+  times.merge_patch(target.value("kernel_times", Json::object()));
+  target["kernel_times"] = times;
+}
+
+void ValidateTimes(const Target& t) {
+  RequireKey(t.runtime == Target::Runtime::kNone || t.deploys_onnx(), "runtime",
+             "empty for a target whose ONNX file is only a simulation");
+  for (const auto& [kernel, forms] : t.kernel_times) {
+    for (const auto& [form, r] : forms) {
+      const std::string key = std::format("kernel_times.{}.{}", kernel, form);
+      RequireKey(std::ranges::count(kKernelNames, kernel) > 0, key,
+                 "for one of " + Join(kKernelNames));
+      RequireKey(form == "float" || form == "signed" || form == "unsigned", key,
+                 "float, signed or unsigned");
+      const auto [least, most] = std::minmax({r.call, r.mac, r.tap, r.input, r.output, r.weight});
+      RequireKey(least >= 0 && most <= 1e9, key, "nanoseconds from 0 to 1e9");
+    }
+  }
+}
+
 void Validate(Target& t) {
   RequireKey(!t.name.empty(), "name", "given");
   RequireKey(t.file_format == "onnx" || t.file_format == "tflite", "file_format", "onnx or tflite");
   RequireKey(
       t.tflite_runtime == "litert" || t.tflite_runtime == "micro" || t.tflite_runtime == "ethos-u",
       "tflite_runtime", "litert, micro or ethos-u");
+  ValidateTimes(t);
   TidyWidths(t.weights, "weights");
   TidyWidths(t.activations, "activations");
   const std::set<std::string> kinds = {"conv",  "depthwise", "transposed",
@@ -134,6 +186,16 @@ const Target& Find(const std::vector<Target>& targets, const std::string& name) 
   throw InputError("there is no target '{}': choose from {}", name, Join(names));
 }
 
+// The ONNX targets without their runtime. Only ONNX's own types then hold weights at their width.
+Target FirstRevision(Target target) {
+  if (!target.is_onnx_runtime()) return target;
+  target.runtime = Target::Runtime::kNone;
+  target.processor.clear();
+  target.kernel_times.clear();
+  target.weights = {{4, 8, 16}, {4, 8}};
+  return target;
+}
+
 Target Resolve(Json given, const std::vector<Target>& known) {
   if (!given.is_object()) throw InputError("it must be one JSON object");
   if (const Json format = given.value("format", Json(kTargetFormat)); format != kTargetFormat) {
@@ -142,9 +204,16 @@ Target Resolve(Json given, const std::vector<Target>& known) {
   Json whole = Json::object();
   if (given.contains("extends")) {
     RequireKey(given["extends"].is_string(), "extends", "the name of a built-in target");
-    whole = Find(known, given["extends"]);
+    // A file that says nothing of a runtime describes a chip, which must not be planned by a CPU's
+    // times.
+    const Target base = Find(known, given["extends"]);
+    const bool has_runtime = given.value("runtime", Json("")) != Json("");
+    whole = has_runtime || given.contains("processor") || given.contains("kernel_times")
+                ? base
+                : FirstRevision(base);
     whole["name"] = "custom";
     whole.erase("checked_against");
+    whole.erase("kernel_times");  // They follow from the runtime and the processor.
     // Inherited defaults may be widths that the new list lacks.
     for (const char* kind : {"weights", "activations"}) {
       if (!given.contains(kind) || !given[kind].contains("bits")) continue;
@@ -165,6 +234,7 @@ Target Resolve(Json given, const std::vector<Target>& known) {
       throw InputError("'{}' cannot be {}", key, value.dump());
     }
   }
+  AddKernelTimes(whole);
   auto target = whole.get<Target>();
   RequireUnderstood(whole, target, "");
   Validate(target);
@@ -189,6 +259,8 @@ std::vector<std::string> TargetNames() {
 }
 
 const Target& FindTarget(const std::string& name) { return Find(BuiltInTargets(), name); }
+
+Target FindFirstRevision(const std::string& name) { return FirstRevision(FindTarget(name)); }
 
 Target ReadTarget(std::string_view text) try {
   if (text.size() > kLargestFile) throw InputError("it is larger than 1 MiB");

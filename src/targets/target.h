@@ -42,7 +42,21 @@ struct Target {
     int columns = 0;
     std::vector<int> adc_bits;
   };
-  enum class Storage { kUnsigned, kSigned, kBySign };
+  // The nanoseconds that a kernel takes for each of these.
+  struct Rates {
+    double call = 0;
+    double mac = 0;
+    double tap = 0;    // One position of a layer's window, for all its channels.
+    double input = 0;  // This and the rest are elements.
+    double output = 0;
+    double weight = 0;
+  };
+  // By the kernel's name, then by "float", or by "signed" or "unsigned" for its integer weights.
+  using KernelTimes = std::map<std::string, std::map<std::string, Rates>>;
+  // With kUnsigned a pin may still ask for a sign, and with kOnlyUnsigned it may not.
+  enum class Storage { kUnsigned, kSigned, kBySign, kOnlyUnsigned };
+  // What loads the ONNX file. With kNone, no more is known of it than these rules.
+  enum class Runtime { kNone, kOnnxRuntime, kOpenVino, kTensorRt, kQnn };
   enum class Bias { kAccumulator, kOwnScale, kFloat };
 
   std::string name;
@@ -52,6 +66,10 @@ struct Target {
   std::string file_format = "onnx";
   std::string tflite_runtime = "litert";  // Or "micro" or "ethos-u": whose kernels there are.
   bool integer_io = false;
+
+  Runtime runtime = Runtime::kNone;
+  std::string processor;  // The kind that the times are for: "avx2", "avx512" or "vnni".
+  KernelTimes kernel_times;
 
   Widths weights;
   Widths activations;
@@ -63,6 +81,7 @@ struct Target {
   // From this width on, weights leave out the most negative integer.
   int narrow_range_from_bits = 8;
   bool unsigned_weights = false;  // Layers' 8-bit weights have a zero point of 128.
+  bool reduced_range = false;     // They use half of their range, so that no sum saturates.
   bool power_of_two_weights = false;
   Rounding rounding = Rounding::kHalfToEven;  // Of weights and biases.
 
@@ -103,6 +122,8 @@ struct Target {
   [[nodiscard]] bool deploys_onnx() const {
     return file_format == "onnx" && stores_implied_constants;
   }
+  [[nodiscard]] bool is_onnx_runtime() const { return runtime == Runtime::kOnnxRuntime; }
+  [[nodiscard]] bool has_times() const { return !kernel_times.empty(); }
   [[nodiscard]] Operator RulesFor(const std::string& kind) const {
     const auto found = operators.find(kind);
     return found == operators.end() ? Operator{} : found->second;
@@ -121,10 +142,18 @@ struct Target {
 };
 
 const std::vector<Target>& BuiltInTargets();
+// Whether a file for this runtime can only be simulated here.
+inline bool IsOtherRuntime(Target::Runtime runtime) {
+  return runtime != Target::Runtime::kNone && runtime != Target::Runtime::kOnnxRuntime;
+}
+
 std::vector<std::string> TargetNames();
 
 // Throws InputError, with the names that exist.
 const Target& FindTarget(const std::string& name);
+
+// The rules that a built-in target had when profiles held only its name.
+Target FindFirstRevision(const std::string& name);
 
 // A target file, which may extend a built-in target. Throws InputError, naming the key at fault.
 Target ReadTarget(std::string_view text);

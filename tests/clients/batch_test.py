@@ -35,6 +35,14 @@ def batch(cli, folder):
     return run
 
 
+def test_the_summary_has_each_files_size_and_time(batch, folder):
+    code, rows = batch([NET], max_size=["4kB", "1kB"], max_latency="1s")
+
+    assert (code, rows["net-1kB"]["status"]) == (3, "infeasible")
+    assert rows["net-4kB"]["file_bytes"] == (folder / "out/net-4kB/model.onnx").stat().st_size
+    assert 0 < rows["net-4kB"]["latency_ms"] < 1000
+
+
 def test_ten_budgets_measure_once(batch):
     budgets = list(range(550, 1050, 50))
 

@@ -36,8 +36,8 @@ TEST_CASE_FIXTURE(Shell, "plan writes its files, and a failure leaves them as th
     CHECK(std::filesystem::file_size(job.folder / "out" / name) > 0);
   }
 
-  CHECK(Run("plan model.onnx --calib calib.npz --max-weights 526 -o out") == 3);
-  CHECK(out == Contains("the nearest value that can be met is 527"));
+  CHECK(Run("plan model.onnx --calib calib.npz --max-weights 263 -o out") == 3);
+  CHECK(out == Contains("the nearest value that can be met is 264"));
   CHECK(Run("plan out/model.onnx -o out") == 2);
   CHECK(ReadFile(job.folder / "out/plan.json") == plan);
 
@@ -57,7 +57,7 @@ TEST_CASE_FIXTURE(Shell, "bad input exits with 2, names the cause and writes not
                              {"model.onnx --calib nan.npy", "NaN"},
                              {"model.onnx --max-weights 40KiBs", "'40KiBs'"},
                              {"model.onnx --pin stme=8", "stme"},
-                             {"model.onnx --weight-bits 2", "--target generic"},
+                             {"model.onnx --weight-bits 12", "--target generic"},
                              {"model.onnx --calib calib.npz --max-drop 1", "--labels"},
                              {"model.onnx --fast", "--fast"}};
   for (const auto& [arguments, cause] : causes) {

@@ -14,7 +14,7 @@ def plan(cli, *flags):
 
 
 def test_the_runtimes_quantizer_makes_our_integers_from_the_overrides(cli, folder):
-    plan(cli, "--weight-bits", "8")
+    plan(cli, "--weight-bits", "8", "--activation-bits", "8")
     assert cli("export", "out").returncode == 0
     overrides = json.loads((folder / "out/export/ort-overrides.json").read_text())
     for entries in overrides.values():

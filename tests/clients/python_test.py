@@ -62,7 +62,7 @@ def test_plan_takes_a_folder_and_a_target_file(where, server, small, tmp_path):
 
 def test_sweep_and_solve(where, folder):
     sweep = quantplan.sweep(folder / "model.onnx", str(folder / "calib.npy"), points=3, **where)
-    assert [point["totals"]["weight_bytes"] for point in sweep["points"]][:2] == [512, 768]
+    assert [point["totals"]["weight_bytes"] for point in sweep["points"]][:2] == [256, 640]
 
     solution = quantplan.solve("minimize x + 4/x\nlimit: x <= 10\n", **where)
     assert solution["cost"] == pytest.approx(4)
@@ -71,7 +71,7 @@ def test_sweep_and_solve(where, folder):
 
 
 def test_errors_are_exceptions(where, small):
-    with pytest.raises(quantplan.Infeasible, match="512") as refusal:
+    with pytest.raises(quantplan.Infeasible, match="256") as refusal:
         quantplan.plan(**small, max_weights=10, **where)
     assert refusal.value.conflicts[0]["limit"] == "max_weights"
     with pytest.raises(quantplan.Infeasible, match="infeasible"):
@@ -149,7 +149,20 @@ exec '{BINARY}' "$@"
         )
 
         assert eventually(lambda: first_workers - set(cluster.scheduler.workers))
-    assert outcomes.pop("at10").conflicts[0]["nearest"] == 512
+    assert outcomes.pop("at10").conflicts[0]["nearest"] == 256
     assert [plan["limits"]["max_weights"] for plan in outcomes.values()] == budgets[1:]
     undisturbed = quantplan.plan(**small, max_weights=700, threads=1, binary=BINARY)
     assert outcomes["at700"].model == undisturbed.model
+
+
+def test_a_file_size_is_held_and_swept_on_a_server(server):
+    files = {"model": networks.perceptron(), "calib": np.tile(networks.samples(), 4)}
+    limit = len(quantplan.plan(**files, server=server.url).model) - 1
+
+    plan = quantplan.plan(**files, server=server.url, max_size=limit, max_latency="1s", opset=13)
+    sweep = quantplan.sweep(plan.profile, server=server.url, over="size")
+
+    assert plan["totals"]["file_bytes"] == len(plan.model) <= limit
+    assert plan["sensitivities"]["limits"].keys() == {"max_size", "max_latency"}
+    errors = [point["predicted"]["error"] for point in sweep["points"]]
+    assert len(errors) > 2 and errors == sorted(errors, reverse=True)

@@ -129,14 +129,14 @@ TEST_CASE("a long residual connection pays for its headroom once, not at every b
 
 TEST_CASE("narrow weights are kept from a kernel that would round their wide input") {
   const Job job(Perceptron(0), Gaussian(32, 1));
-  const auto is_hidden = [&](const char* activation_bits) {
+  const auto is_storage_only = [&](const char* activation_bits) {
     const PlanResult result =
         job.Plan({{"weight_bits", "8"}, {"activation_bits", activation_bits}});
-    return ReadOnnx(result.model_files.at("model.onnx")).graph.Producer("v")->Is("Sum");
+    return ReadOnnx(result.model_files.at("model.onnx")).graph.Producer("v")->Is("Mul");
   };
-  CHECK(is_hidden("16"));
-  CHECK(is_hidden("float"));
-  CHECK_FALSE(is_hidden("8"));
+  CHECK(is_storage_only("16"));
+  CHECK(is_storage_only("float"));
+  CHECK_FALSE(is_storage_only("8"));
 }
 
 TEST_CASE("repeating the samples changes nothing, and too few give an estimate that says so") {

@@ -19,7 +19,7 @@ TEST_CASE("a channel with tiny weights keeps its large bias, and an empty channe
                           constants),
                 Images(64, 1));
 
-  const PlanResult result = job.Plan();
+  const PlanResult result = job.Plan({{"activation_bits", "8"}});
 
   CHECK(ReadOnnx(result.model_files.at("model.onnx")).constants.at("b/integers").type() ==
         Type::kInt32);

@@ -151,3 +151,17 @@ def test_a_report_of_500_long_names_reads_well_offline(browser, cli, folder):
     browser.one("body").send_keys(Keys.TAB, Keys.ENTER)
     browser.shoot("report-layers")
     assert float(browser.texts("tr:target .share b")[0].rstrip("%")) == max(shares)
+
+
+def test_size_and_time_have_budgets_of_their_own(browser, server):
+    browser.visit(server)
+    example = ROOT / "examples/fashion"
+    browser.drop({name: (example / name).read_bytes() for name in ("model.onnx", "calib.npy")})
+    browser.one("#run").click()
+    browser.wait_for("Done")
+
+    browser.one("#slider-size").send_keys(Keys.HOME)
+    eventually(lambda: browser.bits().count("2") > len(browser.bits()) / 2)
+    browser.one("[name=max_latency]").send_keys("1%", Keys.TAB)
+
+    eventually(lambda: "No plan meets --max-latency" in browser.one("#error").text)

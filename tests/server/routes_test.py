@@ -86,7 +86,7 @@ def test_other_refusals(server, small):
     twice = server.http.post("/plan", files=[("model", small["model"])] * 2)
     wrong_method = server.http.get("/plan")
 
-    assert (infeasible.status_code, infeasible.json()["conflicts"][0]["nearest"]) == (422, 512)
+    assert (infeasible.status_code, infeasible.json()["conflicts"][0]["nearest"]) == (422, 256)
     assert "sent twice" in twice.json()["detail"]
     assert "no model" in server.post("/plan", calib=small["calib"]).json()["detail"]
     assert (wrong_method.status_code, wrong_method.headers["Allow"]) == (405, "POST")

@@ -3,7 +3,7 @@
 import io
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, helper, numpy_helper, parser
 
 WIDTH = 16
 
@@ -43,6 +43,49 @@ def residual(names: list[str]) -> ModelProto:
 
 def small() -> ModelProto:
     return residual([f"dense{i}" for i in range(4)])
+
+
+def _random_weights(**shapes: tuple[int, ...]) -> list[TensorProto]:
+    random = np.random.default_rng(0)
+    return [
+        numpy_helper.from_array((0.2 * random.normal(size=shape)).astype(np.float32), name)
+        for name, shape in shapes.items()
+    ]
+
+
+def _parsed(text: str, weights: list[TensorProto]) -> ModelProto:
+    model = parser.parse_model('<ir_version: 8, opset_import: ["" : 17]>' + text)
+    model.graph.initializer.extend(weights)
+    return model
+
+
+def convolutional() -> ModelProto:
+    """Convolutions of each kind, a shortcut and a dense head, on [N, 3, 8, 8]."""
+    text = """g (float[N, 3, 8, 8] x) => (float[N, 5] y) {
+        a = Conv<pads = [1, 1, 1, 1]>(x, stem, stem_b)  b = Relu(a)
+        c = Conv<group = 8, pads = [1, 1, 1, 1]>(b, depthwise)  d = Relu(c)
+        e = Conv(d, pointwise, pointwise_b)  f = Add(e, b)
+        g = ConvTranspose(f, up, up_b)  h = Conv<strides = [4, 4]>(g, down)
+        i = Flatten(h)  y = Gemm<transB = 1>(i, head, head_b) }"""
+    weights = _random_weights(
+        stem=(8, 3, 3, 3), stem_b=(8,), depthwise=(8, 1, 3, 3), pointwise=(8, 8, 1, 1),
+        pointwise_b=(8,), up=(8, 4, 2, 2), up_b=(4,), down=(4, 4, 3, 3), head=(5, 16), head_b=(5,),
+    )  # fmt: skip
+    return _parsed(text, weights)
+
+
+def perceptron() -> ModelProto:
+    """Two products on [N, 64], the first with a bias of its own."""
+    text = """g (float[N, 64] x) => (float[N, 16] y) {
+        a = MatMul(x, first)  b = Add(a, bias)  c = Relu(b)  y = MatMul(c, second) }"""
+    return _parsed(text, _random_weights(first=(64, 32), bias=(32,), second=(32, 16)))
+
+
+def embedding() -> ModelProto:
+    """Looks up three of 2,048 rows."""
+    text = """g (int64[N, 3] x) => (float[N, 3, 8] y) {
+        rows = Gather(table, x)  y = MatMul(rows, head) }"""
+    return _parsed(text, _random_weights(table=(2048, 40), head=(40, 8)))
 
 
 def laborious() -> bytes:

@@ -35,7 +35,7 @@ def repeatable(files: dict[str, bytes]) -> dict[str, Any]:
         **files,
         "plan.json": json.loads(files["plan.json"])["tensors"],
         "profile.json": json.loads(files["profile.json"])["structure"],
-        "report.html": re.sub(rb"[\d.e+-]+ ms", b"", files["report.html"]),
+        "report.html": re.sub(rb"Time on one thread.*", b"", files["report.html"]),
     }
 
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "src/base/text.h"
 #include "src/export/check.h"
 #include "src/formats/onnx/onnx.h"
 #include "src/plan/allocation_problem.h"
@@ -32,8 +33,8 @@ TEST_CASE("every built-in target gives a legal plan whose simulation is close to
 
     CHECK(result.plan.violations.empty());
     // What the fused kernels make of signed weights depends on the processor.
-    const auto rewrites =
-        name == "onnx-signed" ? Session::Rewrites::kNone : Session::Rewrites::kDefault;
+    const bool can_saturate = name == "onnx-signed" || name == "tensorrt" || name == "qnn";
+    const auto rewrites = can_saturate ? Session::Rewrites::kNone : Session::Rewrites::kDefault;
     CHECK(job.Sqnr(result, UnseenInputs(), rewrites) > 22);
   }
 }
@@ -58,9 +59,44 @@ TEST_CASE("a target file names what is wrong with it") {
   CHECK_REJECTS(ReadTarget(std::string(1000, '[')), "nested too deeply");
 }
 
+TEST_CASE("a file that extends onnx has its runtime only if it speaks of that") {
+  const Target chip = ReadTarget(R"({"extends": "onnx", "accumulator_bits": 24})");
+  const Target server = ReadTarget(R"({"extends": "onnx", "processor": "vnni",
+                                       "kernel_times": {"conv": {"float": {"call": 7}}}})");
+
+  CHECK(!chip.has_times());
+  CHECK(chip.weights.bits == std::vector{4, 8, 16});
+  CHECK(server.is_onnx_runtime());
+  CHECK(server.kernel_times.at("conv").at("float").call == 7);
+  CHECK(server.kernel_times.at("conv").at("float").mac > 0);
+  CHECK_REJECTS(ReadTarget(R"({"extends": "onnx", "processor": "z80"})"), "avx2, avx512 or vnni");
+  CHECK_REJECTS(ReadTarget(R"({"extends": "onnx", "kernel_times": {"cnov": {"float": {}}}})"),
+                "kernel_times.cnov");
+}
+
+TEST_CASE("a plan for one runtime breaks the published rules of another") {
+  const Job job = SmallJob(32);
+  const PlanResult usual =
+      job.Plan({{"weight_bits", "8"}, {"activation_bits", "8"}, {"effort", "fast"}});
+  const PlanResult tensorrt = job.Plan({{"target", "tensorrt"}, {"effort", "fast"}});
+  const auto broken = [&](const PlanResult& result, const char* target) {
+    WriteTogether(job.folder / "plan", FilesOf(result));
+    std::set<std::string> rules;
+    for (const Violation& violation : CheckStoredPlan(job.folder / "plan", {.target = target}))
+      rules.insert(violation.rule);
+    return Join(rules);
+  };
+
+  CHECK(broken(usual, "tensorrt") == "bias, sign, symmetry");
+  CHECK(broken(tensorrt, "qnn") == doctest::Contains("sign"));
+  CHECK(broken(tensorrt, "openvino") == doctest::Contains("weight_range"));
+  CHECK(broken(tensorrt, "tensorrt").empty());
+  CHECK(tensorrt.plan.notes.back() == doctest::Contains("was not run there"));
+}
+
 TEST_CASE("a rule that binds is kept, and shows in the sensitivities") {
   const Job job = SmallJob();
-  const PlanResult free = job.Plan({{"weight_bits", "8"}});
+  const PlanResult free = job.Plan({{"weight_bits", "8"}, {"activation_bits", "8"}});
   for (const auto& [rule, key] : {std::pair<std::string, std::string>("bias", R"("bias_bits": 9)"),
                                   {"accumulator", R"("accumulator_bits": 18)"},
                                   {"weight_sum", R"("most_weight_sum": 600)"},
@@ -180,7 +216,8 @@ TEST_CASE("8-bit weights run on integer kernels, and are signed only where that 
   for (const auto& [target, type] :
        {std::pair("onnx", Type::kUint8), std::pair("onnx-signed", Type::kInt8)}) {
     INFO(target);
-    const PlanResult result = SmallJob().Plan({{"target", target}, {"weight_bits", "8"}});
+    const PlanResult result =
+        SmallJob().Plan({{"target", target}, {"weight_bits", "8"}, {"activation_bits", "8"}});
 
     const Model written = ReadOnnx(result.model_files.at("model.onnx"));
     CHECK(written.constants.at("stem_w/integers").type() == type);
@@ -197,14 +234,16 @@ TEST_CASE("the largest inputs times the largest weights saturate on no processor
                 {{"x", x}});
   for (const char* target : {"onnx", "generic", "tflite", "ascend", "imx500"}) {
     INFO(target);
-    const PlanResult result = job.Plan({{"target", target}, {"weight_bits", "8"}});
+    const PlanResult result =
+        job.Plan({{"target", target}, {"weight_bits", "8"}, {"activation_bits", "8"}});
 
     // A processor with VNNI gives the right sums for either type.
     CHECK(ReadOnnx(result.model_files.at("model.onnx")).constants.at("w/integers").type() ==
           Type::kUint8);
     CHECK(job.Sqnr(result, {{"x", x}}) > 35);
   }
-  const PlanResult asked = job.Plan({{"target", "onnx-signed"}, {"weight_bits", "8"}});
+  const PlanResult asked =
+      job.Plan({{"target", "onnx-signed"}, {"weight_bits", "8"}, {"activation_bits", "8"}});
   CHECK(asked.plan.measured->noise.at(0).second.value < 1e-3);
 }
 

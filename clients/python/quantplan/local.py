@@ -37,15 +37,17 @@ def _message(done: subprocess.CompletedProcess[bytes]) -> str:
     return text.split("\nquantplan: ", 1)[-1].strip()
 
 
+def _describe(conflict: dict[str, Any]) -> str:
+    unit = "ms" if conflict["limit"] == "max_latency" else ""
+    asked, nearest = (f"{conflict[key]}{unit}" for key in ("asked", "nearest"))
+    return f"No plan meets {conflict['limit']}={asked}; the nearest that can be met is {nearest}."
+
+
 def _infeasible(answer: dict[str, Any]) -> Infeasible:
     if "cost" in answer:
         message = f"the program is {answer['status']}"
         return Infeasible(message, {**answer, "solver_status": answer["status"]})
-    sentences = (
-        f"No plan meets {c['limit']}={c['asked']}; the nearest that can be met is {c['nearest']}."
-        for c in answer["conflicts"]
-    )
-    return Infeasible(" ".join(sentences), answer)
+    return Infeasible(" ".join(map(_describe, answer["conflicts"])), answer)
 
 
 def run_locally(task: Task, binary: PathLike | None, cache: PathLike | None) -> Result:

@@ -1,4 +1,5 @@
-// The steps of ReadOnnx that work on the file's own messages, in the order in which they run.
+// The steps of ReadOnnx and WriteOnnx that work on the file's own messages, in the order in which
+// they run.
 #pragma once
 
 #include <onnx/onnx_pb.h>
@@ -32,5 +33,8 @@ void DetachConstants(onnx::GraphProto& graph, const std::optional<std::filesyste
 
 // Makes a float16 graph compute in float32, with casts at its inputs and outputs.
 void ComputeInFloat32(onnx::GraphProto& graph, Tensors& detached);
+
+// Spells the standard operators as `opset` has them. Throws InputError if it has no way to say one.
+void ConvertOpset(int64_t opset, onnx::ModelProto& proto);
 
 }  // namespace quantplan

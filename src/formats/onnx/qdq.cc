@@ -1,11 +1,16 @@
 // Before:  x -> Conv(w, b) -> y
 // After:   x -> Q -> DQ -> Conv(DQ(w), DQ(b)) -> Q -> DQ -> y
 //
-// A value narrower than its type, such as a 3-bit activation in a uint8, is clipped before its Q.
+// Weights for storage only are Mul(Cast(w), scale) instead, of which a runtime makes a float
+// constant. A value narrower than its type, such as a 3-bit activation in a uint8, is clipped
+// before its Q.
 #include "src/formats/onnx/qdq.h"
 
 #include <algorithm>
 #include <bit>
+
+#include "src/formats/onnx/packing.h"
+#include "src/formats/onnx/short_names.h"
 
 namespace quantplan {
 namespace {
@@ -15,16 +20,20 @@ class QdqPrinter {
   explicit QdqPrinter(const QuantizedGraph& graph)
       : graph_(graph), model_(graph.model), fresh_(graph.model) {}
 
-  Model Print() && {
+  Model Print() {
     for (const QuantizedTensor& tensor : graph_.tensors) {
       if (tensor.kind == QuantizedTensor::kActivation) {
         AddActivation(tensor);
       } else if (tensor.access == QuantizedTensor::Access::kLookedUp) {
         AddTable(tensor);
+      } else if (tensor.access == QuantizedTensor::Access::kStorageOnly) {
+        AddStorageOnly(tensor);
       } else if (tensor.access != QuantizedTensor::Access::kFolded) {
         AddConstant(tensor);
       }
     }
+    for (const auto& [product, factors] : products_)
+      Emit("Mul", {scales_.at(factors[0]), grids_.at(factors[1]).scale}, product);
     for (const Port& input : model_.inputs) {
       if (!grids_.contains(input.name)) continue;
       rounded_inputs_[input.name] = fresh_(input.name + "/dequantized");
@@ -34,6 +43,9 @@ class QdqPrinter {
     model_.SetNodes(std::move(nodes_));
     return std::move(model_);
   }
+
+  // The widths of the printed model's int8 constants that a file should hold packed.
+  [[nodiscard]] const std::map<std::string, int>& packed() const { return packed_; }
 
  private:
   // The names of a grid's constants. The bounds are for a tensor that needs clipping.
@@ -52,10 +64,47 @@ class QdqPrinter {
     return output;
   }
 
+  std::string Integers(const QuantizedTensor& tensor) {
+    const std::string name = Constant(tensor.name + "/integers", tensor.codes);
+    if (tensor.packed) packed_[name] = tensor.format.bits;
+    return name;
+  }
+
+  // Repeats each block's scale along an axis of `length` elements.
+  std::string Spread(const std::string& scales, int64_t axis, int64_t length, int64_t block) {
+    const auto number = [&](int64_t value) {
+      return Emit("Constant", {}, fresh_(scales + "/number"), {{"value_int", value}});
+    };
+    const Names bounds = {number(0), number(length), number(1)};
+    const std::string positions = Emit("Range", bounds, fresh_(scales + "/positions"));
+    const std::string blocks = Emit("Div", {positions, number(block)}, fresh_(scales + "/blocks"));
+    return Emit("Gather", {scales, blocks}, fresh_(scales + "/spread"), {{"axis", axis}});
+  }
+
+  std::string AsFloats(const std::string& integers) {
+    return Emit("Cast", {integers}, fresh_(integers + "/floats"),
+                {{"to", static_cast<int64_t>(Type::kFloat)}});
+  }
+
+  void AddStorageOnly(const QuantizedTensor& weight) {
+    const Shape& shape = weight.codes.shape();
+    const int64_t block = weight.format.block_size;
+    Tensor values = weight.shaped_scales;
+    if (block == 0 && weight.scales.size() > 1) {
+      Shape by_channel(shape.size() - weight.axis, 1);
+      by_channel[0] = shape[weight.axis];
+      values = Tensor::Floats(by_channel, weight.scales);
+    }
+    std::string scales = Constant(weight.name + "/scale", values);
+    if (block > 0) scales = Spread(scales, weight.axis, shape[weight.axis], block);
+    model_.constants.erase(weight.name);
+    Emit("Mul", {AsFloats(Integers(weight)), scales}, weight.name);
+  }
+
   // Gather does not take 4-bit integers, so those need an operator of the runtime's own.
   void AddTable(const QuantizedTensor& table) {
     const Shape& shape = table.codes.shape();
-    const std::string integers = Constant(table.name + "/integers", table.codes);
+    const std::string integers = Integers(table);
     const std::string scales =
         Constant(table.name + "/scale",
                  Tensor::Floats({shape[0], std::ssize(table.scales) / shape[0]}, table.scales));
@@ -65,7 +114,7 @@ class QdqPrinter {
     for (const Node* gather : model_.graph.Consumers(table.name)) {
       const std::string &indices = gather->inputs[1], &rows = gather->outputs[0];
       Node& lookup = lookups_.emplace(gather->name, *gather).first->second;
-      if (table.format.bits <= 4) {
+      if (table.type() == Type::kInt4) {
         lookup = {
             "GatherBlockQuantized",
             {integers, indices, scales},
@@ -76,16 +125,28 @@ class QdqPrinter {
         model_.opsets.emplace(lookup.domain, 1);
         continue;
       }
-      lookup.op = "DequantizeLinear";
       lookup.inputs = {Emit("Gather", {integers, indices}, fresh_(rows + "/codes")),
                        Emit("Gather", {scales, indices}, fresh_(rows + "/scales"))};
-      lookup.attributes = {{"axis", int64_t{-1}}, {"block_size", block}};
+      if (graph_.writer == 1) {
+        lookup.op = "DequantizeLinear";
+        lookup.attributes = {{"axis", int64_t{-1}}, {"block_size", block}};
+        continue;
+      }
+      lookup.op = "Mul";
+      lookup.attributes.clear();
+      lookup.inputs[0] = AsFloats(lookup.inputs[0]);
+      if (block < shape[1]) lookup.inputs[1] = Spread(lookup.inputs[1], -1, shape[1], block);
     }
   }
 
   void AddConstant(const QuantizedTensor& tensor) {
-    Names inputs = {Constant(tensor.name + "/integers", tensor.codes),
-                    Constant(tensor.name + "/scale", tensor.shaped_scales)};
+    Names inputs = {Integers(tensor), fresh_(tensor.name + "/scale")};
+    scales_[tensor.name] = inputs[1];
+    if (tensor.scale_factors.empty()) {
+      model_.constants[inputs[1]] = tensor.shaped_scales;
+    } else {
+      products_[inputs[1]] = tensor.scale_factors;
+    }
     if (tensor.needs_zero_points) {
       const std::vector zeros(tensor.scales.size(), tensor.zero_point);
       inputs.push_back(
@@ -142,24 +203,30 @@ class QdqPrinter {
     }
   }
 
-  // ONNX Runtime fuses a layer that stands between a DQ and a Q into an integer kernel. Unasked, it
-  // then quantizes float weights and biases, and it fails on scales that the kernel lacks. A sum of
-  // one term hides the pattern.
+  // The first writer keeps a pattern from the runtime behind a sum of one term.
   std::string Hide(const std::string& from, const std::string& to) {
     return Emit("Sum", {from}, to);
   }
 
-  void Requantize(const std::string& tensor, std::string from, const std::string& to, bool hidden) {
+  // ONNX Runtime fuses a layer that stands between a DQ and a Q into an integer kernel. Unasked, it
+  // then quantizes float weights and biases. So a layer `in_float` rounds its own result, and is
+  // not followed by a Q.
+  void Requantize(const std::string& tensor, std::string from, const std::string& to,
+                  bool in_float) {
     const GridNames& grid = grids_.at(tensor);
     const auto then = [&](const char* op, const char* suffix, Names operands = {}) {
       operands.insert(operands.begin(), from);
       from = Emit(op, std::move(operands), fresh_(tensor + suffix));
     };
-    if (hidden) from = Hide(from, fresh_(tensor + "/kept_float"));
+    if (in_float && graph_.writer == 1) from = Hide(from, fresh_(tensor + "/kept_float"));
     if (!grid.half.empty()) {  // QuantizeLinear would round ties to even.
       then("Div", "/steps", {grid.scale});
       then("Add", "/raised", {grid.half});
       then("Floor", "/whole");
+      then("Mul", "/rounded", {grid.scale});
+    } else if (in_float && graph_.writer > 1) {
+      then("Div", "/steps", {grid.scale});
+      then("Round", "/whole");
       then("Mul", "/rounded", {grid.scale});
     }
     if (!grid.low.empty()) then("Clip", "/clipped", {grid.low, grid.high});
@@ -173,15 +240,37 @@ class QdqPrinter {
   std::vector<Node> nodes_;
   std::map<std::string, GridNames> grids_;
   std::map<std::string, std::string> rounded_inputs_;
-  std::map<std::string, Node> lookups_;  // By the name of the node that each replaces.
+  std::map<std::string, Node> lookups_;        // By the name of the node that each replaces.
+  std::map<std::string, std::string> scales_;  // Of each constant.
+  std::map<std::string, Names> products_;      // The biases' scales, with their factors.
+  std::map<std::string, int> packed_;
 };
+
+Model Print(QdqPrinter& printer, const Structure& structure, const Plan& plan) {
+  Model quantized = printer.Print();
+  if (!plan.converters.empty()) SplitIntoTiles(structure, plan, quantized);
+  quantized.written_opset = plan.onnx.opset;
+  return quantized;
+}
 
 }  // namespace
 
 Model ToQdq(const Model& model, const Structure& structure, const Plan& plan,
             const Parameters& parameters, WeightSigns signs) {
-  Model quantized = QdqPrinter(PlaceQuantizers(model, structure, plan, parameters, signs)).Print();
-  if (!plan.converters.empty()) SplitIntoTiles(structure, plan, quantized);
+  const QuantizedGraph graph = PlaceQuantizers(model, structure, plan, parameters, signs);
+  QdqPrinter printer(graph);
+  return Print(printer, structure, plan);
+}
+
+Model ToCompactQdq(const Model& model, const Structure& structure, const Plan& plan,
+                   const Parameters& parameters, WeightSigns signs, bool integer_ports) {
+  const QuantizedGraph graph = PlaceQuantizers(model, structure, plan, parameters, signs);
+  QdqPrinter printer(graph);
+  Model quantized = Print(printer, structure, plan);
+  if (integer_ports) quantized = WithIntegerPorts(std::move(quantized));
+  if (plan.onnx.writer == 1) return quantized;
+  PackConstants(printer.packed(), quantized);
+  ShortenNewNames(model, quantized);
   return quantized;
 }
 

@@ -10,6 +10,10 @@ namespace quantplan {
 Model ToQdq(const Model& model, const Structure& structure, const Plan& plan,
             const Parameters& parameters, WeightSigns signs = WeightSigns::kPortable);
 
+// The same as it is written to a file, with narrow weights packed and short names for what is new.
+Model ToCompactQdq(const Model& model, const Structure& structure, const Plan& plan,
+                   const Parameters& parameters, WeightSigns signs, bool integer_ports);
+
 // Takes the Q off each input of such a model and the DQ off each output, where they have one.
 Model WithIntegerPorts(Model model);
 

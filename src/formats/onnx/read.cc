@@ -17,8 +17,6 @@ ModelProto ConvertVersion(const ModelProto& model, int target_version);
 namespace quantplan {
 namespace {
 
-constexpr int64_t kNewestOpset = 25;  // That ONNX Runtime takes.
-
 // Adds the names that a subgraph defines to `defined`, and those it takes from outside to
 // `captures`.
 void ScanSubgraph(const onnx::GraphProto& graph, std::set<std::string>& defined, Names& captures) {
@@ -157,7 +155,8 @@ void InlineFunctions(onnx::ModelProto& proto) try {
   throw InputError("cannot inline the model's functions: {}", error.what());
 }
 
-void RaiseOpset(onnx::ModelProto& proto) {
+// Returns the opset that it had.
+int64_t RaiseOpset(onnx::ModelProto& proto) {
   int64_t opset = 0;
   for (const auto& import : proto.opset_import()) {
     if (import.domain().empty() || import.domain() == "ai.onnx") opset = import.version();
@@ -167,7 +166,7 @@ void RaiseOpset(onnx::ModelProto& proto) {
   if (opset > kNewestOpset) {
     throw InputError("the model has opset {}, and the newest that runs is {}", opset, kNewestOpset);
   }
-  if (opset >= kLeastOpset) return;
+  if (opset >= kLeastOpset) return opset;
   proto.set_ir_version(std::max<int64_t>(proto.ir_version(), 4));  // Constants need not be inputs.
   try {
     proto = onnx::version_conversion::ConvertVersion(proto, kLeastOpset);
@@ -175,6 +174,7 @@ void RaiseOpset(onnx::ModelProto& proto) {
     throw InputError("cannot raise the model from opset {} to {}: {}", opset, kLeastOpset,
                      error.what());
   }
+  return opset;
 }
 
 void NameNodes(Model& model) {
@@ -204,7 +204,7 @@ Model ReadOnnx(std::string_view bytes, const std::optional<std::filesystem::path
   if (!rewritten) HoistConstants(*proto.mutable_graph());
   DetachConstants(*proto.mutable_graph(), folder, model);
   if (!rewritten) ComputeInFloat32(*proto.mutable_graph(), model.constants);
-  RaiseOpset(proto);
+  model.source_opset = RaiseOpset(proto);
   for (const auto& import : proto.opset_import()) {
     model.opsets[import.domain() == "ai.onnx" ? "" : import.domain()] = import.version();
   }

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <format>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "src/base/json_text.h"
 #include "src/export/parameters.h"
@@ -20,7 +21,7 @@ constexpr double kReach = 1.5;  // Of the histograms, as a multiple of the conve
 
 class Splitter {
  public:
-  explicit Splitter(Model& model) : model_(model), fresh_(model) {}
+  Splitter(Model& model, int writer) : model_(model), fresh_(model), writer_(writer) {}
 
   std::vector<std::pair<std::string, std::string>> Split(const Node& node, const Weight& weight,
                                                          const ConverterPlan& converter) {
@@ -71,6 +72,13 @@ class Splitter {
   }
 
   std::string Slice(const std::string& tensor, int64_t axis, int64_t begin, int64_t end) {
+    // ONNX Runtime would put a Q and a DQ of its own behind a Slice, and fail on them if signed.
+    if (writer_ > 1) {
+      Ints indices(end - begin);
+      std::iota(indices.begin(), indices.end(), begin);
+      return Emit("Gather", {tensor, Emit("Constant", {}, {{"value_ints", indices}})},
+                  {{"axis", axis}});
+    }
     const auto list = [&](int64_t value) { return Constant(Tensor::Int64s({value})); };
     return Emit("Slice", {tensor, list(begin), list(end), list(axis)});
   }
@@ -101,6 +109,7 @@ class Splitter {
 
   Model& model_;
   NameSource fresh_;
+  int writer_;
   std::string stem_;
   int count_ = 0;
 };
@@ -125,7 +134,7 @@ TileTensors SplitIntoTiles(const Structure& structure, const Plan& plan, Model& 
   std::map<std::string, size_t> converter_of;
   for (size_t c = 0; c < plan.converters.size(); ++c)
     converter_of[structure.layers[plan.converters[c].layer].name] = c;
-  Splitter splitter(model);
+  Splitter splitter(model, plan.onnx.writer);
   TileTensors tensors(plan.converters.size());
   for (const Node& node : model.graph.nodes()) {
     const auto found = converter_of.find(node.name);

@@ -1,5 +1,6 @@
 #include <onnx/onnx_pb.h>
 
+#include <array>
 #include <stdexcept>
 
 #include "src/formats/onnx/proto.h"
@@ -55,6 +56,10 @@ struct AttributeWriter {
     proto.set_type(onnx::AttributeProto::INTS);
     proto.mutable_ints()->Assign(values.begin(), values.end());
   }
+  void operator()(const std::vector<float>& values) const {
+    proto.set_type(onnx::AttributeProto::FLOATS);
+    proto.mutable_floats()->Assign(values.begin(), values.end());
+  }
   void operator()(const Tensor& value) const {
     proto.set_type(onnx::AttributeProto::TENSOR);
     WriteTensor(value, *proto.mutable_t());
@@ -64,7 +69,7 @@ struct AttributeWriter {
 
 void WriteNode(const Node& node, onnx::NodeProto& proto) {
   proto.set_op_type(node.op);
-  proto.set_name(node.name);
+  if (!node.name.empty()) proto.set_name(node.name);
   if (!node.domain.empty()) proto.set_domain(node.domain);
   proto.mutable_input()->Assign(node.inputs.begin(), node.inputs.end());
   proto.mutable_output()->Assign(node.outputs.begin(), node.outputs.end());
@@ -90,7 +95,10 @@ void WritePort(const Port& port, onnx::ValueInfoProto& proto) {
 }
 
 // The oldest version of the file format that has the opset's types.
-int64_t IrVersion(int64_t opset) { return opset <= 22 ? 10 : opset - 12; }
+int64_t IrVersion(int64_t opset) {
+  constexpr std::array kFromOpset13 = {7, 7, 8, 8, 8, 8, 9, 9, 10, 10, 11, 12, 13};
+  return kFromOpset13.at(opset - kOldestWrittenOpset);
+}
 
 }  // namespace
 
@@ -122,6 +130,10 @@ std::string WriteOnnx(const Model& model, Tensors* external) {
     } else {
       WriteTensor(tensor, constant);
     }
+  }
+  if (model.written_opset != 0) {
+    ConvertOpset(model.written_opset, proto);
+    proto.set_ir_version(IrVersion(model.written_opset));
   }
   return proto.SerializeAsString();
 }

@@ -4,10 +4,12 @@ Each folder of a corpus holds model.onnx, calib.npy, eval.npy and eval_labels.np
 """
 
 import argparse
+import math
 import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +40,25 @@ def load(model: Path) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(model, options)
 
 
+def least_seconds(calls: Sequence[Callable[[], object]], budget: float) -> list[float]:
+    """The least time of each call. They take turns, so that a busy machine slows all alike."""
+    best, turns, end = [math.inf] * len(calls), 0, time.perf_counter() + budget
+    while turns < 12 or time.perf_counter() < end:
+        turns += 1
+        for i, call in enumerate(calls):
+            call()  # This brings the model back into the processor's caches.
+            start = time.perf_counter()
+            call()
+            best[i] = min(best[i], time.perf_counter() - start)
+    return best
+
+
+def time_ratios(calls: Sequence[Callable[[], object]]) -> list[float]:
+    """The time of each call after the first, as a share of the first's."""
+    first, *others = least_seconds(calls, 4)
+    return [seconds / first for seconds in others]
+
+
 class Classifier:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -64,11 +85,13 @@ class Classifier:
         rows = np.concatenate([session.run(None, feed)[0] for feed in self.feeds("eval.npy")])
         return np.log(np.maximum(rows, 1e-12)) if self.ends_in_softmax else rows
 
-    def score(self, logits: np.ndarray, seconds: float) -> Result:
+    def kl(self, logits: np.ndarray) -> float:
         change = self.reference - log_softmax(logits.astype(np.float64))
+        return np.sum(np.exp(self.reference) * change, axis=1).mean()
+
+    def score(self, logits: np.ndarray, seconds: float) -> Result:
         right = logits.argmax(axis=1) == np.load(self.folder / "eval_labels.npy")
-        kl = np.sum(np.exp(self.reference) * change, axis=1).mean()
-        return Result(kl, 100 * right.mean(), seconds / self.pass_seconds)
+        return Result(self.kl(logits), 100 * right.mean(), seconds / self.pass_seconds)
 
 
 def run(*command: object) -> str:
@@ -85,8 +108,8 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def classifiers(corpus: Path) -> list[Classifier]:
-    models = sorted(corpus.glob("*/model.onnx"))
+def classifiers(corpus: Path, folders: str = "*") -> list[Classifier]:
+    models = sorted(corpus.glob(f"{folders}/model.onnx"))
     if not models:
         sys.exit(f"no folder of {corpus} holds a model.onnx")
     return [Classifier(model.parent) for model in models]

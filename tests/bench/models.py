@@ -9,11 +9,12 @@ import statistics
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
-from corpus import SEEDS, load, parser_for, run
+from corpus import SEEDS, load, parser_for, run, time_ratios
 from onnx import TensorProto, helper
 
 BITS = {TensorProto.INT4: 4, TensorProto.UINT4: 4, TensorProto.FLOAT16: 32}
@@ -30,32 +31,37 @@ def constant_bits(graph: onnx.GraphProto) -> int:
     return bits
 
 
-def outputs(model: Path, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
+def feeds(model: Path) -> list[dict[str, np.ndarray]]:
+    arrays = dict(np.load(model.with_name("calib.npz")))
+    ranks = {port.name: len(port.shape) for port in load(model).get_inputs()}
+    return [
+        {k: np.asarray(a[i] if a.ndim > ranks[k] else a[i : i + 1]) for k, a in arrays.items()}
+        for i in range(len(next(iter(arrays.values()))))
+    ]
+
+
+def outputs(model: Path, samples: list[dict[str, np.ndarray]]) -> list[np.ndarray]:
     session = load(model)
-    ranks = {port.name: len(port.shape) for port in session.get_inputs()}
-    runs = []
-    for i in range(len(next(iter(arrays.values())))):
-        feed = {k: a[i] if a.ndim > ranks[k] else a[i : i + 1] for k, a in arrays.items()}
-        runs.append(session.run(None, {k: np.asarray(a) for k, a in feed.items()}))
+    runs = [session.run(None, feed) for feed in samples]
     return [np.array(column, np.float64) for column in zip(*runs, strict=True)]
 
 
-def trial(binary: Path, model: Path, seed: int) -> tuple[float, float, float, float]:
-    """Return the worst output's dB, the share of the constants, that of 8-bit layers, and time."""
-    calib = model.with_name("calib.npz")
-    arrays = dict(np.load(calib))
+def trial(binary: Path, model: Path, seed: int) -> list[float]:
+    """Return the worst output's dB, four shares as the table has them, and the seconds to plan."""
+    samples = feeds(model)
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        flags = ["--calib", calib, "--min-sqnr", 25, "--seed", seed, "--json", "-o", folder]
-        plan = json.loads(run(binary, "plan", model, *flags))
+        flags = ["--calib", model.with_name("calib.npz"), "--min-sqnr", 25, "--seed", seed]
+        plan = json.loads(run(binary, "plan", model, *flags, "--json", "-o", folder))
         seconds = time.perf_counter() - start
-        written = Path(folder) / "model.onnx"
-        pairs = zip(outputs(model, arrays), outputs(written, arrays), strict=True)
+        both = model, Path(folder) / "model.onnx"
+        pairs = zip(*(outputs(path, samples) for path in both), strict=True)
         noise = max(np.sum((a - b) ** 2) / np.sum(a**2) for a, b in pairs)
-        before, after = (constant_bits(onnx.load(path).graph) for path in (model, written))
-    bits = {tensor["name"]: tensor["bits"] for tensor in plan["tensors"]}
-    narrow = [bits[layer["input"]] == 8 for layer in plan["layers"]]
-    return -10 * math.log10(noise), after / before, sum(narrow) / max(len(narrow), 1), seconds
+        before, after = (constant_bits(onnx.load(path).graph) for path in both)
+        size = both[1].stat().st_size / model.stat().st_size
+        (ratio,) = time_ratios([partial(load(path).run, None, samples[0]) for path in both])
+    integer = sum(layer["integer_kernel"] for layer in plan["layers"]) / max(len(plan["layers"]), 1)
+    return [-10 * math.log10(noise), after / before, size, ratio, integer, seconds]
 
 
 def main() -> None:
@@ -63,15 +69,16 @@ def main() -> None:
     models = sorted(arguments.corpus.glob("*/*.onnx"))
     if not models:
         sys.exit(f"no folder of {arguments.corpus} holds an .onnx file")
-    print("| Model | dB: mean, least | Constants | Layers with 8-bit inputs | Seconds |")
-    print("|---" * 5 + "|")
+    print("| Model | dB: mean, least | Constants | File | Time | Integer layers | Seconds |")
+    print("|---" * 7 + "|")
     shares = []
     for model in models:
         trials = np.array([trial(arguments.binary, model, seed) for seed in SEEDS])
-        decibels, share, narrow, seconds = trials.mean(axis=0)
+        decibels, share, size, ratio, integer, seconds = trials.mean(axis=0)
         least = trials[:, 0].min()
         shares.append(share)
-        cells = f"{decibels:.1f}, {least:.1f} | {share:.0%} | {narrow:.0%} | {seconds:.0f}"
+        cells = f"{decibels:.1f}, {least:.1f} | {share:.0%} | {size:.0%} | {ratio:.2f}"
+        cells += f" | {integer:.0%} | {seconds:.0f}"
         print(f"| {model.parent.name} | {cells} |", flush=True)
     print(f"\nThe median size is {statistics.median(shares):.0%}.")
 

@@ -113,6 +113,7 @@ core_sources = files(
   'plan/plan.cc',
   'plan/planner.cc',
   'plan/prices.cc',
+  'plan/remarks.cc',
   'plan/storage.cc',
   'plan/time_model.cc',
   'profile/profile.cc',

@@ -65,7 +65,7 @@ const FileLimits::Written& FileLimits::Write(const Plan& plan) {
   if (!limits_.contains(kLatency)) return written;
   written.timing = TimeWritten(*inputs_, candidate, kSecondsToHold);
   const double share = written.timing->seconds / written.timing->float_seconds;
-  // Then the two differ by noise alone.
+  // If both models run the same kernels, a small difference is noise.
   const bool is_as_float =
       LoadsAsFloatModel(profile_.structure, plan) && std::abs(share - 1) < 2 * (1 - kTimeMargin);
   written.amounts[kLatency] = float_time_ * (is_as_float ? 1 : share);

@@ -277,10 +277,8 @@ std::vector<Conflict> AccuracyConflicts(const Profile& profile, const Target& ta
   return conflicts;
 }
 
-}  // namespace
-
-Candidate SearchPlans(const Profile& profile, const Target& target, const Goal& goal,
-                      const std::optional<CandidateBuilder>& builder) {
+Candidate SearchWithinLimits(const Profile& profile, const Target& target, const Goal& goal,
+                             const std::optional<CandidateBuilder>& builder) {
   Plan refusal{.target = target.name, .conflicts = SizeConflicts(profile.structure, target, goal)};
   if (!refusal.feasible()) return {refusal};
   FileLimits limits(profile, target, goal, builder ? &builder->inputs : nullptr,
@@ -309,6 +307,25 @@ Candidate SearchPlans(const Profile& profile, const Target& target, const Goal& 
     return std::move(candidate);
   }
   return {refusal};
+}
+
+bool LacksOnlyTime(const Plan& plan) {
+  return plan.conflicts.size() == 1 && plan.conflicts[0].limit == LimitName(kLatency);
+}
+
+}  // namespace
+
+Candidate SearchPlans(const Profile& profile, const Target& target, const Goal& goal,
+                      const std::optional<CandidateBuilder>& builder) {
+  Candidate placed = SearchWithinLimits(profile, target, goal, builder);
+  if (!builder || !LacksOnlyTime(placed.plan) || !MayStayFloat(target, goal)) return placed;
+  // Integers may be faster on this machine than the cost model believes.
+  Goal on_integers = goal;
+  on_integers.activation_bits = target.activations.default_bits;
+  Candidate other = SearchWithinLimits(profile, target, on_integers, builder);
+  const bool is_nearer = LacksOnlyTime(other.plan) && other.plan.conflicts[0].nearest_share <
+                                                          placed.plan.conflicts[0].nearest_share;
+  return other.plan.feasible() || is_nearer ? std::move(other) : std::move(placed);
 }
 
 }  // namespace quantplan

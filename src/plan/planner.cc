@@ -5,15 +5,13 @@
 #include <ranges>
 
 #include "src/base/errors.h"
-#include "src/base/text.h"
 #include "src/plan/continuous.h"
+#include "src/plan/remarks.h"
 #include "src/plan/storage.h"
 #include "src/quantize/round_weights.h"
 
 namespace quantplan {
 namespace {
-
-constexpr size_t kRaisedNamed = 8;  // In the note; the plan's tensors show them all.
 
 // Makes the geometric program's widths whole: down to meet limits on size, up to meet one on error.
 Choice RoundWidths(const AllocationProblem& problem, const std::vector<double>& bits, bool up) {
@@ -43,22 +41,6 @@ AllowedByTensor AllowCautiously(const Profile& profile, const Target& target, co
   return allowed;
 }
 
-void NoteRaisedTensors(const Structure& structure, Plan& plan) {
-  Names raised;
-  for (const auto& [id, format] : plan.allocation()) {
-    if (plan[id].reason != Reason::kRaised) continue;
-    raised.push_back(
-        std::format("{} ({})", structure.NameOf(id),
-                    format.is_float() ? "float" : std::format("{} bits", format.bits)));
-  }
-  if (raised.empty()) return;
-  plan.notes.push_back(
-      std::format("The default widths cannot meet the accuracy limit, so {} tensor{} raised: {}{}.",
-                  raised.size(), raised.size() > 1 ? "s were" : " was",
-                  Join(raised | std::views::take(kRaisedNamed)),
-                  raised.size() > kRaisedNamed ? ", and more" : ""));
-}
-
 // Whether a kernel reads blocks, or integers of 4 or 16 bits, which came with opset 21.
 bool NeedsNewTypes(const Structure& structure, const Plan& plan) {
   for (size_t w = 0; const WeightPlan& weight : plan.weights) {
@@ -69,31 +51,6 @@ bool NeedsNewTypes(const Structure& structure, const Plan& plan) {
   }
   return std::ranges::any_of(
       plan.grids, [](const GridPlan& grid) { return !grid.is_float() && grid.format.bits > 8; });
-}
-
-void WarnIfSlow(const CostModel& costs, const Goal& goal, Plan& plan) {
-  constexpr double kLeastSlowdown = 1.1;  // Less is within the cost model's error.
-  if (!plan.totals.contains(kLatency)) return;
-  const double time = plan.totals.at(kLatency);
-  if (const double ratio = time / plan.totals_in_float.at(kLatency); ratio > kLeastSlowdown) {
-    plan.warnings.push_back(std::format(
-        "the widths, limits or target that were asked for make the model slower than float: it "
-        "should take about {:.1f} times as long.",
-        ratio));
-    return;
-  }
-  if (goal.weight_bits.empty() || goal.Concerns(kLatency) || !costs.target.is_onnx_runtime())
-    return;
-  Allocation narrower = plan.allocation();
-  for (auto& [id, format] : narrower) {
-    if (id.is_weight() && plan.weights[id.index].stored_unsigned) format = FormatOfWidth(7);
-  }
-  if (const double ratio = time / costs.Totals(narrower).at(kLatency); ratio > kLeastSlowdown) {
-    plan.warnings.push_back(std::format(
-        "8-bit weights run on a slower kernel here: the model should take about {:.1f} times as "
-        "long as with 7 bits.",
-        ratio));
-  }
 }
 
 }  // namespace

@@ -46,9 +46,6 @@ class Checker {
     found_.push_back({place_, rule, std::format(value, std::forward<Args>(args)...)});
   }
 
-  // If so, it loads the file as it is. Other targets take the integers, however they are stored.
-  [[nodiscard]] bool HasOwnRuntime() const { return target_.runtime != Target::Runtime::kNone; }
-
   void RequireWidth(const char* rule, int bits, const std::vector<int>& legal) {
     if (bits == kFloatBits) return Require(target_.allows_float, rule, "float is not allowed");
     Require(Among(bits, legal), rule, "{} bits is not among {}", bits, Join(legal));
@@ -73,7 +70,7 @@ class Checker {
     Require(target_.allows_blocks || planned.format.block_size == 0, "granularity", "blocks of {}",
             planned.format.block_size);
     for (const float scale : planned.scales) RequireScale(scale, target_.power_of_two_weights);
-    Require(!planned.stored_unsigned || target_.unsigned_weights || !HasOwnRuntime(), "sign",
+    Require(!planned.stored_unsigned || target_.unsigned_weights || !target_.has_runtime(), "sign",
             "its weights are unsigned");
     if (!parameters_) return;
     const auto [least, most] = std::ranges::minmax(parameters_->weights.at(weight.name));
@@ -143,7 +140,7 @@ class Checker {
             "pairing", "{}-bit weights with a {}-bit output", planned.format.bits,
             output.format.bits);
     const bool integer_bias = !layer.bias.empty() && plan_.biases.at(layer.bias).is_integer;
-    Require(!integer_bias || target_.bias != Target::Bias::kFloat || !HasOwnRuntime(), "bias",
+    Require(!integer_bias || target_.bias != Target::Bias::kFloat || !target_.has_runtime(), "bias",
             "it is an integer, and not float");
     if (planned.format.block_size > 0) return;
     if (parameters_) CheckIntegers(layer, input.quantizer);

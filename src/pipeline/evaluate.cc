@@ -7,6 +7,11 @@
 
 namespace quantplan {
 
+Parameters ParametersOf(const PlanningInputs& inputs, const Candidate& candidate) {
+  return CollectParameters(inputs.analyzed.model, inputs.analyzed.structure, candidate.plan,
+                           inputs.target, candidate.rounded);
+}
+
 int FinalSoftmaxGrid(const PlanningInputs& inputs, const Plan& plan) {
   const std::optional<Classes>& classes = inputs.outputs.classes;
   for (int g = 0; classes && g < std::ssize(plan.grids); ++g) {
@@ -20,14 +25,13 @@ Evaluator::Evaluator(const PlanningInputs& inputs, const Measurement& measuremen
     : inputs_(inputs),
       split_(inputs.samples),
       measurement_(measurement),
-      reference_(inputs.source ? Session(*inputs.source) : Session(inputs.model_bytes)) {}
+      reference_(inputs.LoadSource()) {}
 
 std::unique_ptr<Executor> Evaluator::Load(const Candidate& candidate, int float_grid) const {
   const Model& model = inputs_.analyzed.model;
   const Structure& structure = inputs_.analyzed.structure;
   Plan plan = candidate.plan;
-  const Parameters parameters =
-      CollectParameters(model, structure, plan, inputs_.target, candidate.rounded);
+  const Parameters parameters = ParametersOf(inputs_, candidate);
   if (float_grid != kNone) plan.grids[float_grid] = {};
   return std::make_unique<Session>(ToQdq(model, structure, plan, parameters));
 }

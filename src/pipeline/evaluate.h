@@ -1,6 +1,7 @@
 // Running a candidate beside the float model. A promise rests on this, and never on a prediction.
 #pragma once
 
+#include "src/export/parameters.h"
 #include "src/pipeline/prepare.h"
 #include "src/recover/recover.h"
 
@@ -36,6 +37,8 @@ class Evaluator {
   const Measurement& measurement_;
   Session reference_;
 };
+
+Parameters ParametersOf(const PlanningInputs& inputs, const Candidate& candidate);
 
 // The grid to which an integer Softmax rounds the model's class scores, or kNone.
 int FinalSoftmaxGrid(const PlanningInputs& inputs, const Plan& plan);

@@ -121,8 +121,7 @@ std::vector<Conflict> FileLimits::Enforce(const Plan& plan, double overshoot) {
 
 Plan FileLimits::MostAccurate() const {
   Goal goal = Corrected();
-  if (!goal.Concerns(kRam) && !goal.Concerns(kTraffic) && !goal.Concerns(kBops))
-    goal.minimize = kError;
+  if (!goal.ConcernsActivations()) goal.minimize = kError;
   return Planner(profile_, target_, goal).Within(INFINITY).value();
 }
 

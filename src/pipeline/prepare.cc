@@ -223,7 +223,7 @@ void AnalyzeModel(const Tensors& feed, int batch, PlanningInputs& inputs) {
     NormalizeLayers(analyzed.model);
     FoldAffine(analyzed.model);
     // A chip's own compiler decides this for itself, and its encodings name the Pad's result.
-    if (inputs.target.runtime != Target::Runtime::kNone) FoldPadding(analyzed.model);
+    if (inputs.target.has_runtime()) FoldPadding(analyzed.model);
     analyzed.trace = TraceShapes(analyzed.model, feed);
     FindStructure(batch, inputs);
   }
@@ -254,9 +254,7 @@ void ChooseOpset(PlanningInputs& inputs) {
       throw InputError("--opset {} cannot express the model: {}", goal.opset, *obstacle);
     return;
   }
-  if (goal.usual_opset != 0 || inputs.target.runtime == Target::Runtime::kNone ||
-      model.source_opset == 0)
-    return;
+  if (goal.usual_opset != 0 || !inputs.target.has_runtime() || model.source_opset == 0) return;
   const int64_t own = std::max(model.source_opset, kOldestWrittenOpset);
   if (own < kLeastOpset && !ObstacleTo(own, model, inputs.sizing_feed)) goal.usual_opset = own;
 }

@@ -29,6 +29,9 @@ struct PlanningInputs {
   Ints labels;
   Names warnings;
 
+  [[nodiscard]] Session LoadSource(Session::Rewrites rewrites = Session::Rewrites::kDefault) const {
+    return source ? Session(*source, rewrites) : Session(model_bytes, rewrites);
+  }
   [[nodiscard]] Setting setting() const {
     return {target, FindEffort(key.effort), key.seed, workers};
   }

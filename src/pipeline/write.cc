@@ -13,11 +13,6 @@ namespace {
 
 constexpr double kSecondsToReport = 0.1;
 
-Parameters ParametersOf(const PlanningInputs& inputs, const Candidate& candidate) {
-  return CollectParameters(inputs.analyzed.model, inputs.analyzed.structure, candidate.plan,
-                           inputs.target, candidate.rounded);
-}
-
 Files QuantizedFiles(const PlanningInputs& inputs, const Profile& profile, const Plan& plan,
                      const Parameters& parameters) {
   const AnalyzedModel& analyzed = inputs.analyzed;
@@ -53,11 +48,11 @@ void SayIfDequantized(const Structure& structure, const Target& target, Plan& pl
     layers += !plan.kernels[l].is_integer && !plan.grids[structure.layers[l].input_grid].is_float();
   if (layers == 0) return;
   // A file that only simulates the plan is not meant to be fast.
-  (target.deploys_onnx() ? plan.warnings : plan.notes)
-      .push_back(std::format("ONNX Runtime converts {} of the layers back to float in every run, "
-                             "which is slower than the "
-                             "float model. The target onnx plans for its time.",
-                             layers));
+  Names& messages = target.deploys_onnx() ? plan.warnings : plan.notes;
+  messages.push_back(std::format(
+      "ONNX Runtime converts {} of the layers back to float in every run, which is slower than "
+      "the float model. The target onnx plans for its time.",
+      layers));
 }
 
 }  // namespace
@@ -71,8 +66,7 @@ double WrittenBytes(const PlanningInputs& inputs, const Profile& profile,
 // Integer inputs and outputs are left float, so that both models take the same feed.
 Timing TimeWritten(const PlanningInputs& inputs, const Candidate& candidate, double budget) {
   constexpr auto kTimed = Session::Rewrites::kTimed;
-  const Session in_float =
-      inputs.source ? Session(*inputs.source, kTimed) : Session(inputs.model_bytes, kTimed);
+  const Session in_float = inputs.LoadSource(kTimed);
   const Session quantized(
       ToCompactQdq(inputs.analyzed.model, inputs.analyzed.structure, candidate.plan,
                    ParametersOf(inputs, candidate), SignsFor(inputs.target), false),

@@ -1,6 +1,7 @@
 #include "src/plan/allowed_formats.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "src/base/errors.h"
 #include "src/base/text.h"
@@ -73,8 +74,7 @@ void RestrictToOperators(const Structure& structure, const Target& target,
   std::vector<int> least(structure.weights.size());
   for (const auto& [weight, grid, bits] : Pairings(structure, target)) {
     const NumberFormat& narrowest = allowed.at(grid).defaults[0];
-    if (narrowest.bits > 8 && !narrowest.is_float())
-      least[weight.index] = std::max(least[weight.index], bits);
+    if (narrowest.is_wide_integer()) least[weight.index] = std::max(least[weight.index], bits);
   }
   for (int w = 0; w < std::ssize(least); ++w) {
     const Weight& weight = structure.weights[w];
@@ -89,9 +89,7 @@ void RestrictToOperators(const Structure& structure, const Target& target,
 
 // QuantizeLinear makes no 16-bit integers before opset 21.
 void RestrictToOldOpset(const Structure& structure, const Goal& goal, AllowedByTensor& allowed) {
-  const auto is_wide = [](const NumberFormat& format) {
-    return format.bits > 8 && !format.is_float();
-  };
+  const auto is_wide = std::mem_fn(&NumberFormat::is_wide_integer);
   for (auto& [id, own] : allowed) {
     if (id.is_weight()) continue;
     std::erase_if(own.reserve, is_wide);

@@ -57,8 +57,7 @@ int64_t SideBytes(const CostModel& model, const AllocationProblem& problem, cons
   if (target.stores_implied_constants && format.block_size == 0 &&
       !IsStorageOnly(model, problem, weight, format)) {
     // A runtime's narrow weights are int8 once they are unpacked.
-    const int bits =
-        target.runtime == Target::Runtime::kNone ? format.bits : std::max(format.bits, 8);
+    const int bits = target.has_runtime() ? std::max(format.bits, 8) : format.bits;
     per_scale += structure.layers[weight.layers[0]].NeedsZeroPoints(bits) ||
                  (target.unsigned_weights && weight.SaturatesIfSigned(format.bits, 0));
     // ONNX Runtime multiplies out the biases' scales for itself.
@@ -98,8 +97,7 @@ int64_t OnnxBytes(const CostModel& model, const AllocationProblem& problem, Tens
   int64_t bytes = kBytesToDequantize;
   for (const int l : weight.layers)
     bytes += kBytesToDequantize * (!storage_only && structure.layers[l].bias_in_accumulator);
-  if (format.bits < 8 && (storage_only || target.runtime != Target::Runtime::kNone))
-    return bytes + kBytesToUnpack;
+  if (format.bits < 8 && (storage_only || target.has_runtime())) return bytes + kBytesToUnpack;
   // It takes the room of the next type up.
   const int type_bits = format.bits <= 4 ? 4 : format.bits <= 8 ? 8 : 16;
   return bytes + weight.elements() * (type_bits - format.bits) / 8;

@@ -23,6 +23,10 @@ struct SizeLimit {
 // The measures that an accuracy limit can be on.
 enum class Criterion { kKl, kSqnr, kAgreement, kDrop };
 
+inline Criterion CriterionOf(Metric metric) {
+  return metric == Metric::kKl ? Criterion::kKl : Criterion::kSqnr;
+}
+
 // As "max_kl".
 std::string NameOf(Criterion criterion);
 // Each criterion is a loss that falls with the error: KL, noise over signal, or a rate from 0 to 1.
@@ -51,6 +55,10 @@ struct Goal {
   [[nodiscard]] bool HasOldOpset() const { return opset != 0 && opset < kLeastOpset; }
   [[nodiscard]] bool Concerns(Resource size) const {
     return sizes.contains(size) || minimize == size;
+  }
+  // Whether it concerns a size that only integer activations make smaller.
+  [[nodiscard]] bool ConcernsActivations() const {
+    return Concerns(kRam) || Concerns(kTraffic) || Concerns(kBops);
   }
   [[nodiscard]] Resource objective() const {
     return minimize.value_or(accuracy.empty() ? kError : kFlash);

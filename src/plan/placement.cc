@@ -25,8 +25,7 @@ bool KeepsNamedWidths(const Goal& goal) {
 
 bool MayStayFloat(const Target& target, const Goal& goal) {
   return target.is_onnx_runtime() && target.allows_float && goal.activation_bits.empty() &&
-         !goal.integer_io && !goal.Concerns(kRam) && !goal.Concerns(kTraffic) &&
-         !goal.Concerns(kBops);
+         !goal.integer_io && !goal.ConcernsActivations();
 }
 
 AllowedByTensor PlaceInFloat(AllowedByTensor allowed, const Target& target, const Goal& goal) {

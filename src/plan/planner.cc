@@ -49,15 +49,14 @@ bool NeedsNewTypes(const Structure& structure, const Plan& plan) {
     if (!weight.is_float() && !weight.storage_only && (format.bits > 8 || format.block_size > 0))
       return true;
   }
-  return std::ranges::any_of(
-      plan.grids, [](const GridPlan& grid) { return !grid.is_float() && grid.format.bits > 8; });
+  return std::ranges::any_of(plan.grids,
+                             [](const GridPlan& grid) { return grid.format.is_wide_integer(); });
 }
 
 }  // namespace
 
 Amounts SizeCaps(const Structure& structure, const Target& target, const Goal& goal) {
-  if (goal.Concerns(kLatency) && target.deploys_onnx() &&
-      target.runtime == Target::Runtime::kNone) {
+  if (goal.Concerns(kLatency) && target.deploys_onnx() && !target.has_runtime()) {
     throw InputError(
         "the target {} has no times here. For a profile, plan from the model again; for a target "
         "file, add \"runtime\": \"onnxruntime\"",
@@ -107,7 +106,7 @@ AllocationProblem MakeProblem(const Profile& profile, const Target& target,
   for (const auto& [weight, grid, least] : Pairings(profile.structure, target)) {
     Row row;
     problem.Charge(row, weight, [&](const NumberFormat& f) { return f.bits < least; });
-    problem.Charge(row, grid, [](const NumberFormat& f) { return f.bits > 8 && !f.is_float(); });
+    problem.Charge(row, grid, [](const NumberFormat& f) { return f.is_wide_integer(); });
     if (Bounds(row).second > 1) problem.pairings.push_back(std::move(row));
   }
   return problem;
@@ -125,6 +124,7 @@ Planner::Planner(const Profile& profile, const Target& target, Goal goal)
         "the model's first output is not a row of class scores, so only --min-sqnr applies");
   }
   const auto time = caps_.extract(kLatency);
+  // This also refuses a width that was not measured.
   const AllocationProblem problem =
       MakeProblem(profile, target, PlaceInFloat(allowed_, target, goal_));
   if (auto file = caps_.extract(kFileSize)) {

@@ -20,6 +20,7 @@ struct NumberFormat {
   auto operator<=>(const NumberFormat&) const = default;
 
   [[nodiscard]] bool is_float() const { return codec == nullptr; }
+  [[nodiscard]] bool is_wide_integer() const { return bits > 8 && !is_float(); }
   // Of so many values packed end to end, without their scales.
   [[nodiscard]] int64_t Bytes(int64_t elements) const { return (elements * bits + 7) / 8; }
 };

@@ -120,7 +120,7 @@ std::string FrontierChart(const Profile& profile, const Plan& plan, Resource siz
   const std::vector<discrete::Tradeoff> corners = FrontierCorners(profile, plan, size);
   const bool weights = size == kWeights;
   if (corners.size() == 1 && !weights) return "";
-  const Criterion criterion = profile.key.metric == Metric::kKl ? Criterion::kKl : Criterion::kSqnr;
+  const Criterion criterion = CriterionOf(profile.key.metric);
   const auto log_loss = [&](double error) {
     return std::log10(std::max(PredictLoss(criterion, error, profile.conversion), 1e-15));
   };

@@ -167,7 +167,7 @@ TextTable ResultTable(const Profile& profile, const Plan& plan) {
 
   const Accuracy accuracy = plan.measured.value_or(Accuracy{});
   if (accuracy.drop) add("Top-1 accuracy", accuracy.top1, accuracy.float_top1, Percent, "");
-  const Criterion criterion = profile.key.metric == Metric::kKl ? Criterion::kKl : Criterion::kSqnr;
+  const Criterion criterion = CriterionOf(profile.key.metric);
   double loss = plan.measured ? 0 : PredictLoss(criterion, plan.error(), profile.conversion);
   for (const auto& [part, noise] : accuracy.noise) loss = std::max(loss, noise.value);
   if (criterion == Criterion::kKl && accuracy.kl) loss = accuracy.kl->value;
@@ -315,7 +315,7 @@ Summary Summarize(const Profile& profile, const Plan& plan) {
 
 Summary SummarizeFrontier(const Profile& profile, const std::vector<Plan>& plans, Resource size) {
   Summary summary = MessagesOf(plans[0]);
-  const Criterion criterion = profile.key.metric == Metric::kKl ? Criterion::kKl : Criterion::kSqnr;
+  const Criterion criterion = CriterionOf(profile.key.metric);
   TextTable table{
       "Frontier",
       "rrrl",

@@ -114,7 +114,7 @@ void AddKernelTimes(Json& target) {
 }
 
 void ValidateTimes(const Target& t) {
-  RequireKey(t.runtime == Target::Runtime::kNone || t.deploys_onnx(), "runtime",
+  RequireKey(!t.has_runtime() || t.deploys_onnx(), "runtime",
              "empty for a target whose ONNX file is only a simulation");
   for (const auto& [kernel, forms] : t.kernel_times) {
     for (const auto& [form, r] : forms) {

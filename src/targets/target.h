@@ -122,6 +122,8 @@ struct Target {
   [[nodiscard]] bool deploys_onnx() const {
     return file_format == "onnx" && stores_implied_constants;
   }
+  // If so, it loads the file as it is. Other targets take the integers, however they are stored.
+  [[nodiscard]] bool has_runtime() const { return runtime != Runtime::kNone; }
   [[nodiscard]] bool is_onnx_runtime() const { return runtime == Runtime::kOnnxRuntime; }
   [[nodiscard]] bool has_times() const { return !kernel_times.empty(); }
   [[nodiscard]] Operator RulesFor(const std::string& kind) const {

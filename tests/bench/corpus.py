@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime import quantization
 
 # One plan's error varies by a tenth or more with its seed, so each figure is a mean over these.
 SEEDS = (0, 1, 2)
@@ -57,6 +58,16 @@ def time_ratios(calls: Sequence[Callable[[], object]]) -> list[float]:
     """The time of each call after the first, as a share of the first's."""
     first, *others = least_seconds(calls, 4)
     return [seconds / first for seconds in others]
+
+
+class Reader(quantization.CalibrationDataReader):
+    """Hands samples to ONNX Runtime's quantizer."""
+
+    def __init__(self, feeds: list[dict[str, np.ndarray]]) -> None:
+        self.feeds = iter(feeds)
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        return next(self.feeds, None)
 
 
 class Classifier:

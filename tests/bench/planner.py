@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from corpus import SEEDS, Classifier, Result, classifiers, parser_for, run
+from corpus import SEEDS, Classifier, Reader, Result, classifiers, parser_for, run
 from matplotlib.figure import Figure
 from onnxruntime import quantization
 
@@ -49,17 +49,11 @@ def by_runtime(net: Classifier, share: float, scratch: Path) -> Result | None:
     weight_type = {1.0: quantization.QuantType.QUInt8, 0.5: quantization.QuantType.QInt4}.get(share)
     if weight_type is None:
         return None
-    feeds = iter(net.calibration)
-
-    class Reader(quantization.CalibrationDataReader):
-        def get_next(self) -> dict[str, np.ndarray] | None:
-            return next(feeds, None)
-
     start = time.perf_counter()
     quantization.quantize_static(
         onnx.version_converter.convert_version(onnx.load(net.model), 21),
         scratch / "runtime.onnx",
-        Reader(),
+        Reader(net.calibration),
         op_types_to_quantize=["Conv", "Gemm", "MatMul", "Add", "Relu"],
         per_channel=True,
         activation_type=quantization.QuantType.QUInt8,

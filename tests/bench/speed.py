@@ -10,24 +10,18 @@ from pathlib import Path
 
 import numpy as np
 import openvino
-from corpus import SEEDS, Classifier, classifiers, load, parser_for, run, time_ratios
+from corpus import SEEDS, Classifier, Reader, classifiers, load, parser_for, run, time_ratios
 from onnxruntime import quantization
 
 
 def by_runtime(net: Classifier, scratch: Path) -> Path:
     """Its fastest setting that saturates on no processor."""
-    feeds = iter(net.calibration)
-
-    class Reader(quantization.CalibrationDataReader):
-        def get_next(self) -> dict[str, np.ndarray] | None:
-            return next(feeds, None)
-
     prepared, written = scratch / "prepared.onnx", scratch / "runtime.onnx"
     quantization.quant_pre_process(net.model, prepared, skip_symbolic_shape=True)
     quantization.quantize_static(
         prepared,
         written,
-        Reader(),
+        Reader(net.calibration),
         per_channel=True,
         reduce_range=True,
         activation_type=quantization.QuantType.QUInt8,

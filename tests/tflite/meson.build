@@ -1,4 +1,6 @@
 tflite_tests = files(
+  'convert_test.cc',
+  'cut_test.cc',
   'file_test.cc',
   'fuzz_model.cc',
   'network.cc',

@@ -37,6 +37,7 @@ struct Operator : schema::OperatorEntryT {
   Op code = Op::ADD;
   int version = 1;
   std::string custom_name;
+  std::string label;  // What plans call it, if its source has names for operators. No file holds it.
 
   [[nodiscard]] int Input(size_t i) const { return i < inputs.size() ? inputs[i] : kAbsent; }
   // As "CONV_2D", or a custom operator's own.

@@ -1,6 +1,7 @@
 tflite_tests = files(
   'convert_test.cc',
   'cut_test.cc',
+  'exact_test.cc',
   'file_test.cc',
   'fuzz_model.cc',
   'network.cc',

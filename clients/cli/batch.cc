@@ -134,7 +134,9 @@ class Batch {
     if (arguments_.server.empty()) CheckTask(task);
     const Request request = FilesAndTargetOf(task);
     const OutputFolder destination(folder, InputsOf(request));
-    const std::string inputs = InputLines(task);
+    std::string inputs = InputLines(task);
+    // A plan that was made without Vela is out of date once it is installed.
+    if (arguments_.server.empty() && UsesVela(request)) inputs += "tool vela\n";
     const std::string receipt = exists(folder / kReceipt) ? ReadFile(folder / kReceipt) : "";
     const Names earlier = OutputsIn(receipt);
     if (!arguments_.force && receipt == inputs + OutputLines(folder, earlier)) {

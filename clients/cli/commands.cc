@@ -2,6 +2,7 @@
 
 #include <iostream>
 #include <ranges>
+#include <set>
 #include <thread>
 
 #include "clients/cli/interrupts.h"
@@ -11,6 +12,7 @@
 #include "src/base/errors.h"
 #include "src/base/files.h"
 #include "src/base/text.h"
+#include "src/formats/tflite/vela.h"
 #include "src/quantplan.h"
 #include "src/report/report.h"
 #include "src/report/summary.h"
@@ -25,18 +27,33 @@ void Save(const OutputFolder& destination, const fs::path& folder,
   destination.Save(files);
   std::cerr << std::format("Wrote {} to {}\n", Join(files | std::views::keys),
                            Printable(folder.string()));
-  for (const char* name : {"model.onnx", "model.tflite", "weights.bin"}) {
+  for (const char* name : {"model.onnx", "model.tflite", tflite::kVelaFile, "weights.bin"}) {
     if (files.contains("plan.json") && !files.contains(name) && destination.Owns(name)) {
       std::cerr << std::format("Warning: the {} there is from an earlier plan.\n", name);
     }
   }
 }
 
-int Conclude(const Plan& plan, const Output& output) {
+// Prints each warning once, and as early as it is known.
+class Warner {
+ public:
+  Request Attach(Request request) {
+    request.warn = [this](const std::string& warning) { Warn(warning); };
+    return request;
+  }
+  void Warn(const std::string& warning) {
+    if (said_.insert(warning).second) std::cerr << "Warning: " << Printable(warning) << '\n';
+  }
+
+ private:
+  std::set<std::string> said_;
+};
+
+int Conclude(const Plan& plan, const Output& output, Warner& warner) {
   if (output.json || output.csv) {  // The summary, which holds these, was not printed.
     for (const std::string& conflict : DescribeConflicts(plan)) std::cerr << conflict << '\n';
     for (const std::string& note : plan.notes) std::cerr << Printable(note) << '\n';
-    for (const std::string& warning : plan.warnings) std::cerr << "Warning: " << warning << '\n';
+    for (const std::string& warning : plan.warnings) warner.Warn(warning);
   }
   return plan.feasible() ? kDone : kInfeasible;
 }
@@ -47,30 +64,33 @@ int RunPlan(const Request& request, const Output& output) {
   const OutputFolder folder(output.folder, InputsOf(request));
   folder.Check(PlanFileNames(request));
   ProgressBar bar;
-  const PlanResult result = PlanModel(request, std::ref(bar));
+  Warner warner;
+  const PlanResult result = PlanModel(warner.Attach(request), std::ref(bar));
   if (result.plan.feasible() && !output.folder.empty())
     Save(folder, output.folder, FilesOf(result));
   std::cout << (output.json ? PlanJson(result.profile, result.plan)
                             : ToText(Summarize(result.profile, result.plan)));
-  return Conclude(result.plan, output);
+  return Conclude(result.plan, output, warner);
 }
 
 int RunSweep(const Request& request, Resource size, int points, const Output& output) {
   const OutputFolder folder(output.folder, InputsOf(request));
   folder.Check({"profile.json", "sweep.json"});
   ProgressBar bar;
-  const auto [profile, plans] = SweepModel(request, size, points, std::ref(bar));
+  Warner warner;
+  const auto [profile, plans] = SweepModel(warner.Attach(request), size, points, std::ref(bar));
   const std::string json = FrontierJson(profile, plans, size);
   if (plans[0].feasible() && !output.folder.empty())
     Save(folder, output.folder, {{"profile.json", WriteProfile(profile)}, {"sweep.json", json}});
   std::cout << (output.json  ? json
                 : output.csv ? FrontierCsv(profile, plans)
                              : ToText(SummarizeFrontier(profile, plans, size)));
-  return Conclude(plans[0], output);
+  return Conclude(plans[0], output, warner);
 }
 
 int RunInspect(const Request& request, const Output& output) {
-  const Structure structure = InspectModel(request);
+  Warner warner;
+  const Structure structure = InspectModel(warner.Attach(request));
   std::cout << (output.json ? WriteStructure(structure)
                             : ToText(SummarizeStructure(structure, request.goal.pins)));
   return kDone;

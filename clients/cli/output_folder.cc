@@ -13,6 +13,7 @@
 #include "src/data/npy.h"
 #include "src/formats/onnx/onnx.h"
 #include "src/formats/tflite/tflite.h"
+#include "src/formats/tflite/vela.h"
 #include "src/store/stored_plan.h"
 
 namespace quantplan::cli {
@@ -21,7 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // What a plan writes that bears no mark.
-const Names kUnmarkedOfPlan = {"weights.bin", "model.tflite", kExternalFile};
+const Names kUnmarkedOfPlan = {"weights.bin", "model.tflite", tflite::kVelaFile, kExternalFile};
 
 // Enough to hold any file's mark. Empty if the file cannot be read.
 std::string StartOf(const fs::path& path) {
@@ -71,6 +72,7 @@ bool BearsOurMark(const fs::path& path) {
 bool IsWrittenByItsPlan(const fs::path& folder, const std::string& name) try {
   const StoredPlan stored = ReadStoredPlan(folder);
   if (name == "model.tflite") return stored.tflite == ReadFile(folder / name);
+  if (name == tflite::kVelaFile) return stored.compiled == ReadFile(folder / name);
   const Files files =
       ModelFiles(stored.model, stored.profile, stored.verified, stored.parameters, stored.target);
   return files.contains(name) && files.at(name) == ReadFile(folder / name);
@@ -190,13 +192,19 @@ std::vector<fs::path> InputsOf(const Request& request) {
   return inputs;
 }
 
+bool UsesVela(const Request& request) {
+  const Target target = TargetOf(request, "onnx");
+  return target.has_npu() && tflite::Vela::Find(target.vela);
+}
+
 Names PlanFileNames(const Request& request) {
   const std::string start = StartOf(request.model.path);
   if (LooksLikeProfile(start)) return {"plan.json", "profile.json", "report.html"};
   Names names = {"model.onnx", "plan.json", "profile.json", "report.html", "weights.npz"};
   const bool from_tflite = tflite::IsTflite(start);
   const Target target = TargetOf(request, from_tflite ? "tflite" : "onnx");
-  if (from_tflite && target.file_format == "tflite") names.emplace_back("model.tflite");
+  if (target.file_format == "tflite") names.emplace_back("model.tflite");
+  if (UsesVela(request)) names.emplace_back(tflite::kVelaFile);
   if (target.writes_packed_weights) names.emplace_back("weights.bin");
   if (target.tiles.rows > 0) names.emplace_back("histograms.json");
   return names;

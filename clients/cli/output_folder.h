@@ -48,4 +48,7 @@ std::vector<std::filesystem::path> InputsOf(const Request& request);
 // The files that `plan -o` will write for the request.
 Names PlanFileNames(const Request& request);
 
+// Whether the target is an NPU, and Vela is installed.
+bool UsesVela(const Request& request);
+
 }  // namespace quantplan::cli

@@ -10,6 +10,7 @@
 #include "src/base/json_text.h"
 #include "src/base/text.h"
 #include "src/export/check.h"
+#include "src/export/firmware.h"
 #include "src/quantplan.h"
 #include "src/report/summary.h"
 
@@ -33,6 +34,7 @@ Names ExportFileNames(const StoredPlan& stored) {
                  "layers.csv"};
   if (stored.target.writes_packed_weights) names.emplace_back("weights.bin");
   if (!stored.tflite.empty()) names.emplace_back("model.tflite");
+  if (HasFirmware(stored)) names.insert(names.end(), {"model_data.cc", "model_data.h"});
   if (stored.edited.empty()) return names;
   names.insert(names.end(), {"plan.json", "profile.json", "report.html", "weights.npz"});
   if (stored.target.tiles.rows > 0) names.emplace_back("histograms.json");

@@ -1,4 +1,4 @@
-// Minimises sum(value) analyzed to sum(load) <= room, with one option for each variable.
+// Minimises sum(value) subject to sum(load) <= room, with one option for each variable.
 //
 // At the price p of the linear relaxation, an option's reduced cost is value + p load, less the
 // least of that over its variable. Any solution costs at least the relaxation's bound plus its

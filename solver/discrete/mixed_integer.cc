@@ -40,6 +40,10 @@ class Formulation {
   // The row's variable part, times `scale`. An option that alone passes `ceiling` is ruled out,
   // which keeps errors that differ by many orders of magnitude out of one row.
   std::map<int, double> Terms(const Row& row, double scale, double ceiling) {
+    // A negative cost makes room for the others.
+    ceiling -= std::min(row.fixed, 0.0);
+    for (const Row::Unary& entry : row.unary)
+      ceiling -= std::min(std::ranges::min(entry.costs), 0.0);
     std::map<int, double> terms;
     for (const auto& [variable, costs] : row.unary) {
       for (int i = 0; i < std::ssize(costs); ++i) {

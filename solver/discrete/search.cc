@@ -76,7 +76,8 @@ std::optional<Found> SearchPeak(const Problem& problem, Resource peak, Amounts c
                                 const Choice& start, Patience patience) {
   const double budget =
       caps.contains(problem.loss) ? caps.extract(problem.loss).mapped() : INFINITY;
-  double low = problem.Value(peak, problem.Lowest());
+  double low = 0;
+  for (const Row& row : problem.rows.at(peak)) low = std::max(low, Bounds(row).first);
   double proven = low;
   std::optional<Found> best;
   for (double high = INFINITY; low < high;) {

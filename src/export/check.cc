@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "src/base/text.h"
+#include "src/export/quantized_graph.h"
 
 namespace quantplan {
 namespace {
@@ -31,6 +32,7 @@ class Checker {
     }
     for (const Layer& layer : structure_.layers) CheckLayer(layer);
     for (const Step& step : structure_.steps) CheckSharing(step);
+    if (structure_.deployment && !target_.allows_float) CheckKernels();
     for (const ConverterPlan& converter : plan_.converters) {
       place_ = structure_.layers[converter.layer].name;
       RequireWidth("adc_bits", converter.bits, target_.tiles.adc_bits);
@@ -116,6 +118,14 @@ class Checker {
       const Quantizer &a = plan_.grids[from].quantizer, &b = plan_.grids[to].quantizer;
       Require(a.scale == b.scale && a.zero_point == b.zero_point, "shares_grid",
               "{} has the scale {}, and the output {}", input, a.scale, b.scale);
+    }
+  }
+
+  void CheckKernels() {
+    for (const StepKernel& kernel : structure_.deployment->kernels) {
+      place_ = structure_.steps[kernel.step].nodes[0];
+      Require(KernelBits(kernel, structure_, plan_) != kFloatBits, kFloatOperatorRule,
+              "its {} runs in float", kernel.op);
     }
   }
 

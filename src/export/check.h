@@ -6,6 +6,9 @@
 
 namespace quantplan {
 
+// The rule that an operator breaks if it runs in float on a target without float.
+inline constexpr const char* kFloatOperatorRule = "float_operator";
+
 // Without `parameters`, the rules on the integers themselves are left out.
 std::vector<Violation> CheckPlan(const Structure& structure, const Plan& plan, const Target& target,
                                  const Parameters* parameters);

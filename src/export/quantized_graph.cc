@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "src/passes/weight_layout.h"
 
@@ -135,7 +136,43 @@ void PlaceLayer(const Structure& structure, const Layer& layer, const Plan& plan
   }
 }
 
+// TFLite's ADD and SUB abort unless they can scale their sum down, from 20 or 15 bits of headroom.
+// Widening a grid divides its scale by 128, and narrowing it multiplies that by 256.
+bool CanScaleSum(const StepKernel& kernel, int bits, const Structure& structure, const Plan& plan) {
+  const auto scale = [&](int a) {
+    const GridPlan& grid = plan.grids[structure.activations[a].grid];
+    if (grid.format.bits == bits) return grid.quantizer.scale;
+    return std::ldexp(grid.quantizer.scale, grid.format.bits < bits ? -7 : 8);
+  };
+  const float limit = std::ldexp(scale(kernel.results.at(0)), bits == 8 ? 19 : 14);
+  return std::ranges::all_of(kernel.operands, [&](int a) { return scale(a) < limit; });
+}
+
+void PlaceKernels(const Structure& structure, const Plan& plan, QuantizedGraph& graph) {
+  std::map<std::string, int> bits_by_node;
+  for (const StepKernel& kernel : structure.deployment->kernels)
+    bits_by_node[structure.steps[kernel.step].nodes[0]] = KernelBits(kernel, structure, plan);
+  for (QuantizedOperator& op : graph.operators) {
+    if (bits_by_node.contains(op.node.name)) op.kernel_bits = bits_by_node.at(op.node.name);
+  }
+}
+
 }  // namespace
+
+int KernelBits(const StepKernel& kernel, const Structure& structure, const Plan& plan) {
+  const int layer = structure.steps[kernel.step].layer;
+  if (layer != kNone && plan.weights[structure.layers[layer].weight].is_float()) return kFloatBits;
+  int bits = 8;
+  for (const std::vector<int>* tensors : {&kernel.operands, &kernel.results}) {
+    for (const int a : *tensors)
+      bits = std::max(bits, plan.grids[structure.activations[a].grid].format.bits);
+  }
+  if (bits == kFloatBits || kernel.widest_bits == 0) return kFloatBits;
+  if (bits > kernel.widest_bits && !structure.deployment->avoids_floats) return kFloatBits;
+  bits = std::min(bits, kernel.widest_bits);
+  const bool sums = kernel.op == "ADD" || kernel.op == "SUB";
+  return sums && !CanScaleSum(kernel, bits, structure, plan) ? kFloatBits : bits;
+}
 
 QuantizedGraph PlaceQuantizers(const Model& model, const Structure& structure, const Plan& plan,
                                const Parameters& parameters, WeightSigns signs) {
@@ -155,6 +192,7 @@ QuantizedGraph PlaceQuantizers(const Model& model, const Structure& structure, c
   if (signs == WeightSigns::kAsPlanned && IsOtherRuntime(plan.onnx.runtime)) {
     for (QuantizedOperator& op : graph.operators) op.in_float = op.stands_alone = false;
   }
+  if (structure.deployment) PlaceKernels(structure, plan, graph);
   for (size_t g = 0; const Grid& grid : structure.grids) {
     const GridPlan& planned = plan.grids[g++];
     if (planned.is_float()) continue;

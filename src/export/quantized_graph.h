@@ -51,6 +51,8 @@ struct QuantizedOperator {
   Node node;
   bool in_float = false;      // It ends a layer that no integer kernel can compute as planned.
   bool stands_alone = false;  // It adds a float bias, and must not be merged with the product.
+  int kernel_bits =
+      kFloatBits;  // In a .tflite file, the one width that its tensors are brought to.
 };
 
 struct QuantizedGraph {
@@ -68,6 +70,9 @@ enum class WeightSigns { kPortable, kAsPlanned };
 inline WeightSigns SignsFor(const Target& target) {
   return target.deploys_onnx() ? WeightSigns::kAsPlanned : WeightSigns::kPortable;
 }
+
+// The width that a TFLite operator runs at: the widest of its tensors', as far as it has a kernel.
+int KernelBits(const StepKernel& kernel, const Structure& structure, const Plan& plan);
 
 QuantizedGraph PlaceQuantizers(const Model& model, const Structure& structure, const Plan& plan,
                                const Parameters& parameters, WeightSigns signs);

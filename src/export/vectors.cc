@@ -7,6 +7,7 @@
 
 #include "src/base/json_text.h"
 #include "src/data/npy.h"
+#include "src/export/exact_values.h"
 #include "src/export/parameters.h"
 #include "src/formats/onnx/qdq.h"
 #include "src/measure/activation_statistics.h"
@@ -27,6 +28,19 @@ std::pair<int64_t, int> FixedPoint(double value) {
   int shift = 0;
   const int64_t multiplier = std::llround(std::ldexp(std::frexp(value, &shift), 31));
   return multiplier >> 31 ? std::pair(multiplier / 2, shift + 1) : std::pair(multiplier, shift);
+}
+
+// Each float activation of the ONNX model. It runs node by node, since a fused kernel would round
+// in its own way.
+Tensors Simulate(const StoredPlan& stored, const Tensors& feed) {
+  const Structure& structure = stored.profile.structure;
+  const Model quantized = ToQdq(stored.model, structure, stored.verified, stored.parameters);
+  Names wanted;
+  for (const Activation& activation : structure.activations) {
+    if (activation.is_float && quantized.graph.Producer(activation.name))
+      wanted.push_back(activation.name);
+  }
+  return RunExposed(Session(Extract(quantized, {}, wanted), Session::Rewrites::kNone), feed);
 }
 
 // The layer's integer sums, before any activation.
@@ -60,17 +74,11 @@ class VectorWriter {
         structure_(stored.profile.structure),
         plan_(stored.verified),
         options_(options) {
-    const Model quantized = ToQdq(stored.model, structure_, plan_, stored.parameters);
-    std::set<std::string> wanted;
     for (const Activation& activation : structure_.activations) {
-      if (!activation.is_float) continue;
-      grid_of_[activation.name] = activation.grid;
-      if (quantized.graph.Producer(activation.name)) wanted.insert(activation.name);
+      if (activation.is_float) grid_of_[activation.name] = activation.grid;
     }
-    // Node by node, since a fused kernel would round in its own way.
-    values_ = RunExposed(
-        Session(Extract(quantized, {}, {wanted.begin(), wanted.end()}), Session::Rewrites::kNone),
-        feed);
+    if (structure_.on_microcontroller()) exact_ = RunExactly(stored, feed);
+    values_ = exact_ ? exact_->activations : Simulate(stored, feed);
   }
 
   Files Write() && {
@@ -85,10 +93,13 @@ class VectorWriter {
       if (step.layer != kNone) AddLayer(structure_.layers[step.layer]);
       if (!entry_["tensors"].empty()) steps.push_back(std::move(entry_));
     }
-    files_["manifest.json"] = JsonText(Json{{"format", 1},
-                                            {"model_hash", stored_.profile.key.model_hash},
-                                            {"target", plan_.target},
-                                            {"steps", steps}});
+    Json manifest = {{"format", 1},
+                     {"model_hash", stored_.profile.key.model_hash},
+                     {"target", plan_.target},
+                     {"exact", exact_.has_value()},
+                     {"steps", steps}};
+    if (exact_) manifest["tflite_tensors"] = SaveHeldTensors();
+    files_["manifest.json"] = JsonText(manifest);
     return std::move(files_);
   }
 
@@ -112,6 +123,21 @@ class VectorWriter {
     const std::string path = std::format("{0}/{0}.{1}", folder, options_.npy ? "npy" : "bin");
     files_[path] = options_.npy ? WriteNpy(tensor) : std::string(tensor.bytes());
     return path;
+  }
+
+  // As the runtime holds them, so that they can be compared with a dump of its memory.
+  Json SaveHeldTensors() {
+    Json entries = Json::array();
+    for (const auto& [index, tensor] : exact_->tensors) {
+      const std::string type = NameOf(tensor.values.type());
+      entries.push_back(
+          {{"index", index},
+           {"name", tensor.name},
+           {"shape", tensor.values.shape()},
+           {"dtype", type},
+           {"file", Save(std::format("tflite_tensor_{}_{}", index, type), tensor.values)}});
+    }
+    return entries;
   }
 
   void AddFloats(const std::string& role, const std::string& name, const Tensor& values) {
@@ -235,6 +261,7 @@ class VectorWriter {
   const Plan& plan_;
   const VectorOptions& options_;
   std::map<std::string, int> grid_of_;
+  std::optional<ExactRun> exact_;
   Tensors values_;
   std::set<std::string> stems_;
   std::string stem_;

@@ -32,12 +32,26 @@ double LeastSquaresRange(const Range& range, const GridProfile& observed, int bi
   return best.second;
 }
 
+// The range at which whole numbers lie exactly on the grid, if there is one.
+std::optional<double> ExactRange(const Range& range, const GridProfile& observed, const Grid& grid,
+                                 int bits, const Target& target) {
+  const double full = observed.high - observed.low;
+  if (!range.all_whole() || full <= 1) return std::nullopt;
+  // The scale grows with the range, and a symmetric grid may spend half of its steps on nothing.
+  const double steps = std::exp2(bits) - 1;
+  double exact = steps / observed.GridFor(target, grid, bits, steps).scale;
+  if (exact < full) return std::nullopt;
+  // Half the scale is exact too. TFLite's 16-bit ADD fails on a scale far above its result's.
+  constexpr double kHeadroom = 4;
+  while (bits >= kFineBits && bits >= target.symmetric_from_bits && exact / 2 >= kHeadroom * full)
+    exact /= 2;
+  return exact;
+}
+
 std::vector<double> RangesToTry(const Range& range, const GridProfile& observed, int bits,
                                 int count) {
   const double full = observed.high - observed.low;
-  const double steps = std::exp2(bits) - 1;
   if (full == 0) return {1};
-  if (range.all_whole() && full <= steps && full > 1) return {steps};  // A scale of 1 is exact.
   const double best = LeastSquaresRange(range, observed, bits);
   // No sample is clipped here, so measuring other ranges would tell nothing new.
   if (bits >= kFineBits) return {best};
@@ -100,8 +114,10 @@ std::vector<GridTrial> ProposeGridTrials(const Range& range, const Grid& grid,
   std::vector<GridTrial> trials;
   for (const int bits : widths) {
     const Target& target = setting.target;
+    const std::optional<double> exact = ExactRange(range, observed, grid, bits, target);
     const std::vector<double> ranges =
-        RangesToTry(range, observed, bits, setting.effort.range_trials);
+        exact ? std::vector{*exact}
+              : RangesToTry(range, observed, bits, setting.effort.range_trials);
     for (const double width : ranges) {
       const Quantizer quantizer = observed.GridFor(target, grid, bits, width);
       const bool repeats = !trials.empty() && trials.back().quantizer.integers.bits == bits &&

@@ -14,8 +14,8 @@ namespace quantplan {
 namespace {
 
 // A vertex is a node's index. An edge carries the name of a tensor to a node that reads it.
-using Dataflow = boost::adjacency_list<boost::vecS, boost::vecS, boost::bidirectionalS,
-                                       boost::no_property, std::string>;
+using Adjacency = boost::adjacency_list<boost::vecS, boost::vecS, boost::bidirectionalS,
+                                        boost::no_property, std::string>;
 using Producers = std::unordered_map<std::string, size_t>;
 
 Producers FindProducers(const std::vector<Node>& nodes) {
@@ -30,8 +30,8 @@ Producers FindProducers(const std::vector<Node>& nodes) {
   return producers;
 }
 
-Dataflow Connect(const std::vector<Node>& nodes, const Producers& producers) {
-  Dataflow dataflow(nodes.size());
+Adjacency Connect(const std::vector<Node>& nodes, const Producers& producers) {
+  Adjacency dataflow(nodes.size());
   for (size_t i = 0; i < nodes.size(); ++i) {
     for (const std::string& tensor : nodes[i].Reads()) {
       const auto producer = producers.find(tensor);
@@ -43,7 +43,7 @@ Dataflow Connect(const std::vector<Node>& nodes, const Producers& producers) {
 
 // On the reversed graph, a depth-first search finishes each node just after its producers.
 std::vector<Node> ProducersFirst(std::vector<Node> nodes) {
-  const Dataflow dataflow = Connect(nodes, FindProducers(nodes));
+  const Adjacency dataflow = Connect(nodes, FindProducers(nodes));
   std::vector<size_t> order;
   const auto reversed = boost::make_reverse_graph(dataflow);
   try {
@@ -76,7 +76,7 @@ std::vector<Node> Reachable(const View& view, const std::set<size_t>& starts,
 struct Graph::Flow {
   std::vector<Node> nodes;
   Producers producers = FindProducers(nodes);
-  Dataflow dataflow = Connect(nodes, producers);
+  Adjacency dataflow = Connect(nodes, producers);
   std::unordered_map<std::string, std::vector<const Node*>> consumers;
 };
 
@@ -109,7 +109,7 @@ std::vector<Node> Graph::Upstream(const Names& tensors, const std::set<std::stri
     const Node* producer = Producer(tensor);
     if (producer && !given.contains(tensor)) starts.insert(IndexOf(*producer));
   }
-  const std::function<bool(Dataflow::edge_descriptor)> needed = [&](const auto& edge) {
+  const std::function<bool(Adjacency::edge_descriptor)> needed = [&](const auto& edge) {
     return !given.contains(flow_->dataflow[edge]);
   };
   const auto open_edges = boost::make_filtered_graph(flow_->dataflow, needed);

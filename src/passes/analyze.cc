@@ -11,6 +11,16 @@ std::map<std::string, int> IndexActivations(const Structure& structure) {
   return index;
 }
 
+void OrderNodes(const Structure& structure, Model& model) {
+  std::map<std::string, const Node*> by_name;
+  for (const Node& node : model.graph.nodes()) by_name[node.name] = &node;
+  std::vector<Node> nodes;
+  for (const Step& step : structure.steps) {
+    for (const std::string& name : step.nodes) nodes.push_back(*by_name.at(name));
+  }
+  model.graph = Graph(std::move(nodes));
+}
+
 Structure Analyze(Model& model, const Trace& trace, int batch, const std::vector<Pin>& pins,
                   const GridPolicy& policy) {
   Structure structure;
@@ -23,14 +33,7 @@ Structure Analyze(Model& model, const Trace& trace, int batch, const std::vector
   for (Layer& layer : structure.layers) layer.macs /= batch;
   Schedule(model, structure);
   ComputeLiveness(model, structure);
-
-  std::map<std::string, const Node*> by_name;
-  for (const Node& node : model.graph.nodes()) by_name[node.name] = &node;
-  std::vector<Node> nodes;
-  for (const Step& step : structure.steps) {
-    for (const std::string& name : step.nodes) nodes.push_back(*by_name.at(name));
-  }
-  model.graph = Graph(std::move(nodes));
+  OrderNodes(structure, model);
 
   Tensors others = model.constants;
   for (const Weight& weight : structure.weights) others.erase(weight.name);

@@ -31,8 +31,10 @@ void Schedule(const Model& model, Structure& structure);
 // Fills the live sets.
 void ComputeLiveness(const Model& model, Structure& structure);
 
-// Also puts the model's nodes in the order of execution. `batch` is the number of samples in the
-// run that gave the trace.
+// Puts the model's nodes in the order of the steps.
+void OrderNodes(const Structure& structure, Model& model);
+
+// `batch` is the number of samples in the run that gave the trace.
 Structure Analyze(Model& model, const Trace& trace, int batch, const std::vector<Pin>& pins,
                   const GridPolicy& policy = {});
 

@@ -26,6 +26,18 @@ Names NamesOfWeight(const Weight& weight, const Structure& structure) {
   return names;
 }
 
+// An alias counts only if a pin has it as it is. Patterns were written for the tensors that are
+// stored.
+Names NamesOfGrid(int grid, const Structure& structure, const std::vector<Pin>& pins) {
+  Names names = structure.grids[grid].tensors;
+  if (!structure.deployment) return names;
+  const std::map<std::string, int>& aliases = structure.deployment->aliases;
+  for (const Pin& pin : pins) {
+    if (aliases.contains(pin.glob) && aliases.at(pin.glob) == grid) names.push_back(pin.glob);
+  }
+  return names;
+}
+
 void RequireMatch(const Pin& pin, const Structure& structure) {
   Names names;
   for (const Layer& layer : structure.layers) names.push_back(layer.name);
@@ -33,9 +45,8 @@ void RequireMatch(const Pin& pin, const Structure& structure) {
     names.push_back(weight.name);
     names.insert(names.end(), weight.readers.begin(), weight.readers.end());
   }
-  for (const Grid& grid : structure.grids) {
-    names.insert(names.end(), grid.tensors.begin(), grid.tensors.end());
-  }
+  for (int g = 0; g < std::ssize(structure.grids); ++g)
+    std::ranges::move(NamesOfGrid(g, structure, {pin}), std::back_inserter(names));
   if (Matches(pin, names)) return;
   for (const Layer& layer : structure.layers) {
     if (layer.sum != layer.output && Matches(pin, {layer.sum})) {
@@ -92,9 +103,9 @@ Pinned PropagatePins(const Structure& structure, const std::vector<Pin>& pins) {
     }
     pinned.weights.push_back(pin ? std::optional(*pin) : std::nullopt);
   }
-  for (const Grid& grid : structure.grids) {
+  for (int g = 0; const Grid& grid : structure.grids) {
     std::optional<Pin>& chosen = pinned.grids.emplace_back();
-    for (const std::string& tensor : grid.tensors) {
+    for (const std::string& tensor : NamesOfGrid(g++, structure, pins)) {
       const Pin* pin = LastMatch(pins, {tensor});
       if (pin && chosen && (pin->bits != chosen->bits || pin->sign != chosen->sign)) {
         throw InputError("the pins '{}' and '{}' differ, but {} share one grid", chosen->text,

@@ -1,10 +1,12 @@
 // What the passes learn about a model, as plain data. Sizes are for one sample.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "src/model/node.h"
+#include "src/passes/deployment.h"
 
 namespace quantplan {
 
@@ -117,7 +119,11 @@ struct Structure {
   std::vector<std::vector<int>> live;
   int64_t other_constant_bytes = 0;  // Of all constants but the weights and the layers' biases.
   int64_t graph_bytes = 0;  // What the float model's file takes without the values of those two.
+  std::optional<Deployment> deployment;  // If a .tflite file is written.
 
+  [[nodiscard]] bool on_microcontroller() const {
+    return deployment && deployment->on_microcontroller;
+  }
   // For each activation by name, its grid or kNone.
   [[nodiscard]] std::map<std::string, int> GridsByName() const {
     std::map<std::string, int> grid_of;

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "src/formats/onnx/qdq.h"
+#include "src/formats/tflite/exact/executor.h"
 #include "src/measure/activation_statistics.h"
+#include "src/pipeline/deploy.h"
 
 namespace quantplan {
 
@@ -33,6 +35,10 @@ std::unique_ptr<Executor> Evaluator::Load(const Candidate& candidate, int float_
   Plan plan = candidate.plan;
   const Parameters parameters = ParametersOf(inputs_, candidate);
   if (float_grid != kNone) plan.grids[float_grid] = {};
+  if (structure.on_microcontroller()) {
+    return std::make_unique<tflite::ExactExecutor>(WriteTflite(inputs_, plan, parameters),
+                                                   structure.deployment->transposed_ports);
+  }
   return std::make_unique<Session>(ToQdq(model, structure, plan, parameters));
 }
 

@@ -14,6 +14,7 @@ constexpr double kSecondsToHold = 1;
 constexpr double kTimeMargin = 0.97;
 // A plan that uses this share of a limit leaves too little to be worth another round.
 constexpr double kFullFile = 0.998;
+constexpr double kFullCompressedFile = 0.99;
 constexpr double kFullTime = 0.97;
 
 double RoundedUp(double value, int digits) {
@@ -40,7 +41,7 @@ FileLimits::FileLimits(const Profile& profile, const Target& target, const Goal&
       measurement_(measurement),
       limits_(SizeCaps(profile.structure, target, goal)) {
   std::erase_if(limits_,
-                [](const auto& cap) { return cap.first != kFileSize && cap.first != kLatency; });
+                [&](const auto& cap) { return !IsEstimated(cap.first, profile.structure); });
   caps_ = limits_;
   if (limits_.contains(kLatency))
     float_time_ = CostModel{profile.structure, target}.TotalsInFloat().at(kLatency);
@@ -53,15 +54,27 @@ Goal FileLimits::Corrected() const {
   return goal;
 }
 
-// A refit changes the values of the weights, and neither their size nor their time.
-const FileLimits::Written& FileLimits::Write(const Plan& plan) {
+void FileLimits::RecordSizes(const Candidate& candidate, Written& written) const {
+  if (!inputs_->blueprint && !limits_.contains(kFileSize)) return;
+  for (const auto& [size, amount] : WrittenSizes(*inputs_, profile_, candidate))
+    written.amounts[size] = amount;
+}
+
+void FileLimits::Record(const Candidate& candidate) {
+  if (!inputs_ || !inputs_->blueprint || limits_.empty()) return;
+  Written& written = written_[candidate.plan.allocation()];
+  written.amounts = candidate.plan.totals;
+  RecordSizes(candidate, written);
+}
+
+// This leaves out the refit, which is costly, and changes only the values of the weights.
+FileLimits::Written& FileLimits::Write(const Plan& plan) {
   const auto [entry, is_new] = written_.try_emplace(plan.allocation(), plan.totals);
   Written& written = entry->second;
   if (!is_new || !inputs_) return written;
   Candidate candidate = RoundWeights(inputs_->analyzed, *measurement_, inputs_->setting(), plan);
   SettleScales(inputs_->analyzed, target_, candidate);
-  if (limits_.contains(kFileSize))
-    written.amounts[kFileSize] = WrittenBytes(*inputs_, profile_, candidate);
+  RecordSizes(candidate, written);
   if (!limits_.contains(kLatency)) return written;
   written.timing = TimeWritten(*inputs_, candidate, kSecondsToHold);
   const double share = written.timing->seconds / written.timing->float_seconds;
@@ -87,6 +100,11 @@ double FileLimits::Aim(Resource size, const Written& written) const {
   return Limit(size, written) * (size == kLatency ? written.margin : 1);
 }
 
+double FileLimits::FullShare(Resource size) const {
+  if (size == kLatency) return kFullTime;
+  return size == kFlash && target_.has_npu() ? kFullCompressedFile : kFullFile;
+}
+
 bool FileLimits::IsByWeight() const {
   return goal_.max_bits_per_weight &&
          BitsPerWeight(profile_.structure, limits_.at(kFileSize) + 1) > *goal_.max_bits_per_weight;
@@ -102,7 +120,7 @@ Conflict FileLimits::ConflictWith(Resource size, const Plan& plan) {
     return {LimitName(size), Limit(size, written) / float_time_ * milliseconds,
             RoundedUp(share * milliseconds, 3), RoundedUp(share, 3)};
   }
-  if (!IsByWeight()) return {LimitName(size), limits_.at(size), needed};
+  if (size != kFileSize || !IsByWeight()) return {LimitName(size), limits_.at(size), needed};
   return {kMaxBitsPerWeight, *goal_.max_bits_per_weight,
           RoundedUp(BitsPerWeight(profile_.structure, needed), 4)};
 }
@@ -121,7 +139,7 @@ std::vector<Conflict> FileLimits::Enforce(const Plan& plan, double overshoot) {
 
 Plan FileLimits::MostAccurate() const {
   Goal goal = Corrected();
-  if (!goal.ConcernsActivations()) goal.minimize = kError;
+  if (!goal.ConcernsActivations() || profile_.structure.deployment) goal.minimize = kError;
   return Planner(profile_, target_, goal).Within(INFINITY).value();
 }
 
@@ -144,18 +162,20 @@ std::vector<Conflict> FileLimits::Settle() {
       double& ceiling = too_high.try_emplace(size, INFINITY).first->second;
       if (amount > aim) ceiling = std::min(ceiling, estimate);
       if (amount > aim || !holds) continue;
-      is_full &= amount >= aim * (size == kLatency ? kFullTime : kFullFile);
+      is_full &= amount >= aim * FullShare(size);
       cap = std::floor(std::min(estimate + aim - amount, (estimate + ceiling) / 2));
     }
     if (holds && (is_full || !is_new || !inputs_)) break;
   }
   if (inputs_) inputs_->workers.Report("Trying files", kMostCorrections, kMostCorrections);
-  if (best) {
-    caps_ = best->second;
-    return {};
-  }
-  // The planner takes a cap of nothing for the least that it can reach. Time comes first, so that
-  // its nearest value is one within the limit on size.
+  if (!best) return Refuse(too_high);
+  caps_ = best->second;
+  return {};
+}
+
+// The planner takes a cap of nothing for the least that it can reach. Time comes first, so that its
+// nearest value is one within the limit on size.
+std::vector<Conflict> FileLimits::Refuse(const Amounts& too_high) {
   if (caps_.contains(kLatency) && std::isfinite(too_high.at(kLatency))) caps_[kLatency] = 0;
   for (int round = 0; round < kMostCorrections; ++round) {
     const std::vector<Conflict> conflicts = Enforce(MostAccurate());
@@ -163,7 +183,10 @@ std::vector<Conflict> FileLimits::Settle() {
                             [](const Conflict& c) { return c.limit == LimitName(kLatency); }))
       return conflicts;
   }
-  caps_[kFileSize] = 0;
+  const Written& last = Write(MostAccurate());
+  for (auto& [size, cap] : caps_) {
+    if (size != kLatency && last.amounts.at(size) > Aim(size, last)) cap = 0;
+  }
   return Enforce(MostAccurate());
 }
 
@@ -174,16 +197,17 @@ void FileLimits::Restate(Plan& plan) {
     const Written& written = Write(plan);
     if (written.timing) RecordTiming(*written.timing, plan);
     const double limit = Limit(size, written);
-    const double unit = size == kLatency ? FloatMilliseconds(written) / float_time_
-                        : IsByWeight()   ? BitsPerWeight(profile_.structure, 1)
-                                         : 1;
+    const bool is_by_weight = size == kFileSize && IsByWeight();
+    double unit = 1;
+    if (size == kLatency) unit = FloatMilliseconds(written) / float_time_;
+    if (is_by_weight) unit = BitsPerWeight(profile_.structure, 1);
     // The next plan's file is taken to differ from its estimate as this one's does.
     if (price.next) {
       const double needed = price.next->limit + written.amounts.at(size) - plan.totals.at(size);
       price.next->limit = unit * std::max(needed * limit / Aim(size, written), limit + 1);
     }
     price.limit = unit * limit;
-    if (size == kFileSize && IsByWeight()) {
+    if (is_by_weight) {
       price.name = kMaxBitsPerWeight;
       price.limit = *goal_.max_bits_per_weight;
     }

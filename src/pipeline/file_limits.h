@@ -1,5 +1,5 @@
-// The limits on the written file's size and time. The planner has only estimates of those, so its
-// caps are corrected by writing and timing its plans.
+// The limits on the written file: its size, its time, and a microcontroller's flash and arena. The
+// planner has only estimates of those, so its caps are corrected by writing and timing its plans.
 #pragma once
 
 #include "src/pipeline/write.h"
@@ -19,9 +19,16 @@ class FileLimits {
   // The user's goal, with the caps in place of the limits.
   [[nodiscard]] Goal Corrected() const;
 
+  // Takes a plan's sizes from the integers that will really be written. A refit changes those, and
+  // so how well they compress.
+  void Record(const Candidate& candidate);
+
   // The limits that a plan's file breaks. Their caps are lowered to below that plan, by
   // `overshoot` times its excess.
   std::vector<Conflict> Enforce(const Plan& plan, double overshoot = 1);
+
+  // What a plan's file really comes to, limited or not.
+  double WrittenSize(Resource size, const Plan& plan) { return Write(plan).amounts.at(size); }
 
   // The user's limit on a size, with what this plan's file needs as the nearest value.
   Conflict ConflictWith(Resource size, const Plan& plan);
@@ -38,7 +45,10 @@ class FileLimits {
     double margin = 1;  // The share of a limit on time that it may use.
   };
 
-  const Written& Write(const Plan& plan);
+  Written& Write(const Plan& plan);
+  void RecordSizes(const Candidate& candidate, Written& written) const;
+  [[nodiscard]] double FullShare(Resource size) const;
+  std::vector<Conflict> Refuse(const Amounts& too_high);
   [[nodiscard]] double Limit(Resource size, const Written& written) const;
   [[nodiscard]] double Aim(Resource size, const Written& written) const;
   [[nodiscard]] double FloatMilliseconds(const Written& written) const;

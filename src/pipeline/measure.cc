@@ -5,6 +5,7 @@
 
 #include "src/base/text.h"
 #include "src/formats/onnx/onnx.h"
+#include "src/pipeline/deploy.h"
 #include "src/plan/allowed_formats.h"
 #include "src/store/cache.h"
 
@@ -76,10 +77,6 @@ Names TryRewrites(PlanningInputs& inputs) {
 int64_t GraphBytes(const PlanningInputs& inputs) {
   const Structure& structure = inputs.analyzed.structure;
   Model bare = inputs.analyzed.model;
-  if (inputs.blueprint) {
-    const int64_t in_layers = bare.ConstantBytes() - structure.other_constant_bytes;
-    return std::max(structure.other_constant_bytes, std::ssize(inputs.model_bytes) - in_layers);
-  }
   for (auto& [name, tensor] : bare.constants) tensor = Tensor(tensor.type(), {0});
   return std::ssize(WriteOnnx(bare)) + structure.other_constant_bytes;
 }
@@ -89,7 +86,11 @@ Measurement MeasureAfresh(PlanningInputs& inputs) {
   Measurement measurement = Measure(inputs.analyzed, inputs.outputs, WidthsToMeasure(inputs),
                                     inputs.samples.calibration, inputs.setting(), inputs.key);
   Profile& profile = measurement.profile;
-  profile.structure.graph_bytes = GraphBytes(inputs);
+  if (inputs.blueprint) {
+    CalibrateCosts(inputs, measurement);
+  } else {
+    profile.structure.graph_bytes = GraphBytes(inputs);
+  }
   profile.notes.insert(profile.notes.begin(), rewrites.begin(), rewrites.end());
   if (inputs.key.data_hash.empty()) {
     profile.warnings.emplace(profile.warnings.begin(),
@@ -100,8 +101,10 @@ Measurement MeasureAfresh(PlanningInputs& inputs) {
 }
 
 // The key, and what it leaves to the release and the pins: the target's rules, and the formats.
+// Vela's figures are in a profile too.
 std::string CacheKey(const PlanningInputs& inputs) {
   std::string text = WriteKey(inputs.key) + WriteTarget(inputs.target);
+  if (inputs.vela) text += inputs.vela->program();
   const WantedWidths widths = WidthsToMeasure(inputs);
   for (const auto& formats : widths.weights)
     text += Join(formats | std::views::transform(&NumberFormat::name)) + ";";

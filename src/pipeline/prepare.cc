@@ -12,6 +12,7 @@
 #include "src/passes/analyze.h"
 #include "src/passes/detach_readers.h"
 #include "src/passes/fold.h"
+#include "src/pipeline/prepare_tflite.h"
 
 namespace quantplan {
 namespace {
@@ -210,21 +211,21 @@ void FindStructure(int batch, PlanningInputs& inputs) {
   analyzed.structure = analyzed.analyze(analyzed.model, analyzed.trace);
 }
 
-// Runs the passes of the model's format. `feed` sets the shapes that sizes are counted for.
-void AnalyzeModel(const Tensors& feed, int batch, PlanningInputs& inputs) {
+// Runs the passes of the format that will be written.
+void AnalyzeModel(const Request& request, int batch, PlanningInputs& inputs) {
   AnalyzedModel& analyzed = inputs.analyzed;
-  if (tflite::IsTflite(inputs.model_bytes) && inputs.target.file_format == "tflite") {
-    const tflite::Analysis analysis = tflite::Analyze(
-        inputs.model_bytes, feed, batch, inputs.goal.pins, inputs.target, inputs.key.integer_io);
-    analyzed = {analysis.model, analysis.trace, analysis.structure};
-    inputs.blueprint = analysis.blueprint;
-    std::ranges::copy(analysis.warnings, std::back_inserter(inputs.warnings));
-  } else {
+  if (inputs.target.file_format == "tflite") {
+    for (const std::string& warning : PrepareTflite(request, batch, inputs)) {
+      inputs.warnings.push_back(warning);
+      if (request.warn) request.warn(warning);
+    }
+  }
+  if (!inputs.blueprint) {
     NormalizeLayers(analyzed.model);
     FoldAffine(analyzed.model);
     // A chip's own compiler decides this for itself, and its encodings name the Pad's result.
     if (inputs.target.has_runtime()) FoldPadding(analyzed.model);
-    analyzed.trace = TraceShapes(analyzed.model, feed);
+    analyzed.trace = TraceShapes(analyzed.model, inputs.sizing_feed);
     FindStructure(batch, inputs);
   }
   RequireWeights(analyzed);
@@ -247,7 +248,7 @@ void ChooseOpset(PlanningInputs& inputs) {
   const Model& model = inputs.analyzed.model;
   Goal& goal = inputs.goal;
   if (goal.opset != 0) {
-    if (inputs.blueprint)
+    if (inputs.blueprint && tflite::IsTflite(inputs.model_bytes))
       throw InputError("--opset is for an ONNX file, and the target {} writes a .tflite",
                        inputs.target.name);
     if (const auto obstacle = ObstacleTo(goal.opset, model, inputs.sizing_feed))
@@ -306,7 +307,7 @@ PlanningInputs Prepare(std::string model_bytes, const Request& request, const Wo
     std::ranges::copy(RangeWarnings(model, samples), std::back_inserter(inputs.warnings));
 
   inputs.sizing_feed = SizingFeed(samples, ports, request);
-  AnalyzeModel(inputs.sizing_feed, samples.batch(), inputs);
+  AnalyzeModel(request, samples.batch(), inputs);
   ChooseOpset(inputs);
   inputs.key.metric = ChooseMetric(request, inputs);
   ReadEvalLabels(request, inputs);

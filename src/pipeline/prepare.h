@@ -2,6 +2,7 @@
 #pragma once
 
 #include "src/formats/tflite/tflite.h"
+#include "src/formats/tflite/vela.h"
 #include "src/pipeline/split.h"
 #include "src/request.h"
 
@@ -21,6 +22,7 @@ struct PlanningInputs {
   std::optional<Model> source;
   // Set if a .tflite file is to be written.
   std::shared_ptr<const tflite::Blueprint> blueprint;
+  std::shared_ptr<tflite::Vela> vela;  // Set if that file is for an NPU, and Vela is installed.
   AnalyzedModel analyzed;
   Outputs outputs;
   Tensors sizing_feed;  // Has the shapes that sizes and times are for.

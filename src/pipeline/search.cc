@@ -1,247 +1,21 @@
-// The planner can only predict, so it is given a budget of predicted error. Each round proposes the
-// best plan within the budget, builds it, evaluates it, and corrects the budget by the result.
-//
-// A plan that was chosen because it did well on some samples does better on them than it will on
-// others. So there are two stages:
-//
-//   Steering.    The budget follows forecasts from samples that certify nothing. This ends with
-//                one plan, the anchor.
-//   Certifying.  The anchor is tested on samples that nothing has looked at. If it fails, there is
-//                a ladder of ever safer plans, which the anchor alone fixes. Each rung has its own
-//                share of the risk, and the shares add up to kPromiseRisk. So however many are
-//                tried, that is the most chance that one passes wrongly (Bonferroni; Angelopoulos
-//                et al. 2021, "Learn then Test").
-//
-// Limits on size hold by construction, or by FileLimits. With only those, the first plan is
-// certified and is done.
+// Brings the limits together. The error budget holds those on accuracy, and FileLimits those that
+// only a written file can tell. If no plan meets them all, this finds the nearest values that one
+// does.
 #include "src/pipeline/search.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
+#include "src/pipeline/error_budget.h"
 #include "src/pipeline/file_limits.h"
-#include "src/plan/planner.h"
 
 namespace quantplan {
 namespace {
 
-// The last round of all takes the safest plan there is, which ends the search either way.
-constexpr int kMostSteeringRounds = 9;
-constexpr int kMostRounds = 14;
 constexpr int kMostAttempts = 4;  // Of the whole search, under ever lower caps on the file.
 constexpr double kOvershoot = 4;  // Each lowers them by so much more, as a search is costly.
-
-// The shares of the risk: the anchor and the safest plan each get the first, and the rungs between
-// them share the rest. A refusal's nearest value comes from the safest plan, so with equal shares
-// that value is met when it is asked for.
-constexpr double kAnchorRisk = 0.4 * kPromiseRisk;
-constexpr double kLadderRisk = kPromiseRisk - 2 * kAnchorRisk;
-// Each rung has this share of the error of the one before, which takes a third of a bit a weight.
-constexpr double kRungRatio = 0.63;
-
-// Steering aims at this share of the limit, and stops from the second on: what is left then is
-// worth a fifth of a bit, and less than another round.
-constexpr double kAim = 0.9;
-constexpr double kCloseEnough = 0.75;
-// The most that one measurement may move the budget. A count of zero would move it without bound.
-constexpr double kLargestCorrection = 16;
-// Peaks of new samples pass the calibration's by less than this by chance, which the tails cover.
-constexpr double kLeastGrowth = 1.25;
-
-// The loss that a limit is held against. A prediction is shaded in its last places, so that a plan
-// that uses exactly its budget passes.
-double HeldLoss(Criterion criterion, const Conversion& conversion, const Plan& plan) {
-  if (!plan.measured) return PredictLoss(criterion, plan.error(), conversion) * (1 - 1e-9);
-  const Accuracy& accuracy = *plan.measured;
-  if (criterion == Criterion::kKl) return accuracy.kl->bound;
-  if (criterion == Criterion::kAgreement) return accuracy.disagreement->bound;
-  if (criterion == Criterion::kDrop) return std::max(accuracy.drop->bound, 0.0);
-  double worst = 0;
-  for (const auto& [part, noise] : accuracy.noise) worst = std::max(worst, noise.bound);
-  return worst;
-}
-
-// By what factor a plan's error is above what the tightest accuracy limit allows.
-struct Excess {
-  double factor = 0;
-  Criterion criterion = Criterion::kKl;
-
-  [[nodiscard]] bool holds() const { return factor <= 1; }
-  // The budget that should use kAim of the limit, going by this plan.
-  [[nodiscard]] double CorrectedBudget(const Plan& plan) const {
-    return plan.error() * kAim / std::clamp(factor, 1 / kLargestCorrection, kLargestCorrection);
-  }
-};
-
-Excess ExcessOf(const Goal& goal, const Conversion& conversion, const Plan& plan) {
-  Excess worst;
-  for (const auto& [criterion, limit] : goal.accuracy) {
-    const double loss = HeldLoss(criterion, conversion, plan);
-    const double factor =
-        loss > 0 ? std::pow(loss / LossOf(criterion, limit), ErrorPower(criterion)) : 0;
-    if (factor >= worst.factor) worst = {factor, criterion};
-  }
-  return worst;
-}
-
-// The errors that a grid would have if all its values were `factor` times as large.
-void StretchRange(double factor, GridProfile& grid) {
-  const auto stretch = [&](ErrorModel& model) {
-    if (model.rounding == 0) return;  // It holds whole numbers exactly, or does not matter.
-    model.clipping *= factor * factor;
-    for (double* range : {&model.reference, &model.least, &model.most}) *range *= factor;
-  };
-  stretch(grid.model);
-  for (GridWidth& width : grid.widths) {
-    stretch(width.model);
-    width.error = width.model.At(width.model.BestRange(width.bits), width.bits);
-  }
-}
-
-class ErrorBudgetSearch {
- public:
-  ErrorBudgetSearch(const Profile& profile, const Target& target, const Goal& goal,
-                    std::optional<CandidateBuilder> builder)
-      : profile_(profile), target_(target), goal_(goal), builder_(std::move(builder)) {
-    StartFrom(profile);
-    if (builder_ && !goal.accuracy.empty()) stage_ = Stage::kSteering;
-  }
-
-  // The candidate that passed, or else the safest.
-  std::pair<Candidate, Excess> Run() {
-    for (int round = 1;; ++round) {
-      budget_ = round < kMostRounds ? std::max(budget_, floor_) : least_;
-      Candidate& candidate = Build(planner_->Within(budget_).value());
-      const Excess excess = Evaluate(candidate);
-      if (stage_ == Stage::kSteering) {
-        Steer(candidate.plan, excess, round);
-      } else if (excess.holds() || IsSafest(candidate.plan)) {
-        return {std::move(candidate), excess};
-      } else {
-        Descend(candidate.plan, excess);
-      }
-    }
-  }
-
-  [[nodiscard]] const Planner& planner() const { return *planner_; }
-  [[nodiscard]] bool stretched_ranges() const { return stretched_.has_value(); }
-
- private:
-  enum class Stage { kSteering, kCertifying };
-
-  void StartFrom(const Profile& profile) {
-    planner_.emplace(profile, target_, goal_);
-    built_.clear();
-    if (goal_.accuracy.empty()) return;
-    budget_ = goal_.TightestBudget(profile.conversion);
-    least_ = planner_->LeastError(Reserve::kWith);
-    floor_ = builder_ ? planner_->LeastError(Reserve::kWithout) : least_;
-    fails_ = INFINITY;
-  }
-
-  [[nodiscard]] bool IsSafest(const Plan& plan) const {
-    return budget_ <= least_ || plan.error() <= least_ * (1 + 1e-9);
-  }
-
-  Candidate& Build(Plan plan) {
-    const auto [entry, is_new] = built_.try_emplace(plan.allocation());
-    if (is_new)
-      entry->second = builder_ ? builder_->Build(std::move(plan)) : Candidate{std::move(plan)};
-    return entry->second;
-  }
-
-  Excess Evaluate(Candidate& candidate) const {
-    Plan& plan = candidate.plan;
-    // With too few samples to keep some apart, a forecast is all that there can be.
-    const bool is_final = plan.measured && plan.measured->evidence.is_estimate();
-    if (stage_ == Stage::kSteering) {
-      if (!plan.measured) plan.measured = builder_->evaluator.Forecast(candidate, kAnchorRisk);
-    } else if (builder_ && !is_final) {
-      plan.measured = builder_->evaluator.Certify(candidate, Risk(plan));
-    }
-    return ExcessOf(goal_, profile_.conversion, plan);
-  }
-
-  [[nodiscard]] double Risk(const Plan& plan) const {
-    if (goal_.accuracy.empty()) return kPromiseRisk;
-    if (rung_ == 0 || IsSafest(plan)) return kAnchorRisk;
-    return kLadderRisk / std::exp2(rung_);  // These add up to kLadderRisk.
-  }
-
-  // Brackets the budget between one that holds and one that fails.
-  void Steer(const Plan& plan, const Excess& excess, int round) {
-    bool done = false;
-    if (excess.holds()) {
-      done = plan.error() <= holds_ || excess.factor > kCloseEnough;
-      holds_ = plan.error();
-      anchor_ = budget_;
-    } else {
-      if (!anchor_ && StretchRanges()) return;
-      done = IsSafest(plan);
-      fails_ = plan.error();
-      if (budget_ <= floor_) floor_ = least_;
-    }
-    const PlanningInputs& inputs = builder_->inputs;
-    done |= round >= (anchor_ ? inputs.setting().effort.RoundsToImprove(inputs.analyzed)
-                              : kMostSteeringRounds);
-    budget_ = excess.CorrectedBudget(plan);
-    if (anchor_ && (budget_ <= holds_ || budget_ >= fails_)) budget_ = std::sqrt(holds_ * fails_);
-    if (!done) return;
-    budget_ = anchor_.value_or(budget_);
-    stage_ = Stage::kCertifying;
-  }
-
-  // Goes down the ladder to the first rung that should hold. It stops at the floor on its way.
-  void Descend(const Plan& plan, const Excess& excess) {
-    if (rung_ == 0) ladder_top_ = plan.error();
-    if (budget_ <= floor_) floor_ = least_;
-    const double wanted = std::max(excess.CorrectedBudget(plan), floor_);
-    do {
-      ++rung_;
-      budget_ = ladder_top_ * std::pow(kRungRatio, rung_);
-    } while (budget_ > wanted);
-  }
-
-  // If the steering samples outgrow the calibration, the error is clipping, which more bits do not
-  // mend. The search then starts again, once, from a copy of the profile with those ranges wider.
-  bool StretchRanges() {
-    if (std::exchange(checked_ranges_, true)) return false;
-    for (size_t g = 0; const double growth : builder_->evaluator.RangeGrowth()) {
-      if (growth > kLeastGrowth && profile_.structure.grids[g].fixed.empty()) {
-        if (!stretched_) stretched_ = profile_;
-        StretchRange(growth, stretched_->grids[g]);
-      }
-      ++g;
-    }
-    if (stretched_) StartFrom(*stretched_);
-    return stretched_.has_value();
-  }
-
-  const Profile& profile_;
-  const Target& target_;
-  const Goal& goal_;
-  std::optional<CandidateBuilder> builder_;
-  std::optional<Planner> planner_;
-  std::map<Allocation, Candidate> built_;
-
-  Stage stage_ = Stage::kCertifying;
-  double budget_ = INFINITY;
-  double least_ = 0;  // The error of the safest plan.
-  // The least budget for now. It keeps tensors from being raised until the best plan of the default
-  // formats has been seen to fail.
-  double floor_ = 0;
-
-  // What steering has learnt:
-  double holds_ = -1;             // The largest predicted error that held,
-  std::optional<double> anchor_;  // the budget that gave it,
-  double fails_ = INFINITY;       // and the least that failed.
-  bool checked_ranges_ = false;
-  std::optional<Profile> stretched_;
-
-  double ladder_top_ = 0;  // The anchor's error.
-  int rung_ = 0;
-};
 
 // To four digits, on the side that can be met.
 double Loosened(Criterion criterion, double value) {
@@ -251,34 +25,56 @@ double Loosened(Criterion criterion, double value) {
   return (at_least ? std::floor(value * unit) : std::ceil(value * unit)) / unit;
 }
 
-// The accuracy limits that the safest plan misses, and each limit on size without which they hold.
-std::vector<Conflict> AccuracyConflicts(const Profile& profile, const Target& target,
-                                        const Goal& goal,
-                                        const std::optional<CandidateBuilder>& builder,
-                                        const Plan& safest, FileLimits& limits) {
-  std::vector<Conflict> conflicts;
+void Explain(BudgetOutcome& outcome) {
+  Plan& plan = outcome.candidate.plan;
+  outcome.planner->AddPrices(plan, outcome.binding);
+  if (outcome.stretched) {
+    plan.notes.emplace_back(
+        "Unseen samples outgrew the calibration's ranges, so those were widened to match. More "
+        "samples would give a better plan.");
+  }
+}
+
+// For when the safest plan within the caps misses an accuracy limit. The refusal names those
+// limits, and each limit on size without which they hold. But a cap is only an estimate of its
+// limit. If the smallest plan without it does keep every limit once it is written, that plan is the
+// answer.
+Candidate RefuseForAccuracy(const Profile& profile, const Target& target, const Goal& goal,
+                            const std::optional<CandidateBuilder>& builder, const Plan& safest,
+                            FileLimits& limits) {
+  Plan refusal{.target = target.name};
   for (const auto& [criterion, limit] : goal.accuracy) {
     const double loss = HeldLoss(criterion, profile.conversion, safest);
     if (loss > LossOf(criterion, limit))
-      conflicts.push_back(
+      refusal.conflicts.push_back(
           {NameOf(criterion), limit, Loosened(criterion, InUsersUnits(criterion, loss))});
   }
   for (const auto& [size, asked] : SizeCaps(profile.structure, target, goal)) {
     Goal without = goal;
     without.sizes.erase(size);
     without.minimize = size;
-    const auto [other, excess] = ErrorBudgetSearch(profile, target, without, builder).Run();
+    BudgetOutcome outcome = SearchErrorBudget(profile, target, without, builder);
+    Candidate& other = outcome.candidate;
     const double needed = other.plan.totals.at(size);
-    if (!excess.holds() || needed <= asked) continue;
-    const bool is_of_file = size == kFileSize || size == kLatency;
-    conflicts.push_back(is_of_file ? limits.ConflictWith(size, other.plan)
-                                   : Conflict{LimitName(size), asked, needed});
+    if (!outcome.holds || needed <= asked) continue;
+    if (!IsEstimated(size, profile.structure)) {
+      refusal.conflicts.push_back({LimitName(size), asked, needed});
+      continue;
+    }
+    limits.Record(other);
+    if (profile.structure.deployment && limits.Enforce(other.plan).empty()) {
+      Explain(outcome);
+      other.plan.prices.push_back({.name = LimitName(size), .size = size});
+      limits.Restate(other.plan);
+      return std::move(other);
+    }
+    refusal.conflicts.push_back(limits.ConflictWith(size, other.plan));
   }
-  return conflicts;
+  return {refusal};
 }
 
 Candidate SearchWithinLimits(const Profile& profile, const Target& target, const Goal& goal,
-                             const std::optional<CandidateBuilder>& builder) {
+                             std::optional<CandidateBuilder> builder) {
   Plan refusal{.target = target.name, .conflicts = SizeConflicts(profile.structure, target, goal)};
   if (!refusal.feasible()) return {refusal};
   FileLimits limits(profile, target, goal, builder ? &builder->inputs : nullptr,
@@ -287,23 +83,18 @@ Candidate SearchWithinLimits(const Profile& profile, const Target& target, const
   if (!refusal.feasible()) return {refusal};
   // The caps were settled on another plan, so the chosen one's file may yet be a little over.
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    // They were settled without a refit, which changes how well the weights compress.
+    if (builder && target.has_npu() && attempt + 1 == kMostAttempts) builder->refits = false;
     const Goal corrected = limits.Corrected();
-    ErrorBudgetSearch search(profile, target, corrected, builder);
-    auto [candidate, excess] = search.Run();
-    if (!excess.holds()) {
-      refusal.conflicts =
-          AccuracyConflicts(profile, target, corrected, builder, candidate.plan, limits);
-      break;
-    }
+    BudgetOutcome outcome = SearchErrorBudget(profile, target, corrected, builder);
+    Candidate& candidate = outcome.candidate;
+    if (!outcome.holds)
+      return RefuseForAccuracy(profile, target, corrected, builder, candidate.plan, limits);
+    limits.Record(candidate);
     refusal.conflicts = limits.Enforce(candidate.plan, std::pow(kOvershoot, attempt + 1));
     if (!refusal.feasible()) continue;
-    search.planner().AddPrices(candidate.plan, excess.criterion);
+    Explain(outcome);
     limits.Restate(candidate.plan);
-    if (search.stretched_ranges()) {
-      candidate.plan.notes.emplace_back(
-          "Unseen samples outgrew the calibration's ranges, so those were widened to match. More "
-          "samples would give a better plan.");
-    }
     return std::move(candidate);
   }
   return {refusal};
@@ -313,10 +104,63 @@ bool LacksOnlyTime(const Plan& plan) {
   return plan.conflicts.size() == 1 && plan.conflicts[0].limit == LimitName(kLatency);
 }
 
+// The written size, in the goal's objective, of the first plan that the search would propose.
+double FirstWrittenSize(const Profile& profile, const Target& target, const Goal& goal,
+                        const CandidateBuilder& builder) {
+  if (!SizeConflicts(profile.structure, target, goal).empty()) return INFINITY;
+  const double budget = goal.accuracy.empty() ? INFINITY : goal.TightestBudget(profile.conversion);
+  const std::optional<Plan> plan = Planner(profile, target, goal).Within(budget);
+  if (!plan) return INFINITY;
+  FileLimits objective(profile, target, goal, &builder.inputs, &builder.measurement);
+  return objective.WrittenSize(goal.objective(), *plan);
+}
+
+bool LacksAccuracy(const Plan& plan, const Goal& goal) {
+  return std::ranges::any_of(goal.accuracy, [&](const auto& limit) {
+    return std::ranges::count(plan.conflicts, NameOf(limit.first), &Conflict::limit) > 0;
+  });
+}
+
+// For a .tflite file whose activations may have several widths. The cost model leaves out some of
+// what a change of width takes: its operators' bookkeeping, and the layers that Vela can then no
+// longer run together. So a plan with every activation at the narrowest width may be smaller than
+// the one that it takes for the smallest, and is tried too.
+Candidate SearchMixedAndUniform(const Profile& profile, const Target& target, const Goal& goal,
+                                const CandidateBuilder& builder) {
+  std::array goals = {goal, goal};
+  goals[1].activation_bits.resize(1);
+  if (IsEstimated(goal.objective(), profile.structure) &&
+      FirstWrittenSize(profile, target, goals[1], builder) <
+          FirstWrittenSize(profile, target, goals[0], builder))
+    std::swap(goals[0], goals[1]);
+  Candidate first = SearchWithinLimits(profile, target, goals[0], builder);
+  if (first.plan.feasible()) return first;
+  Candidate second = SearchWithinLimits(profile, target, goals[1], builder);
+  if (second.plan.feasible()) return second;
+
+  // If the mixed plan kept the sizes and failed on accuracy, its refusal says the most. Otherwise
+  // the uniform one's does. If they failed alike, each size gets the smaller of the two nearest
+  // values.
+  if (goals[0].activation_bits.size() == 1) std::swap(first, second);
+  if (!LacksAccuracy(first.plan, goal)) std::swap(first, second);
+  if (LacksAccuracy(first.plan, goal) != LacksAccuracy(second.plan, goal)) return first;
+  for (const Size& size : AllSizes()) {
+    const auto own =
+        std::ranges::find(first.plan.conflicts, LimitName(size.name), &Conflict::limit);
+    const auto other =
+        std::ranges::find(second.plan.conflicts, LimitName(size.name), &Conflict::limit);
+    if (own != first.plan.conflicts.end() && other != second.plan.conflicts.end())
+      own->nearest = std::min(own->nearest, other->nearest);
+  }
+  return first;
+}
+
 }  // namespace
 
 Candidate SearchPlans(const Profile& profile, const Target& target, const Goal& goal,
                       const std::optional<CandidateBuilder>& builder) {
+  if (builder && profile.structure.deployment && goal.activation_bits.size() > 1)
+    return SearchMixedAndUniform(profile, target, goal, *builder);
   Candidate placed = SearchWithinLimits(profile, target, goal, builder);
   if (!builder || !LacksOnlyTime(placed.plan) || !MayStayFloat(target, goal)) return placed;
   // Integers may be faster on this machine than the cost model believes.

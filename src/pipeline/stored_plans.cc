@@ -8,6 +8,7 @@
 #include "src/base/text.h"
 #include "src/export/check.h"
 #include "src/export/encodings.h"
+#include "src/export/firmware.h"
 #include "src/formats/onnx/onnx.h"
 #include "src/pipeline/prepare.h"
 #include "src/quantplan.h"
@@ -105,7 +106,9 @@ Request RequestForEdits(const StoredPlan& stored, Request request) {
   return request;
 }
 
-void RequireLegal(const std::vector<Violation>& violations) {
+void RequireLegal(std::vector<Violation> violations) {
+  // No edit can give an operator an integer kernel, so that stays a warning.
+  std::erase_if(violations, [](const Violation& v) { return v.rule == kFloatOperatorRule; });
   if (violations.empty()) return;
   throw InputError("the edited plan is not legal: {}",
                    Join(violations | std::views::take(3) |
@@ -117,6 +120,10 @@ void AddExports(const StoredPlan& stored, ExportResult& result) {
   result.files.merge(
       ModelFiles(stored.model, stored.profile, stored.verified, stored.parameters, stored.target));
   if (!stored.tflite.empty()) result.files["model.tflite"] = stored.tflite;
+  if (stored.tflite.empty() && stored.target.file_format == "tflite")
+    result.notes.emplace_back(
+        "This plan has no .tflite. Plan from the model again, which writes one or says why not.");
+  if (HasFirmware(stored)) result.files.merge(FirmwareFiles(stored, result.notes));
   result.files.merge(EncodingFiles(stored, result.notes));
   Files adjusted = OnnxFiles(stored.model, "adjusted_float.onnx");
   if (adjusted.size() == 1) {

@@ -6,6 +6,7 @@
 #include "src/export/check.h"
 #include "src/formats/onnx/onnx.h"
 #include "src/formats/onnx/qdq.h"
+#include "src/pipeline/deploy.h"
 #include "src/pipeline/evaluate.h"
 
 namespace quantplan {
@@ -13,23 +14,24 @@ namespace {
 
 constexpr double kSecondsToReport = 0.1;
 
-Files QuantizedFiles(const PlanningInputs& inputs, const Profile& profile, const Plan& plan,
-                     const Parameters& parameters) {
-  const AnalyzedModel& analyzed = inputs.analyzed;
-  Files files = ModelFiles(analyzed.model, profile, plan, parameters, inputs.target);
-  if (inputs.blueprint)
-    files["model.tflite"] =
-        tflite::Write(*inputs.blueprint, analyzed.model, analyzed.structure, plan, parameters);
-  return files;
+double OnnxFileBytes(const Files& files) {
+  const size_t external = files.contains(kExternalFile) ? files.at(kExternalFile).size() : 0;
+  return static_cast<double>(files.at("model.onnx").size() + external);
 }
 
-double ModelBytes(const Files& files) {
-  const auto bytes = [&](const char* name) {
-    return files.contains(name) ? files.at(name).size() : 0;
-  };
-  return static_cast<double>(files.contains("model.tflite")
-                                 ? bytes("model.tflite")
-                                 : bytes("model.onnx") + bytes(kExternalFile));
+// Adds the .tflite files, and puts what they really take in place of the plan's estimates.
+void AddTflite(const PlanningInputs& inputs, const Parameters& parameters, Plan& plan,
+               Files& files) {
+  Deployed deployed = Deploy(inputs, plan, parameters);
+  files["model.tflite"] = std::move(deployed.tflite);
+  if (!deployed.compiled.empty()) files[tflite::kVelaFile] = std::move(deployed.compiled);
+  for (const auto& [size, amount] : deployed.sizes) plan.totals[size] = amount;
+  plan.ports = deployed.ports;
+  plan.memory = deployed.memory;
+  if (deployed.vela_error.empty()) return;
+  plan.warnings.push_back(
+      std::format("Vela failed, so flash and RAM are estimates: {}. It was run as: {}",
+                  deployed.vela_error, tflite::VelaCommand(inputs.target.vela)));
 }
 
 double SourceBytes(const PlanningInputs& inputs) {
@@ -57,10 +59,13 @@ void SayIfDequantized(const Structure& structure, const Target& target, Plan& pl
 
 }  // namespace
 
-double WrittenBytes(const PlanningInputs& inputs, const Profile& profile,
-                    const Candidate& candidate) {
-  return ModelBytes(
-      QuantizedFiles(inputs, profile, candidate.plan, ParametersOf(inputs, candidate)));
+Amounts WrittenSizes(const PlanningInputs& inputs, const Profile& profile,
+                     const Candidate& candidate) {
+  const Parameters parameters = ParametersOf(inputs, candidate);
+  if (inputs.blueprint) return Deploy(inputs, candidate.plan, parameters).sizes;
+  const Files files =
+      ModelFiles(inputs.analyzed.model, profile, candidate.plan, parameters, inputs.target);
+  return {{kFileSize, OnnxFileBytes(files)}};
 }
 
 // Integer inputs and outputs are left float, so that both models take the same feed.
@@ -91,15 +96,11 @@ Files WriteModel(const PlanningInputs& inputs, const Profile& profile, Candidate
   if (FinalSoftmaxGrid(inputs, plan) != kNone)
     plan.notes.emplace_back("KL is measured before the integer Softmax rounds its result.");
 
-  Files files = QuantizedFiles(inputs, profile, plan, parameters);
-  plan.totals[kFileSize] = ModelBytes(files);
+  Files files = ModelFiles(model, profile, plan, parameters, target);
+  plan.totals[kFileSize] = OnnxFileBytes(files);
   plan.totals_in_float[kFileSize] = SourceBytes(inputs);
-  if (!inputs.blueprint && target.file_format == "tflite") {
-    plan.notes.emplace_back(
-        "No .tflite is written for an ONNX model: model.onnx simulates the plan.");
-  }
-  const std::string flatbuffer = inputs.blueprint ? files.at("model.tflite") : "";
-  files["weights.npz"] = WeightsNpz(model, profile, plan, parameters, flatbuffer);
+  if (inputs.blueprint) AddTflite(inputs, parameters, plan, files);
+  files["weights.npz"] = WeightsNpz(model, profile, plan, parameters, files);
 
   if (!plan.converters.empty()) {
     files["histograms.json"] =
@@ -121,6 +122,13 @@ void AddMessages(const Profile& profile, const Target& target, Plan& plan) {
     plan.warnings.push_back("the plan is not legal: " + Describe(violation));
   if (!plan.feasible()) return;
   if (!target.has_times()) SayIfDequantized(profile.structure, target, plan);
+  if (!plan.measured && profile.structure.on_microcontroller())
+    plan.notes.emplace_back("Flash and RAM are estimates until the plan is made from the model.");
+  if (!plan.measured && !profile.structure.deployment && target.tflite_runtime != "litert") {
+    plan.notes.emplace_back(
+        "This profile describes no .tflite file, so flash and RAM count only constants and "
+        "tensors.");
+  }
   if (IsOtherRuntime(target.runtime)) {
     plan.notes.push_back(std::format(
         "The file follows the rules of the target {}, and was not run there: its accuracy is that "

@@ -8,9 +8,10 @@
 
 namespace quantplan {
 
-// The bytes of the model that a candidate is written as, with any external data.
-double WrittenBytes(const PlanningInputs& inputs, const Profile& profile,
-                    const Candidate& candidate);
+// The sizes that writing a candidate shows: its file's, with any external data, and the flash and
+// RAM that it takes on a microcontroller.
+Amounts WrittenSizes(const PlanningInputs& inputs, const Profile& profile,
+                     const Candidate& candidate);
 
 // The time of that model beside the user's own, from runs that fill `budget` seconds.
 Timing TimeWritten(const PlanningInputs& inputs, const Candidate& candidate, double budget);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 #include "src/base/errors.h"
 #include "src/base/text.h"
@@ -59,6 +60,38 @@ void Restrict(AllowedFormats& allowed, const std::vector<int>& legal, const std:
   std::erase_if(allowed.reserve,
                 [&](const NumberFormat& format) { return format.bits <= nearest; });
   allowed.rule = rule;
+}
+
+// Only layers are bound to integers: a microcontroller's CPU can run the other operators in float.
+// The checker then reports them.
+std::map<int, Pin> TakeFloatPinsBetweenLayers(const Structure& structure, Pinned& pinned) {
+  std::map<int, Pin> taken;
+  for (int g = 0; structure.on_microcontroller() && g < std::ssize(pinned.grids); ++g) {
+    std::optional<Pin>& pin = pinned.grids[g];
+    const bool is_of_layer = std::ranges::any_of(structure.layers, [&](const Layer& layer) {
+      return layer.input_grid == g || layer.output_grid == g;
+    });
+    if (pin && pin->bits == kFloatBits && !is_of_layer)
+      taken[g] = *std::exchange(pin, std::nullopt);
+  }
+  return taken;
+}
+
+// On a chip without floats, an operator with no 16-bit kernel rounds its tensors to 8 bits whatever
+// their grids. A pin still holds for their other readers.
+void RestrictToKernels(const Structure& structure, AllowedByTensor& allowed) {
+  if (!structure.deployment || !structure.deployment->avoids_floats) return;
+  for (const StepKernel& kernel : structure.deployment->kernels) {
+    if (kernel.widest_bits != 8) continue;
+    for (const std::vector<int>* tensors : {&kernel.operands, &kernel.results}) {
+      for (const int a : *tensors) {
+        const Activation& activation = structure.activations[a];
+        AllowedFormats& own = allowed.at({TensorId::kGrid, activation.grid});
+        if (own.pin.empty())
+          Restrict(own, {8}, activation.name, std::format("{} has no 16-bit kernel", kernel.op));
+      }
+    }
+  }
 }
 
 void RestrictToOperators(const Structure& structure, const Target& target,
@@ -119,10 +152,14 @@ std::vector<Pairing> Pairings(const Structure& structure, const Target& target) 
 }
 
 AllowedByTensor AllowFormats(const Structure& structure, const Target& target, const Goal& goal) {
-  const Pinned pinned = PropagatePins(structure, goal.pins);
+  Pinned pinned = PropagatePins(structure, goal.pins);
+  const std::map<int, Pin> between_layers = TakeFloatPinsBetweenLayers(structure, pinned);
   AllowedByTensor allowed;
   AllowAsked(TensorId::kWeight, pinned.weights, goal.weight_bits, target, allowed);
   AllowAsked(TensorId::kGrid, pinned.grids, goal.activation_bits, target, allowed);
+  for (const auto& [grid, pin] : between_layers)
+    allowed.at({TensorId::kGrid, grid}) = {{NumberFormat{}}, {}, pin.text};
+  RestrictToKernels(structure, allowed);
   RestrictToOperators(structure, target, allowed);
   if (goal.HasOldOpset()) RestrictToOldOpset(structure, goal, allowed);
   // Whether a width has blocks depends on the weight.

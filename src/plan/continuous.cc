@@ -32,10 +32,10 @@ struct Line {
   Line(const AllocationProblem& problem, const Row& row) : offset(row.fixed), most(row.fixed) {
     for (const auto& [tensor, costs] : row.unary) {
       const int narrowest = problem.levels[tensor].front();
-      // A file can even shrink as a tiny weight widens, since 8 bits need no unpacking.
-      const double slope =
-          std::max(0.0, costs.back() - costs.front()) / (problem.levels[tensor].back() - narrowest);
-      offset += costs.front() - slope * narrowest;
+      // A file or an arena can even shrink as a weight widens, since 8 bits need no unpacking.
+      const double least = std::min(costs.front(), costs.back());
+      const double slope = (costs.back() - least) / (problem.levels[tensor].back() - narrowest);
+      offset += least - slope * narrowest;
       most += costs.back();
       total_slope += slope;
       if (slope > 0) slopes.emplace_back(tensor, slope);

@@ -6,6 +6,7 @@
 
 #include "src/base/errors.h"
 #include "src/base/text.h"
+#include "src/plan/deployment_costs.h"
 #include "src/plan/storage.h"
 #include "src/plan/time_model.h"
 #include "src/quantize/round_weights.h"
@@ -77,7 +78,8 @@ int64_t ConstantBytes(const CostModel& model, const AllocationProblem& problem, 
   return format.Bytes(weight.stored_elements()) + SideBytes(model, problem, weight, format);
 }
 
-std::vector<Row> ConstantRows(const CostModel& model, const AllocationProblem& problem) {
+std::vector<Row> FlashRows(const CostModel& model, const AllocationProblem& problem) {
+  if (model.structure.on_microcontroller()) return {FlashedFileRow(model, problem)};
   Row row{static_cast<double>(model.structure.other_constant_bytes)};
   for (const TensorId id : problem.tensors) {
     problem.Charge(row, id, [&](const NumberFormat& format) {
@@ -104,6 +106,7 @@ int64_t OnnxBytes(const CostModel& model, const AllocationProblem& problem, Tens
 }
 
 std::vector<Row> FileRows(const CostModel& model, const AllocationProblem& problem) {
+  if (model.structure.deployment) return {TfliteFileRow(model, problem)};
   Row row{static_cast<double>(model.structure.graph_bytes)};
   for (const TensorId id : problem.tensors) {
     problem.Charge(row, id, [&](const NumberFormat& format) {
@@ -120,11 +123,93 @@ std::vector<Row> TimeRows(const CostModel& model, const AllocationProblem& probl
   return {TimeModel(model.structure, model.target).RowFor(problem)};
 }
 
-// The bytes of these activations together.
-Row MemoryRow(const Structure& structure, const std::vector<int>& activations, int alignment,
-              const AllocationProblem& problem) {
+std::vector<Row> LiveMemoryRows(const CostModel& model, const AllocationProblem& problem) {
+  std::vector<Row> rows;
+  rows.reserve(model.structure.live.size());
+  for (const std::vector<int>& live : model.structure.live)
+    rows.push_back(model.MemoryRow(live, model.target.alignment, 1, problem));
+  return rows;
+}
+
+std::vector<Row> RamRows(const CostModel& model, const AllocationProblem& problem) {
+  if (model.structure.on_microcontroller()) return ArenaRows(model, problem);
+  return LiveMemoryRows(model, problem);
+}
+
+std::vector<Row> TrafficRows(const CostModel& model, const AllocationProblem& problem) {
+  std::vector<int> stored;
+  for (int a = 0; a < std::ssize(model.structure.activations); ++a) {
+    if (model.structure.activations[a].view_of == kNone) stored.push_back(a);
+  }
+  return {model.MemoryRow(stored, 1, 1, problem)};
+}
+
+std::vector<Row> BitOperationRows(const CostModel& model, const AllocationProblem& problem) {
+  Row row;
+  for (const Layer& layer : model.structure.layers) {
+    problem.Charge(row, {TensorId::kWeight, layer.weight}, {TensorId::kGrid, layer.input_grid},
+                   [&](const NumberFormat& weight, const NumberFormat& input) {
+                     return static_cast<double>(layer.macs) * weight.bits * input.bits;
+                   });
+  }
+  return {row};
+}
+
+constexpr auto kSizes = std::to_array<Size>({
+    {kWeights, "weight_bytes", "Weight bytes", "bytes",
+     "Packed weights: 40KiB, 1.5MB, 38680, or 50% of their size at 8 bits", PackedWeightRows},
+    {kFlash, "flash_bytes", "Flash bytes", "bytes",
+     "The file that a microcontroller flashes; on other targets, every constant", FlashRows},
+    {kRam, "ram_bytes", "Peak RAM bytes", "bytes",
+     "A microcontroller's arena; on other targets, one sample's peak of activations", RamRows},
+    {kTraffic, "traffic_bytes", "Traffic bytes", "bytes",
+     "All the activations of one sample, added up", TrafficRows},
+    {kBops, "bops", "Bit operations", "bit operations",
+     "Sum of MACs x weight bits x input bits, for one sample", BitOperationRows},
+    {kFileSize, "file_bytes", "File bytes", "bytes", "The written model, with any external data",
+     FileRows},
+    {kLatency, "predicted_latency_ns", "Predicted time", "time",
+     "One run on one thread of this machine: 2ms, or 70% of the float model's time", TimeRows},
+});
+constexpr size_t kSizesOfFile = 2;
+
+Allocation UniformAllocation(const Structure& structure, const Target& target, int bits) {
+  Allocation allocation;
+  for (int w = 0; const Weight& weight : structure.weights)
+    allocation[{TensorId::kWeight, w++}] = WeightFormat(target, weight, bits);
+  for (int g = 0; g < std::ssize(structure.grids); ++g)
+    allocation[{TensorId::kGrid, g}] = FormatOfWidth(bits);
+  return allocation;
+}
+
+}  // namespace
+
+std::span<const Size> Sizes() { return AllSizes().first(kSizes.size() - kSizesOfFile); }
+
+std::span<const Size> AllSizes() { return kSizes; }
+
+bool IsEstimated(Resource size, const Structure& structure) {
+  if (size == kFlash || size == kRam) return structure.on_microcontroller();
+  return size == kFileSize || size == kLatency;
+}
+
+double BitsPerWeight(const Structure& structure, double file_bytes) {
+  int64_t elements = 0;
+  for (const Weight& weight : structure.weights) elements += weight.elements();
+  return 8 * file_bytes / static_cast<double>(elements);
+}
+
+const Size& FindSize(std::string_view name) {
+  const auto* size = std::ranges::find(kSizes, LowerCase(Trim(name)), &Size::name);
+  if (size != kSizes.end()) return *size;
+  throw InputError("'{}' is none of the sizes {}", name,
+                   Join(kSizes | std::views::transform(&Size::name)));
+}
+
+Row CostModel::MemoryRow(const std::vector<int>& activations, int alignment, int samples,
+                         const AllocationProblem& problem) const {
   const auto bytes = [&](int a, const NumberFormat& format) {
-    return RoundUp(format.Bytes(structure.activations[a].elements), alignment);
+    return RoundUp(format.Bytes(samples * structure.activations[a].elements), alignment);
   };
   Row row;
   std::map<int, std::vector<int>> by_grid;
@@ -146,79 +231,6 @@ Row MemoryRow(const Structure& structure, const std::vector<int>& activations, i
   return row;
 }
 
-std::vector<Row> LiveMemoryRows(const CostModel& model, const AllocationProblem& problem) {
-  std::vector<Row> rows;
-  rows.reserve(model.structure.live.size());
-  for (const std::vector<int>& live : model.structure.live)
-    rows.push_back(MemoryRow(model.structure, live, model.target.alignment, problem));
-  return rows;
-}
-
-std::vector<Row> TrafficRows(const CostModel& model, const AllocationProblem& problem) {
-  std::vector<int> stored;
-  for (int a = 0; a < std::ssize(model.structure.activations); ++a) {
-    if (model.structure.activations[a].view_of == kNone) stored.push_back(a);
-  }
-  return {MemoryRow(model.structure, stored, 1, problem)};
-}
-
-std::vector<Row> BitOperationRows(const CostModel& model, const AllocationProblem& problem) {
-  Row row;
-  for (const Layer& layer : model.structure.layers) {
-    problem.Charge(row, {TensorId::kWeight, layer.weight}, {TensorId::kGrid, layer.input_grid},
-                   [&](const NumberFormat& weight, const NumberFormat& input) {
-                     return static_cast<double>(layer.macs) * weight.bits * input.bits;
-                   });
-  }
-  return {row};
-}
-
-constexpr auto kSizes = std::to_array<Size>({
-    {kWeights, "weight_bytes", "Weight bytes", "bytes",
-     "Packed weights: 40KiB, 1.5MB, 38680, or 50% of their size at 8 bits", PackedWeightRows},
-    {kFlash, "flash_bytes", "Flash bytes", "bytes",
-     "Every constant: weights, biases, scales and whatever stays float", ConstantRows},
-    {kRam, "ram_bytes", "Peak RAM bytes", "bytes", "Peak of the live activations of one sample",
-     LiveMemoryRows},
-    {kTraffic, "traffic_bytes", "Traffic bytes", "bytes",
-     "All the activations of one sample, added up", TrafficRows},
-    {kBops, "bops", "Bit operations", "bit operations",
-     "Sum of MACs x weight bits x input bits, for one sample", BitOperationRows},
-    {kFileSize, "file_bytes", "File bytes", "bytes", "The written model, with any external data",
-     FileRows},
-    {kLatency, "predicted_latency_ns", "Predicted time", "time",
-     "One run on one thread of this machine: 2ms, or 70% of the float model's time", TimeRows},
-});
-constexpr size_t kEstimatedSizes = 2;
-
-Allocation UniformAllocation(const Structure& structure, const Target& target, int bits) {
-  Allocation allocation;
-  for (int w = 0; const Weight& weight : structure.weights)
-    allocation[{TensorId::kWeight, w++}] = WeightFormat(target, weight, bits);
-  for (int g = 0; g < std::ssize(structure.grids); ++g)
-    allocation[{TensorId::kGrid, g}] = FormatOfWidth(bits);
-  return allocation;
-}
-
-}  // namespace
-
-std::span<const Size> Sizes() { return AllSizes().first(kSizes.size() - kEstimatedSizes); }
-
-std::span<const Size> AllSizes() { return kSizes; }
-
-double BitsPerWeight(const Structure& structure, double file_bytes) {
-  int64_t elements = 0;
-  for (const Weight& weight : structure.weights) elements += weight.elements();
-  return 8 * file_bytes / static_cast<double>(elements);
-}
-
-const Size& FindSize(std::string_view name) {
-  const auto* size = std::ranges::find(kSizes, LowerCase(Trim(name)), &Size::name);
-  if (size != kSizes.end()) return *size;
-  throw InputError("'{}' is none of the sizes {}", name,
-                   Join(kSizes | std::views::transform(&Size::name)));
-}
-
 void CostModel::AddRows(AllocationProblem& problem) const {
   for (const Size& size : kSizes) {
     if (std::vector<Row> rows = size.rows(*this, problem); !rows.empty())
@@ -229,6 +241,7 @@ void CostModel::AddRows(AllocationProblem& problem) const {
 Amounts CostModel::Totals(const Allocation& allocation) const {
   AllocationProblem problem = AllocationProblem::Fixed(allocation);
   AddRows(problem);
+  problem.rows[kTensorPeak] = LiveMemoryRows(*this, problem);
   Amounts totals;
   for (const auto& [size, rows] : problem.rows)
     totals[size] = problem.Value(size, problem.Lowest());

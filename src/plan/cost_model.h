@@ -15,6 +15,8 @@ inline constexpr Resource kTraffic = "traffic";
 inline constexpr Resource kBops = "bops";
 inline constexpr Resource kFileSize = "size";
 inline constexpr Resource kLatency = "latency";
+// The peak of the live tensors alone. It is a total, and no limit can be set on it.
+inline constexpr Resource kTensorPeak = "tensor_peak";
 
 struct CostModel {
   const Structure& structure;
@@ -26,6 +28,10 @@ struct CostModel {
   // What a limit in percent is a share of.
   [[nodiscard]] Amounts TotalsAt8Bits() const;
   [[nodiscard]] Amounts TotalsInFloat() const;
+
+  // The bytes of these activations together, for so many samples.
+  [[nodiscard]] Row MemoryRow(const std::vector<int>& activations, int alignment, int samples,
+                              const AllocationProblem& problem) const;
 };
 
 // A resource that users can limit. Its flag, its JSON fields and its line in the report all come
@@ -39,10 +45,13 @@ struct Size {
   std::vector<Row> (*rows)(const CostModel& model, const AllocationProblem& problem);
 };
 
-// Those that follow exactly from the formats.
+// Those that every plan has a line for.
 std::span<const Size> Sizes();
-// Those, then the file's size and its time. These two are estimates, which a written file corrects.
+// Those, then the file's size and its time.
 std::span<const Size> AllSizes();
+
+// Whether the cost model has only an estimate of a size, which a written file corrects.
+bool IsEstimated(Resource size, const Structure& structure);
 
 inline constexpr const char* kMaxBitsPerWeight = "max_bits_per_weight";
 // 8 x a file's bytes / the model's weights.

@@ -24,6 +24,13 @@ bool MultiplierCanBind(const Profile& profile, const Target& target) {
          });
 }
 
+// Only a wider output lowers a multiplier. Any other grid stays within its measured ranges: one
+// that holds whole numbers exactly has no error to hold it down, and would drift off them.
+bool CanLowerMultiplier(const Structure& structure, int grid) {
+  return structure.grids[grid].fixed.empty() &&
+         std::ranges::count(structure.layers, grid, &Layer::output_grid) > 0;
+}
+
 }  // namespace
 
 gp::Term Times(gp::Term a, const gp::Term& b, double power) {
@@ -74,7 +81,7 @@ ErrorProgram::ErrorProgram(const Profile& profile, const Target& target,
       AddWeight(profile, target, problem, t);
     } else {
       AddGrid(profile.grids[id.index], problem.options[t], t,
-              may_widen && profile.structure.grids[id.index].fixed.empty());
+              may_widen && CanLowerMultiplier(profile.structure, id.index));
     }
   }
 }

@@ -133,6 +133,35 @@ struct OnnxStyle {
   bool opset_named = false;  // If so, an edited plan keeps it too.
 };
 
+// Where a microcontroller's flash and RAM go.
+struct MemoryUse {
+  using Parts = std::vector<std::pair<std::string, int64_t>>;
+  // What Vela made of the model.
+  struct Npu {
+    std::string command;  // Makes the same again, in the plan's folder.
+    int64_t flash_bytes = 0;
+    int64_t sram_bytes = 0;
+    int64_t cycles = 0;
+    double milliseconds = 0;
+    Names cpu_operators;
+  };
+
+  Parts flash;
+  Parts ram;
+  std::optional<Npu> npu;
+};
+
+// An input or output of a .tflite file.
+struct PortPlan {
+  std::string name;
+  bool is_input = true;
+  bool transposed = false;  // Whether it is NHWC, and the source's is NCHW.
+  Shape shape;
+  Type type = Type::kFloat;
+  float scale = 0;  // 0 unless it is quantized.
+  int32_t zero_point = 0;
+};
+
 // A decision, with its costs and prices and, once it is built, its measured accuracy.
 struct Plan {
   std::string target;
@@ -144,7 +173,7 @@ struct Plan {
   std::vector<GridPlan> grids;
   std::map<std::string, BiasPlan> biases;  // By name.
   std::vector<ConverterPlan> converters;
-  // The file's size is an estimate until the model is written. Time is always the cost model's.
+  // Some sizes are estimates until the model is written. Time is always the cost model's.
   Amounts totals;
   Amounts totals_at_8_bits;
   double gap = 0;
@@ -167,6 +196,9 @@ struct Plan {
 
   OnnxStyle onnx;
   Amounts totals_in_float;
+  // Of a written .tflite file. For a microcontroller, flash and RAM are estimates without `memory`.
+  std::vector<PortPlan> ports;
+  std::optional<MemoryUse> memory;
 
   [[nodiscard]] double MeanAdcBits() const;
   [[nodiscard]] bool HasRaisedTensors() const;

@@ -53,6 +53,18 @@ bool NeedsNewTypes(const Structure& structure, const Plan& plan) {
                              [](const GridPlan& grid) { return grid.format.is_wide_integer(); });
 }
 
+// Raises each cap on an estimate to the least that it can come to under the caps before it.
+void RaiseEstimatedCaps(const Structure& structure, const AllocationProblem& problem,
+                        Amounts& caps) {
+  const Amounts asked = caps;
+  std::erase_if(caps, [&](const auto& cap) { return IsEstimated(cap.first, structure); });
+  for (const Resource size : {kRam, kFlash, kFileSize}) {
+    if (!asked.contains(size) || caps.contains(size)) continue;
+    const double least = problem.Value(size, Search(problem, size, caps).value().choice);
+    caps[size] = std::max(asked.at(size), least);
+  }
+}
+
 }  // namespace
 
 Amounts SizeCaps(const Structure& structure, const Target& target, const Goal& goal) {
@@ -127,10 +139,7 @@ Planner::Planner(const Profile& profile, const Target& target, Goal goal)
   // This also refuses a width that was not measured.
   const AllocationProblem problem =
       MakeProblem(profile, target, PlaceInFloat(allowed_, target, goal_));
-  if (auto file = caps_.extract(kFileSize)) {
-    const double least = problem.Value(kFileSize, Search(problem, kFileSize, caps_).value().choice);
-    caps_[kFileSize] = std::max(file.mapped(), least);
-  }
+  RaiseEstimatedCaps(profile.structure, problem, caps_);
   if (!target.is_onnx_runtime()) return;
   Amounts caps = caps_;
   if (time) caps[kLatency] = time.mapped();
@@ -154,7 +163,7 @@ std::vector<Conflict> SizeConflicts(const Structure& structure, const Target& ta
   const Amounts caps = SizeCaps(structure, target, goal);
   std::vector<Conflict> conflicts;
   for (const Resource size : Sizes() | std::views::transform(&Size::name)) {
-    if (caps.contains(size) && least.at(size) > caps.at(size))
+    if (caps.contains(size) && !IsEstimated(size, structure) && least.at(size) > caps.at(size))
       conflicts.push_back({LimitName(size), caps.at(size), least.at(size)});
   }
   if (target.tiles.rows == 0 && goal.max_adc_bits) {

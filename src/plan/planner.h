@@ -14,7 +14,7 @@ namespace quantplan {
 enum class Reserve { kWithout, kWith };
 
 // Turns a profile into plans for one goal. It runs no model, and keeps references to the profile
-// and the target. The goal must have no SizeConflicts. A limit on the file's size or time that is
+// and the target. The goal must have no SizeConflicts. A limit on an estimated size that is
 // out of reach is taken as the least that there is.
 class Planner {
  public:
@@ -67,8 +67,8 @@ class Planner {
   std::optional<Placer> placer_;
 };
 
-// The limits on size that even the narrowest widths break. This needs no measurement. The file's
-// size and time are left out, as only a written file can tell.
+// The limits on size that even the narrowest widths break. This needs no measurement. Estimated
+// sizes are left out, as only a written file can tell.
 std::vector<Conflict> SizeConflicts(const Structure& structure, const Target& target,
                                     const Goal& goal);
 

@@ -108,6 +108,11 @@ struct Conversion {
 // All that a measurement depends on, and so no limit. It names the measurement in the cache, it is
 // what a request to a stored profile must agree with, and it is enough to measure again.
 struct MeasurementKey {
+  // Under the first rules, an ONNX model gets no .tflite, and an operator next to a float one stays
+  // float on any target. A stored plan names its tensors by the rules that it was made under.
+  static constexpr int kFirstTfliteRules = 1;
+  static constexpr int kLatestTfliteRules = 2;
+
   std::string model_hash;
   std::string data_hash;  // Empty if the inputs were synthetic.
   std::string target;
@@ -128,6 +133,7 @@ struct MeasurementKey {
   // The target's rules, so that a later release plans under the same. Early profiles leave out
   // those of a built-in target.
   std::string target_file;
+  int tflite_rules = kLatestTfliteRules;
 };
 
 // It never changes once it is made. What a run learns from its candidates stays with that run.

@@ -26,8 +26,21 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Grid, tensors, never_negative, signed_storage
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Activation, name, shape, elements, grid, type_bits, is_float,
                                    view_of, why, never_negative, why_sign)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, nodes, ops, inputs, outputs, layer, why_float)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepKernel, step, op, widest_bits, operands, results,
+                                   scratch_bytes, packed_scratch_bytes, wide_scratch_bytes,
+                                   wide_table_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileTensor, name, transposed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Deployment, on_microcontroller, avoids_floats, batch, kernels,
+                                   tensors, transposed_ports, aliases, compressed_bytes,
+                                   file_offset, flash_offset, arena_offset, arena_share)
+
+// The library writes an optional value, but does not read one.
+void from_json(const nlohmann::json& json, std::optional<Deployment>& deployment) {
+  if (!json.is_null()) deployment = json.get<Deployment>();
+}
+
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Structure, steps, layers, weights, grids, activations, live,
-                                   other_constant_bytes, graph_bytes)
+                                   other_constant_bytes, graph_bytes, deployment)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ErrorModel, rounding, clipping, power, reference, least, most)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GridWidth, bits, error, model, ranges, errors)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GridProfile, low, high, histogram, widths, model, probe)
@@ -40,7 +53,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Conversion, has_classes, kl_per_error, noise_
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MeasurementKey, model_hash, data_hash, target, metric, effort,
                                    seed, samples, samples_hash, weight_bits, activation_bits,
                                    sign_pins, block_size, integer_io, shapes, data_options,
-                                   held_out_a_quarter, target_file)
+                                   held_out_a_quarter, target_file, tflite_rules)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Profile, temperature, conversion, structure, weights, grids,
                                    largest_biases, converters, notes, warnings)
 
@@ -69,6 +82,30 @@ bool Ascend(const Widths& widths) {
 bool IsValid(const ErrorModel& m) {
   return m.rounding >= 0 && m.clipping >= 0 && m.power > 0 && m.reference > 0 && m.least > 0 &&
          m.most >= m.least;
+}
+
+void Validate(const Deployment& deployment, const Structure& s) {
+  const auto is_size = [](int64_t bytes) {
+    return bytes > -kMostElements && bytes < kMostElements;
+  };
+  const auto is_on_grid = [&](int a) {
+    return Indexes(a, s.activations) && s.activations[a].grid != kNone;
+  };
+  for (const StepKernel& kernel : deployment.kernels) {
+    Require(Indexes(kernel.step, s.steps) && std::ranges::all_of(kernel.operands, is_on_grid) &&
+                std::ranges::all_of(kernel.results, is_on_grid) && is_size(kernel.scratch_bytes) &&
+                is_size(kernel.packed_scratch_bytes) && is_size(kernel.wide_scratch_bytes) &&
+                is_size(kernel.wide_table_bytes),
+            "kernel", kernel.op);
+  }
+  for (const auto& [name, grid] : deployment.aliases)
+    Require(Indexes(grid, s.grids), "alias", name);
+  Require(deployment.batch > 0 && deployment.arena_share > 0 &&
+              deployment.arena_share < kMostElements && is_size(deployment.file_offset) &&
+              is_size(deployment.flash_offset) && is_size(deployment.arena_offset) &&
+              (deployment.compressed_bytes.empty() ||
+               deployment.compressed_bytes.size() == s.weights.size()),
+          "deployment");
 }
 
 void Validate(const Structure& s) {
@@ -103,6 +140,7 @@ void Validate(const Structure& s) {
   Require(!s.weights.empty() && !s.live.empty() && s.live.size() == s.steps.size() &&
               s.other_constant_bytes >= 0 && s.graph_bytes >= 0,
           "structure");
+  if (s.deployment) Validate(*s.deployment, s);
 }
 
 void Validate(const Profile& profile) {
@@ -141,6 +179,8 @@ void Validate(const Profile& profile) {
 // Adds the fields that format 1 has gained, where a profile lacks them.
 void AddLaterFields(nlohmann::json& json) {
   json.emplace("samples_hash", "");
+  json.emplace("tflite_rules", MeasurementKey::kFirstTfliteRules);
+  json.at("structure").emplace("deployment", nullptr);
   json.at("structure").emplace("graph_bytes", json.at("structure").at("other_constant_bytes"));
   for (nlohmann::json& weight : json.at("weights")) {
     for (nlohmann::json& width : weight.at("widths"))

@@ -2,6 +2,7 @@
 
 #include "src/base/json_text.h"
 #include "src/base/text.h"
+#include "src/report/deployment.h"
 #include "src/report/report.h"
 
 namespace quantplan {
@@ -28,6 +29,7 @@ OrderedJson FileTotals(const Structure& structure, const Amounts& totals) {
 OrderedJson AllTotals(const Structure& structure, const Amounts& totals) {
   OrderedJson json = Totals(totals);
   json.update(FileTotals(structure, totals));
+  json["peak_tensor_bytes"] = Whole(totals.at(kTensorPeak));
   return json;
 }
 
@@ -285,6 +287,7 @@ std::string PlanJson(const Profile& profile, const Plan& plan) {
       json["violations"].push_back({{"layer", layer}, {"rule", rule}, {"value", value}});
     }
     json["onnx"] = Style(plan.onnx);
+    AddDeployment(profile.structure, plan, json);
     json["layers"] = Layers(profile.structure, plan);
     json["float_operators"] = FloatOperators(profile.structure);
     json["tensors"] = AllTensors(profile.structure, plan);

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "src/base/text.h"
+#include "src/report/deployment.h"
 
 namespace quantplan {
 namespace {
@@ -152,7 +153,11 @@ TextTable ResultTable(const Profile& profile, const Plan& plan) {
   };
   const std::string guess = plan.measured ? "" : ", predicted";
   const double bytes = plan.totals.at(kFileSize), float_bytes = plan.totals_in_float.at(kFileSize);
-  add("File bytes" + guess, bytes, float_bytes, Grouped, LimitName(kFileSize));
+  const bool is_compiled = plan.memory && plan.memory->npu;
+  if (is_compiled)
+    add("Flash after Vela", plan.totals.at(kFlash), float_bytes, Grouped, LimitName(kFlash));
+  add(is_compiled ? "File bytes before Vela" : "File bytes" + guess, bytes, float_bytes, Grouped,
+      LimitName(kFileSize));
   add(
       "Bits per weight" + guess, BitsPerWeight(profile.structure, bytes),
       BitsPerWeight(profile.structure, float_bytes),
@@ -180,12 +185,15 @@ TextTable ResultTable(const Profile& profile, const Plan& plan) {
   return table;
 }
 
-TextTable TotalsTable(const Plan& plan) {
+TextTable TotalsTable(const Structure& structure, const Plan& plan) {
   TextTable table{"Totals", "lrrr", {{"Total", "This plan", "Of 8-bit", "Limit"}}};
   for (const Size& size : Sizes()) {
     const Price* price = FindPrice(plan, LimitName(size.name));
     const double total = plan.totals.at(size.name);
-    table.rows.push_back({size.label, Grouped(total),
+    std::string label = size.label;
+    if (size.name == kRam && structure.on_microcontroller()) label = "Arena bytes";
+    if (IsEstimated(size.name, structure) && !plan.memory) label += ", estimated";
+    table.rows.push_back({label, Grouped(total),
                           Percent(total / std::max(plan.totals_at_8_bits.at(size.name), 1.0)),
                           price ? Grouped(price->limit) : ""});
   }
@@ -256,10 +264,12 @@ std::string DescribePrice(const Plan& plan, const Price& price) {
                             Slight(-next.objective_change), Join(changes));
 }
 
-std::string DescribeEvidence(const Plan& plan) {
+std::string DescribeEvidence(const Structure& structure, const Plan& plan) {
   if (!plan.measured) return "Planned from a profile: no model was written or measured.";
   const Evidence& evidence = plan.measured->evidence;
-  std::string text = std::format("Measured in ONNX Runtime on {} samples ({}).", evidence.samples,
+  const char* how =
+      structure.on_microcontroller() ? "with TFLite Micro's integer arithmetic" : "in ONNX Runtime";
+  std::string text = std::format("Measured {} on {} samples ({}).", how, evidence.samples,
                                  NameOf(evidence.source));
   if (!evidence.is_estimate()) return text;
   return text +
@@ -295,11 +305,12 @@ Summary Summarize(const Profile& profile, const Plan& plan) {
   Summary summary = MessagesOf(plan);
   if (!plan.feasible()) return summary;
   summary.tables = {ResultTable(profile, plan), LayerTable(profile.structure, plan),
-                    TotalsTable(plan), AccuracyTable(profile, plan)};
+                    TotalsTable(profile.structure, plan), AccuracyTable(profile, plan)};
   if (const TextTable floats = FloatTable(profile.structure); floats.rows.size() > 1) {
     summary.tables.insert(summary.tables.begin() + 2, floats);
   }
-  summary.sentences.push_back(DescribeEvidence(plan));
+  summary.sentences.push_back(DescribeEvidence(profile.structure, plan));
+  AddDeployment(plan, summary);
   if (plan.timed) {
     summary.sentences.push_back(std::format(
         "{} of {} layers run as integer kernels.",

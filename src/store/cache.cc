@@ -21,7 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Part of every key, so that an entry in another layout is never opened.
-constexpr std::string_view kCacheFormat = "measurement 3";
+constexpr std::string_view kCacheFormat = "measurement 4";
 constexpr int64_t kLargestCachedModel = 256 << 20;  // An entry is several times this, in memory.
 
 // Writes values to bytes, or reads them back, by one description of their members.

@@ -10,6 +10,7 @@
 #include "src/export/parameters.h"
 #include "src/formats/onnx/onnx.h"
 #include "src/formats/onnx/qdq.h"
+#include "src/formats/tflite/vela.h"
 #include "src/passes/weight_layout.h"
 #include "src/report/report.h"
 
@@ -227,7 +228,7 @@ Files ModelFiles(const Model& model, const Profile& profile, const Plan& plan,
 }
 
 std::string WeightsNpz(const Model& model, const Profile& profile, const Plan& plan,
-                       const Parameters& parameters, std::string_view tflite) {
+                       const Parameters& parameters, const Files& written) {
   Tensors arrays = {{"format", Tensor::Int64s({kPlanFormat})},
                     {"plan", AsTensor(TensorsJson(profile, plan))}};
   Model graph = model;
@@ -250,7 +251,8 @@ std::string WeightsNpz(const Model& model, const Profile& profile, const Plan& p
     if (values.byte_size() >= kLeastArrayBytes) set_aside("constant", name, values);
   }
   arrays["graph"] = AsTensor(WriteOnnx(graph));
-  if (!tflite.empty()) arrays["tflite"] = AsTensor(tflite);
+  if (written.contains("model.tflite")) arrays["tflite"] = AsTensor(written.at("model.tflite"));
+  if (written.contains(tflite::kVelaFile)) arrays["vela"] = AsTensor(written.at(tflite::kVelaFile));
   return WriteNpz(arrays);
 }
 
@@ -279,6 +281,7 @@ StoredPlan ReadStoredPlan(const std::filesystem::path& folder) try {
   stored.edited = Differences(structure, stored.verified, stored.plan);
 
   if (arrays.contains("tflite")) stored.tflite = array("tflite").bytes();
+  if (arrays.contains("vela")) stored.compiled = array("vela").bytes();
   stored.model = ReadOnnx(array("graph").bytes());
   Model& model = stored.model;
   for (const auto& [key, values] : arrays) {

@@ -15,9 +15,9 @@ Files ModelFiles(const Model& model, const Profile& profile, const Plan& plan,
 
 // The integers and biases, the rest of the model that they go into, and the scales that they are
 // for. With a profile's structure, that is all that the quantized model is made of. A TFLite
-// file also needs its source, so it is kept whole.
+// file also needs its source, so those among `written` are kept whole.
 std::string WeightsNpz(const Model& model, const Profile& profile, const Plan& plan,
-                       const Parameters& parameters, std::string_view tflite = {});
+                       const Parameters& parameters, const Files& written = {});
 
 struct StoredPlan {
   Profile profile;
@@ -28,6 +28,7 @@ struct StoredPlan {
   Parameters parameters;
   Model model;  // After its rewrites, with the weights and biases that the integers stand for.
   std::string tflite;
+  std::string compiled;  // What Vela made of that, if it ran.
 };
 
 // Reads what `plan -o` wrote. Throws InputError if a file is missing or damaged, or if they belong

@@ -37,6 +37,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Target::FixedGrid, bits, scale, zero_point)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Target::Padding, input_channels, output_channels,
                                                 one_row, activation_channels)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Target::Tiles, rows, columns, adc_bits)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Target::Vela, accelerator_config, config,
+                                                system_config, memory_mode, optimise)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(
     Target, name, description, checked_against, unconfirmed, file_format, tflite_runtime,
     integer_io, weights, activations, allows_float, operators, per_channel, allows_blocks,
@@ -46,7 +48,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(
     integer_kernels_up_to_bits, accumulator_bits, wide_accumulator_bits, most_weight_sum,
     least_multiplier, most_multiplier, most_elements, stores_implied_constants, channel_bytes,
     alignment, padding, writes_packed_weights, tiles, runtime, processor, kernel_times,
-    reduced_range)
+    reduced_range, vela)
 
 namespace {
 
@@ -129,6 +131,22 @@ void ValidateTimes(const Target& t) {
   }
 }
 
+void ValidateVela(const Target::Vela& vela) {
+  const auto is_name = [](const std::string& text) {
+    return !text.empty() && std::ranges::all_of(text, [](unsigned char c) {
+      return std::isalnum(c) || c == '_' || c == '-' || c == '.';
+    });
+  };
+  RequireKey(is_name(vela.accelerator_config) && vela.accelerator_config.starts_with("ethos-u"),
+             "vela.accelerator_config", "a name such as ethos-u55-128");
+  RequireKey(vela.config.ends_with(".ini") && vela.config.find('\0') == std::string::npos,
+             "vela.config", "the path of an .ini file");
+  RequireKey(is_name(vela.system_config), "vela.system_config", "a name from that file");
+  RequireKey(is_name(vela.memory_mode), "vela.memory_mode", "a name from that file");
+  RequireKey(vela.optimise == "Size" || vela.optimise == "Performance", "vela.optimise",
+             "Size or Performance");
+}
+
 void Validate(Target& t) {
   RequireKey(!t.name.empty(), "name", "given");
   RequireKey(t.file_format == "onnx" || t.file_format == "tflite", "file_format", "onnx or tflite");
@@ -136,6 +154,7 @@ void Validate(Target& t) {
       t.tflite_runtime == "litert" || t.tflite_runtime == "micro" || t.tflite_runtime == "ethos-u",
       "tflite_runtime", "litert, micro or ethos-u");
   ValidateTimes(t);
+  ValidateVela(t.vela);
   TidyWidths(t.weights, "weights");
   TidyWidths(t.activations, "activations");
   const std::set<std::string> kinds = {"conv",  "depthwise", "transposed",
@@ -260,7 +279,16 @@ std::vector<std::string> TargetNames() {
 
 const Target& FindTarget(const std::string& name) { return Find(BuiltInTargets(), name); }
 
-Target FindFirstRevision(const std::string& name) { return FirstRevision(FindTarget(name)); }
+Target FindFirstRevision(const std::string& name) {
+  return WithoutNarrowNpuWeights(FirstRevision(FindTarget(name)));
+}
+
+Target WithoutNarrowNpuWeights(Target target) {
+  if (!target.has_npu()) return target;
+  target.weights = {{8}, {8}};
+  target.operators = FindTarget("tflite-micro").operators;
+  return target;
+}
 
 Target ReadTarget(std::string_view text) try {
   if (text.size() > kLargestFile) throw InputError("it is larger than 1 MiB");

@@ -42,6 +42,14 @@ struct Target {
     int columns = 0;
     std::vector<int> adc_bits;
   };
+  // The values of these flags of Arm's compiler for the Ethos-U.
+  struct Vela {
+    std::string accelerator_config = "ethos-u55-128";
+    std::string config = "Arm/vela.ini";
+    std::string system_config = "Ethos_U55_High_End_Embedded";
+    std::string memory_mode = "Shared_Sram";
+    std::string optimise = "Size";
+  };
   // The nanoseconds that a kernel takes for each of these.
   struct Rates {
     double call = 0;
@@ -65,6 +73,7 @@ struct Target {
   std::vector<std::string> unconfirmed;
   std::string file_format = "onnx";
   std::string tflite_runtime = "litert";  // Or "micro" or "ethos-u": whose kernels there are.
+  Vela vela;                              // For "ethos-u".
   bool integer_io = false;
 
   Runtime runtime = Runtime::kNone;
@@ -125,6 +134,7 @@ struct Target {
   // If so, it loads the file as it is. Other targets take the integers, however they are stored.
   [[nodiscard]] bool has_runtime() const { return runtime != Runtime::kNone; }
   [[nodiscard]] bool is_onnx_runtime() const { return runtime == Runtime::kOnnxRuntime; }
+  [[nodiscard]] bool has_npu() const { return tflite_runtime == "ethos-u"; }
   [[nodiscard]] bool has_times() const { return !kernel_times.empty(); }
   [[nodiscard]] Operator RulesFor(const std::string& kind) const {
     const auto found = operators.find(kind);
@@ -156,6 +166,9 @@ const Target& FindTarget(const std::string& name);
 
 // The rules that a built-in target had when profiles held only its name.
 Target FindFirstRevision(const std::string& name);
+
+// Takes an Ethos-U target back to the 8-bit weights that it had under the first rules for TFLite.
+Target WithoutNarrowNpuWeights(Target target);
 
 // A target file, which may extend a built-in target. Throws InputError, naming the key at fault.
 Target ReadTarget(std::string_view text);

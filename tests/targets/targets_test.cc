@@ -195,7 +195,12 @@ TEST_CASE("a target makes Pad, Concat and their inputs share one grid") {
            {"w", RandomTensor({4, 8, 1, 1}, 3)}}),
       RandomTensors({{"x", {64, 4, 4, 4}}}));
 
-  const PlanResult result = job.Plan({{"target", "tflite"}});
+  Request request = job.request;
+  request.target_file = job.Save(
+      "chip.json",
+      R"({"extends": "tflite", "file_format": "onnx", "stores_implied_constants": false})");
+
+  const PlanResult result = PlanModel(request);
 
   const Grid& grid = result.profile.structure.grids[1];
   CHECK(grid.tensors == Names{"a", "p", "b", "c"});

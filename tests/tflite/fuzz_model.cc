@@ -15,7 +15,7 @@ bool TryModel(std::string_view bytes) {
   try {
     file = OpenFloatFile(bytes);
     Lower(file.graphs[0]);
-    Place(file.graphs[0], {.integer_io = bytes.size() % 8 == 0});
+    PlaceConversions(file.graphs[0], {.integer_io = bytes.size() % 8 == 0});
     Lower(file.graphs[0]);
     const File again = ParseFile(SerializeFile(file));
     if (!std::ranges::equal(file.graphs[0].operators, again.graphs[0].operators, {},

@@ -1,8 +1,8 @@
 tflite_tests = files(
+  'arena_test.cc',
   'convert_test.cc',
   'cut_test.cc',
   'exact_test.cc',
-  'arena_test.cc',
   'file_test.cc',
   'firmware_test.cc',
   'fuzz_model.cc',

@@ -42,7 +42,7 @@ struct Network {
   std::string Finish(int output);
   [[nodiscard]] Tensors Sample() const;
   Analysis Analyzed(int output, bool integer_io = false, const std::string& target = "tflite") {
-    return Analyze(Finish(output), Sample(), 1, {}, FindTarget(target), integer_io);
+    return Analyze(Finish(output), Sample(), {FindTarget(target), integer_io});
   }
 
   File file;

@@ -1,18 +1,11 @@
-"""Holds each operator that quantplan reads to LiteRT: in float, and at 4, 8 and 16 bits.
+"""A small TFLite model for each operator that quantplan reads, which sits between two layers."""
 
-Each case sits between two layers. In float the simulating model must compute what the source does,
-and quantized it must be as close to that as the written file is. Needs the packages in vendors.txt.
-"""
-
-import argparse
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from runtimes import KERNELS, plan, run_litert, run_simulation, sqnr
 
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "examples" / "fashion"))
@@ -22,6 +15,11 @@ Case = Callable[[Graph, int], int]  # Its input has the shape [1, 8, 6, 4].
 random = np.random.default_rng(0)
 SAME, VALID, RELU6, TANH = 0, 1, 3, 4
 PAIRS = [[0, 0], [1, 2], [2, 1], [0, 0]]
+
+
+def reseed() -> None:
+    """Some cases draw their weights as they are built, and tests may run in any order."""
+    random.bit_generator.state = np.random.default_rng(1).bit_generator.state
 
 
 def noise(*shape: int) -> np.ndarray:
@@ -240,6 +238,9 @@ CASES: dict[str, Case] = {
         beta=0.75,
     ),
     "SOFTMAX": one("SOFTMAX", options="Softmax", beta=0.7),
+    "SOFTMAX of long flat rows": chain(
+        conv(16), one("RESHAPE", [1, 768]), one("SOFTMAX", options="Softmax", beta=0.05)
+    ),
     "LEAKY_RELU": one("LEAKY_RELU", options="LeakyRelu", alpha=0.2),
     "PRELU": one("PRELU", noise(1, 1, 4)),
     "MUL by a constant": one("MUL", noise(6, 1), options="Mul", fusedActivationFunction=RELU6),
@@ -251,6 +252,9 @@ CASES: dict[str, Case] = {
     "CONCATENATION": pair("CONCATENATION", "Concatenation", axis=-1),
     "CONCATENATION of a constant": one(
         "CONCATENATION", noise(1, 1, 6, 4), options="Concatenation", axis=1
+    ),
+    "CONCATENATION of many": lambda g, x: g.op(
+        "CONCATENATION", [conv(1)(g, x) for _ in range(21)], "Concatenation", axis=-1
     ),
     "PACK": pair("PACK", "Pack", valuesCount=2, axis=1),
     "UNPACK": lambda g, x: g.op("UNPACK", [x], "Unpack", num=4, axis=3, dtypes=["float32"] * 4) + 2,
@@ -321,11 +325,6 @@ CASES: dict[str, Case] = {
         mergeOutputs=True,
     ),
 }
-WIDTHS = {
-    "8": "--weight-bits 8 --io integer",
-    "16": "--activation-bits 16 --io integer",
-    "4": "--weight-bits 4,8 --minimize weights",
-}
 
 
 def build(case: Case) -> bytes:
@@ -335,63 +334,3 @@ def build(case: Case) -> bytes:
     return graph.finish(
         graph.op("FULLY_CONNECTED", [column, gains, noise(2)], "FullyConnected", "y")
     )
-
-
-def faults(binary: Path, case: Case, folder: Path) -> list[str]:
-    source, samples = folder / "source.tflite", noise(48, 8, 6, 4) * 2.5
-    source.write_bytes(build(case))
-    np.save(folder / "calib.npy", samples)
-    common = [
-        "--calib",
-        folder / "calib.npy",
-        "--effort",
-        "fast",
-        "--threads",
-        1,
-        "--target",
-        "tflite",
-    ]
-    reference = run_litert(source, samples, "builtin")["y"]
-
-    def scores(options: str) -> tuple[float, list[float]]:
-        plan(binary, source, folder, *common, *options.split())
-        written = [run_litert(folder / "model.tflite", samples, kernels) for kernels in KERNELS]
-        simulated = run_simulation(folder / "model.onnx", samples)
-        return sqnr(reference, simulated["y"]), [sqnr(reference, run["y"]) for run in written]
-
-    simulated, written = scores("--pin *=float")
-    found = (
-        [f"float: {simulated:.0f} dB, written {min(written):.0f}"]
-        if min(simulated, *written) < 80
-        else []
-    )
-    for width, options in WIDTHS.items():
-        simulated, written = scores(options)
-        if max(abs(simulated - score) for score in written) > 2:
-            found.append(
-                f"{width} bits: {simulated:.1f} dB simulated, {np.round(written, 1)} written"
-            )
-    return found
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help="the beginnings of names; all by default")
-    parser.add_argument("--binary", type=Path, default=ROOT / "build" / "quantplan")
-    arguments = parser.parse_args()
-    names = [name for name in CASES if name.startswith(tuple(arguments.cases or [""]))]
-    failed = 0
-    for name in names:
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                found = faults(arguments.binary, CASES[name], Path(folder))
-            except (RuntimeError, ValueError) as error:
-                found = [str(error).strip()]
-        failed += bool(found)
-        print(f"{name}: {'; '.join(found) or 'ok'}", flush=True)
-    print(f"{len(names) - failed} of {len(names)} cases agree with LiteRT")
-    sys.exit(1 if failed or not names else 0)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,7 +1,7 @@
 """Runs quantplan, and then the vendors' own software on what it wrote."""
 
 import json
-import re
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +15,8 @@ from tflite_micro import runtime as micro
 Outputs = dict[str, np.ndarray]
 Scores = dict[str, float]
 ARENA_BYTES = 1 << 25
+# Vela is installed beside this Python, and quantplan looks for it on the path.
+WITH_VELA = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 KERNELS = {
     "default": OpResolverType.AUTO,  # XNNPACK, wherever it applies.
@@ -22,15 +24,30 @@ KERNELS = {
 }
 
 
-def output_of(*command: object) -> str:
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+def output_of(*command: object, path: str = WITH_VELA, cwd: Path | None = None) -> str:
+    words, variables = [str(word) for word in command], os.environ | {"PATH": path}
+    done = subprocess.run(words, capture_output=True, text=True, env=variables, cwd=cwd)
     if done.returncode:
         raise RuntimeError(f"{command[0]} failed: {done.stderr or done.stdout}")
     return done.stdout
 
 
-def plan(binary: Path, model: Path, folder: Path, *options: object) -> Any:
-    return json.loads(output_of(binary, "plan", model, "-o", folder, "--json", *options))
+def plan(binary: Path, model: Path, folder: Path, *options: object, path: str = WITH_VELA) -> Any:
+    return json.loads(output_of(binary, "plan", model, "-o", folder, "--json", *options, path=path))
+
+
+def sample_files(folder: Path, scratch: Path) -> tuple[Path, Path]:
+    """Return the samples to calibrate on, and others to score on."""
+    calibration = next(folder.glob("calib.np[yz]"))
+    if (folder / "eval.npy").exists():
+        return calibration, folder / "eval.npy"
+    samples = np.load(calibration)
+    if calibration.suffix == ".npz":
+        (samples,) = samples.values()
+    apart = np.arange(len(samples)) % 3 == 2
+    np.save(scratch / "calib.npy", samples[~apart])
+    np.save(scratch / "eval.npy", samples[apart])
+    return scratch / "calib.npy", scratch / "eval.npy"
 
 
 def encode(values: np.ndarray, dtype: Any, scale: float, zero_point: int) -> np.ndarray:
@@ -78,7 +95,7 @@ def run_micro(model: Path, samples: np.ndarray) -> Outputs:
     return {name: np.stack(values) for name, values in rows.items()}
 
 
-def run_simulation(model: Path, samples: np.ndarray) -> Outputs:
+def run_onnx(model: Path, samples: np.ndarray) -> Outputs:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = 1
@@ -92,13 +109,6 @@ def run_simulation(model: Path, samples: np.ndarray) -> Outputs:
     }
 
 
-def operators_left_on_cpu(model: Path) -> int:
-    """By Vela, for an Ethos-U55 with 128 multipliers."""
-    vela = Path(sys.executable).parent / "vela"
-    log = output_of(vela, model, "--accelerator-config=ethos-u55-128", "--output-dir", model.parent)
-    return int(re.findall(r"CPU operators = (\d+)", log)[0])
-
-
 def sqnr(reference: np.ndarray, actual: np.ndarray) -> float:
     if reference.shape != actual.shape:
         raise ValueError(f"an output has shape {actual.shape} and not {reference.shape}")
@@ -106,10 +116,17 @@ def sqnr(reference: np.ndarray, actual: np.ndarray) -> float:
     return float(10 * np.log10(np.sum(reference**2) / max(noise, 1e-30)))
 
 
+def divergence(reference: Outputs, actual: Outputs) -> float:
+    """KL of the first output. An int8 softmax cannot say less than 1/256, so both get half that."""
+    rows = [next(iter(side.values()))[:, 0] + 1 / 512 for side in (reference, actual)]
+    p, q = (side / side.sum(axis=1, keepdims=True) for side in rows)
+    return float(np.sum(p * np.log(p / q), axis=1).mean())
+
+
 def reported_sqnr(report: Any, folder: Path, samples: np.ndarray, reference: Outputs) -> Scores:
     """A concatenated output is reported by branch, so its whole is taken from the simulation."""
     reported = report["accuracy"]["measured"]["sqnr_db"]
     if reported.keys() != reference.keys():
-        simulated = run_simulation(folder / "model.onnx", samples)
+        simulated = run_onnx(folder / "model.onnx", samples)
         reported = {name: sqnr(reference[name], simulated[name]) for name in reference} | reported
     return reported

@@ -1,8 +1,8 @@
-// tests/tflite/vendors.py runs written files in LiteRT. These check what is in them.
+// The Python tests beside this run written files in the real runtimes. These check what is in them.
 #include <algorithm>
 #include <cmath>
 
-#include "src/export/parameters.h"
+#include "src/export/quantized_graph.h"
 #include "tests/support/checks.h"
 #include "tests/tflite/network.h"
 
@@ -33,10 +33,13 @@ Network Written(const Analysis& analysis, const std::map<std::string, int>& widt
     const int width = bits(grid.tensors[0]);
     plan.grids.push_back({{FormatOfWidth(width)}, {{width}, kScale, width == 8 ? kZeroPoint : 0}});
   }
-  for (const Layer& layer : structure.layers)
+  for (const Layer& layer : structure.layers) {
     parameters.biases[layer.bias] = model.constants.at(layer.bias);
+    plan.biases[layer.bias] = {};
+  }
   Network written({});
-  written.file = ParseFile(Write(*blueprint, model, structure, plan, parameters));
+  written.file = ParseFile(Write(
+      *blueprint, PlaceQuantizers(model, structure, plan, parameters, WeightSigns::kAsPlanned)));
   return written;
 }
 
@@ -93,6 +96,16 @@ TEST_CASE_FIXTURE(TwoLayers, "4-bit TFLite weights are packed two to a byte") {
   const Tensor wide = Written(net.Analyzed(y))["y.w"].data.Cast(Type::kInt32);
   CHECK(out["y.w"].data.bytes() ==
         Tensor::Integers(Type::kInt4, wide.shape(), wide.As<int32_t>()).bytes());
+}
+
+TEST_CASE("a 4-bit dense layer with a scale for each channel asks for a runtime that has it") {
+  Network net({1, 4});
+  const int y = net.Dense("y", net.input, 3);
+
+  const Network out = Written(net.Analyzed(y), {{"y.w", 4}});
+
+  CHECK(out.file.metadata.at(0).first == "min_runtime_version");
+  CHECK(out.file.metadata.at(0).second.starts_with("2.19.0"));
 }
 
 TEST_CASE_FIXTURE(TwoLayers, "a TFLite layer beside a 16-bit tensor runs at 16 bits") {

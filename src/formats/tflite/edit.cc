@@ -44,6 +44,8 @@ int AddLike(Subgraph& graph, int tensor, const std::string& suffix) {
   Variable copy = graph.tensors[tensor];
   copy.name += suffix;
   copy.data = {};
+  copy.is_transposed_port = false;
+  copy.source_type.reset();
   graph.tensors.push_back(std::move(copy));
   return static_cast<int>(graph.tensors.size()) - 1;
 }
@@ -131,6 +133,16 @@ Tensor Permuted(const Tensor& tensor, const Ints& order) {
     to += width;
   }
   return result;
+}
+
+Tensor Unpacked(const Tensor& data) {
+  if (data.type() != Type::kInt4) return data;
+  Tensor wide(Type::kInt8, data.shape());
+  for (int64_t i = 0; i < data.size(); ++i) {
+    const int nibble = data.As<uint8_t>()[i / 2] >> (i % 2 * 4) & 0xF;
+    wide.As<int8_t>()[i] = static_cast<int8_t>((nibble ^ 8) - 8);
+  }
+  return wide;
 }
 
 Ints Inverse(const Ints& order) {

@@ -42,6 +42,8 @@ void NameTensors(Subgraph& graph);
 // Axis i of the result is axis order[i] of the tensor. Not for the 4-bit types.
 Tensor Permuted(const Tensor& tensor, const Ints& order);
 Ints Inverse(const Ints& order);
+// Makes int4 into int8, and leaves other types as they are.
+Tensor Unpacked(const Tensor& data);
 
 Tensor Int32s(const std::vector<int32_t>& values);
 

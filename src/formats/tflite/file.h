@@ -1,6 +1,7 @@
 // A .tflite file in memory, with its buffers and operator codes looked up.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,9 @@ Type TypeOf(Element element);
 struct Variable : schema::TensorEntryT {
   // Defined for a constant. Flat if it is sparse, and bytes if TypeOf has no type for it.
   Tensor data;
+  // How an input or output differs from that of the ONNX source. No file holds these.
+  bool is_transposed_port = false;  // It is NHWC here and NCHW there.
+  std::optional<Type> source_type;  // Such as float16 for float32, or int64 for int32.
 
   [[nodiscard]] bool is_constant() const { return data.defined(); }
   [[nodiscard]] bool is_float() const { return type == Element::FLOAT32; }
@@ -37,7 +41,8 @@ struct Operator : schema::OperatorEntryT {
   Op code = Op::ADD;
   int version = 1;
   std::string custom_name;
-  std::string label;  // What plans call it, if its source has names for operators. No file holds it.
+  std::string
+      label;  // What plans call it, if its source has names for operators. No file holds it.
 
   [[nodiscard]] int Input(size_t i) const { return i < inputs.size() ? inputs[i] : kAbsent; }
   // As "CONV_2D", or a custom operator's own.

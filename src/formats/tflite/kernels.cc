@@ -18,7 +18,7 @@ constexpr auto kKernels = std::to_array<Kernel>({
     {Op::DEPTHWISE_CONV_2D,       kOwn,    kFirst,  3, 5, {16, 16, 16}},
     {Op::TRANSPOSE_CONV,          kOwn,    kThird,  3, 3, {16, 16, 16}},
     {Op::FULLY_CONNECTED,         kOwn,    kFirst,  4, 7, {16, 16, 16}},
-    {Op::BATCH_MATMUL,            kOwn,    kBoth,   2, 3, {16,  8, 16}},
+    {Op::BATCH_MATMUL,            kOwn,    kBoth,   2, 3, {16, 16, 16}},
     {Op::ADD,                     kOwn,    kBoth,   2, 3, {16, 16, 16}},
     {Op::SUB,                     kOwn,    kBoth,   2, 5, {16, 16, 16}},
     {Op::MUL,                     kOwn,    kBoth,   2, 4, {16, 16, 16}},
@@ -37,7 +37,7 @@ constexpr auto kKernels = std::to_array<Kernel>({
     {Op::LOG_SOFTMAX,             kOwn,    kFirst,  2, 0, { 8,  8,  8}, {"LogSoftmax", 1.0F / 16, 127}},
     {Op::SQUARED_DIFFERENCE,      kOwn,    kBoth,   2, 0, { 8,  8,  8}, {}, kDelicate},
     {Op::RSQRT,                   kOwn,    kFirst,  2, 3, {16, 16, 16}, {}, kDelicate},
-    {Op::EXP,                     kOwn,    kFirst,  2, 2, {16,  0, 16}, {}, kDelicate},
+    {Op::EXP,                     kOwn,    kFirst,  2, 2, {16,  8, 16}, {}, kDelicate},
     {Op::AVERAGE_POOL_2D,         kBlends, kFirst,  2, 3, {16, 16, 16}},
     {Op::RESIZE_BILINEAR,         kBlends, kFirst,  2, 4, {16,  8, 16}},
     {Op::MAX_POOL_2D,             kMoves,  kFirst,  2, 3, {16, 16, 16}},
@@ -124,6 +124,16 @@ const Kernel* FindKernel(Op code) {
   return kernel == kKernels.end() ? nullptr : kernel;
 }
 
+bool IsLongInnerSoftmax(const Operator& op, const Subgraph& graph) {
+  constexpr int kSteps = 256;
+  const std::vector<int>& shape = graph.tensors[op.outputs[0]].shape;
+  if (op.code != Op::SOFTMAX || shape.empty() || shape.back() <= kSteps) return false;
+  return std::ranges::any_of(graph.operators, [&](const Operator& reader) {
+    const Kernel* kernel = FindKernel(reader.code);
+    return kernel && kernel->rule == kOwn && std::ranges::count(reader.inputs, op.outputs[0]) > 0;
+  });
+}
+
 std::optional<LayerForm> LayerFormOf(Op code) {
   switch (code) {
     case Op::CONV_2D:
@@ -187,7 +197,6 @@ int RuntimeFor(const Subgraph& graph) {
       {Op::CONV_2D, 7, 11},
       {Op::DEPTHWISE_CONV_2D, 7, 11},
       {Op::FULLY_CONNECTED, 10, 11},
-
       {Op::TRANSPOSE_CONV, 4, 13},
       {Op::DEQUANTIZE, 5, 7},
       {Op::DEQUANTIZE, 6, 18},
@@ -201,6 +210,13 @@ int RuntimeFor(const Subgraph& graph) {
   });
   int minor = 5;
   for (const Operator& op : graph.operators) {
+    // No version marks a dense layer's 4-bit weights with a scale for each channel. Run on
+    // TensorFlow's releases, 2.18 refuses them and 2.19 takes them.
+    if (op.code == Op::FULLY_CONNECTED) {
+      const Variable& weights = graph.tensors[op.inputs[1]];
+      if (weights.type == Element::INT4 && weights.quantization->scales.size() > 1)
+        minor = std::max(minor, 19);
+    }
     for (const Arrival& late : kLate) {
       if (op.code == late.code && op.version >= late.version) minor = std::max(minor, late.minor);
     }

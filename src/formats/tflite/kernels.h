@@ -6,19 +6,12 @@
 #include <string_view>
 
 #include "src/formats/tflite/file.h"
+#include "src/passes/dataflow.h"
 
 namespace quantplan::tflite {
 
 // The last two need fixed shapes. Vela leaves to TFLite Micro what the NPU lacks.
 enum class Runtime { kLiteRt, kMicro, kEthosU };
-
-enum class GridRule {
-  kOwn,     // The result has a grid of its own.
-  kMoves,   // It only selects or moves values, which stay on its input's grid.
-  kBlends,  // It computes new values, yet must round them to its input's grid.
-  kJoins,   // All its operands must be on its result's grid.
-  kReads,   // Its result is not a real number.
-};
 
 // The scale and zero point that a kernel imposes on its 8-bit result. At 16 bits it is 2^-15.
 struct FixedGrid {
@@ -39,12 +32,23 @@ struct Kernel {
   bool delicate = false;
 
   [[nodiscard]] int WidestIn(Runtime runtime) const { return widest[static_cast<size_t>(runtime)]; }
+  // Whether the runtime lacks it, and looks its 256 results up in a table.
+  [[nodiscard]] bool IsTabulatedIn(Runtime runtime) const {
+    return runtime == Runtime::kMicro && (code == Op::EXP || code == Op::GELU);
+  }
   // The positions of the operator's operands.
   [[nodiscard]] std::vector<int> Operands(const Operator& op) const;
 };
 
 // Null if the operator runs only in float.
 const Kernel* FindKernel(Op code);
+
+// These carry their state from one run to the next, and a run is a single step.
+inline bool IsStreaming(Op code) { return code == Op::LSTM || code == Op::RNN || code == Op::SVDF; }
+
+// Whether it is a SOFTMAX whose average probability is less than one step of its 8-bit grid, and
+// whose result the model computes on.
+bool IsLongInnerSoftmax(const Operator& op, const Subgraph& graph);
 
 struct LayerForm {
   int input;  // Positions among the operator's inputs. The weights are at 1.

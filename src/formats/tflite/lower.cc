@@ -1,7 +1,6 @@
 #include "src/formats/tflite/lower.h"
 
 #include <algorithm>
-#include <cctype>
 #include <set>
 #include <span>
 
@@ -27,6 +26,8 @@ const Rules& AllRules() {
   return kRules;
 }
 
+const char* SuffixOf(Layout layout) { return layout == Layout::kNative ? "/nhwc" : "/nchw"; }
+
 bool TakesComplex(Op code) {
   return code == Op::RESHAPE || code == Op::SQUEEZE || code == Op::COMPLEX_ABS ||
          code == Op::REAL || code == Op::IMAG;
@@ -37,38 +38,66 @@ bool TakesComplex(Op code) {
 Site::Site(const Subgraph& graph) : graph_(graph), forms_(graph.tensors.size()) {
   lowered_.links.values.resize(graph.tensors.size());
   lowered_.links.nodes.resize(graph.operators.size());
-  for (const int t : graph.inputs) fresh_(graph.tensors[t].name);
+  for (const int t : graph.inputs) tensor_names_.insert(fresh_(graph.tensors[t].name));
   for (const Operator& op : graph.operators) {
-    for (const int t : op.outputs) fresh_(graph.tensors[t].name);
+    for (const int t : op.outputs) tensor_names_.insert(fresh_(graph.tensors[t].name));
   }
 }
 
 Lowered Site::LowerAll() && {
-  Model& model = lowered_.model;
-  for (const int t : graph_.inputs) {
-    model.inputs.push_back(PortOf(t));
-    lowered_.links.values[t] = forms_[t].native = graph_.tensors[t].name;
-  }
-  std::map<Op, int> counts;
+  for (const int t : graph_.inputs) AddInput(t);
   for (index_ = 0; index_ < std::ssize(graph_.operators); ++index_) {
-    std::string kind = op().Name();
-    std::ranges::transform(kind, kind.begin(), [](unsigned char c) { return std::tolower(c); });
-    name_ = fresh_(std::format("{}_{}", kind, counts[op().code]++));
+    name_ = NameOperator();
     first_node_ = nodes_.size();
     results_.clear();
     AllRules().at(op().code)(*this);
     NameResults();
   }
-  for (const int t : graph_.outputs) {
-    const Variable& tensor = graph_.tensors[t];
-    if (tensor.is_constant() || tensor.is_state)
-      throw InputError("the model's output '{}' is a constant or a state", tensor.name);
-    // Stored shapes of computed tensors may be placeholders, so the runtime is left to infer them.
-    if (!model.IsOutput(tensor.name)) model.outputs.push_back({tensor.name, TypeOf(tensor.type)});
-    if (forms_[t].made_in == Layout::kChannelsFirst) Form(t, Layout::kNative);
-  }
-  model.graph = Graph(std::move(nodes_));
+  for (const int t : graph_.outputs) AddOutput(t);
+  for (const Forms& forms : forms_)
+    lowered_.links.transposed.push_back(forms.made_in == Layout::kChannelsFirst);
+  lowered_.model.graph = Graph(std::move(nodes_));
   return std::move(lowered_);
+}
+
+void Site::AddInput(int tensor) {
+  Port& port = lowered_.model.inputs.emplace_back(PortOf(tensor));
+  Value value = port.name;
+  if (const std::optional<Type> declared = graph_.tensors[tensor].source_type) {
+    name_ = port.name;
+    value = Cast(value, std::exchange(port.type, *declared));
+  }
+  lowered_.links.values[tensor] = value;
+  forms_[tensor].made_in = PortLayout(tensor);
+  forms_[tensor].In(PortLayout(tensor)) = value;
+}
+
+void Site::AddOutput(int tensor) {
+  const Variable& info = graph_.tensors[tensor];
+  if (info.is_constant() || info.is_state)
+    throw InputError("the model's output '{}' is a constant or a state", info.name);
+  Model& model = lowered_.model;
+  if (model.IsOutput(info.name)) return;
+  // Stored shapes of computed tensors may be placeholders, so the runtime is left to infer them.
+  model.outputs.push_back({info.name, info.source_type.value_or(TypeOf(info.type))});
+  const Value value = Form(tensor, PortLayout(tensor));
+  if (!info.source_type || value == info.name) return;
+  Cast(value, *info.source_type);
+  nodes_.back().outputs[0] = info.name;
+}
+
+// As its source calls it, or else by its kind and a count.
+std::string Site::NameOperator() {
+  const std::string& label = op().label;
+  if (label.empty())
+    return fresh_(std::format("{}_{}", LowerCase(op().Name()), counts_[op().code]++));
+  // A node may have the name of a tensor, but not that of another node.
+  if (tensor_names_.erase(label) > 0) return label;
+  return fresh_(label);
+}
+
+Layout Site::PortLayout(int tensor) const {
+  return graph_.tensors[tensor].is_transposed_port ? Layout::kChannelsFirst : Layout::kNative;
 }
 
 Port Site::PortOf(int tensor) const {
@@ -79,6 +108,7 @@ Port Site::PortOf(int tensor) const {
   }
   Shape shape = info.Sizes();
   std::ranges::replace_if(shape, [](int64_t size) { return size < 1; }, -1);
+  if (info.is_transposed_port) shape = {shape[0], shape[3], shape[1], shape[2]};
   return {info.name, TypeOf(info.type), shape};
 }
 
@@ -144,7 +174,7 @@ Value Site::Form(int tensor, Layout layout) {
   const Variable& info = graph_.tensors[tensor];
   Forms& forms = forms_[tensor];
   const bool native = layout == Layout::kNative;
-  Value& form = native ? forms.native : forms.channels_first;
+  Value& form = forms.In(layout);
   if (!form.empty()) return form;
 
   if (info.is_constant() || (forms.native.empty() && forms.channels_first.empty())) {
@@ -168,8 +198,9 @@ Value Site::Form(int tensor, Layout layout) {
   View("Transpose", {from},
        {{"perm", native ? Inverse(kChannelsFirstOrder) : kChannelsFirstOrder}});
   // A model's output must have its own name in its own layout.
-  const bool named = native && forms.channels_first != info.name;
-  form = named ? info.name : fresh_(info.name + (native ? "/nhwc" : "/nchw"));
+  const bool named =
+      layout == PortLayout(tensor) && !info.source_type && forms.In(forms.made_in) != info.name;
+  form = named ? info.name : fresh_(info.name + SuffixOf(layout));
   lowered_.links.views.erase(std::exchange(nodes_.back().outputs[0], form));
   lowered_.links.views[form] = from;
   return form;
@@ -274,12 +305,16 @@ void Site::NameResults() {
     const auto& [value, layout] = result;
     const int t = op().outputs[output];
     const std::string& name = graph_.tensors[t].name;
-    const bool transposed_port = layout == Layout::kChannelsFirst && flow_.is_output[t];
-    renamed[value] = transposed_port ? fresh_(name + "/nchw") : name;
+    renamed[value] = name;
+    if (graph_.tensors[t].source_type) {
+      renamed[value] = fresh_(name + "/uncast");
+    } else if (flow_.is_output[t] && layout != PortLayout(t)) {
+      renamed[value] = fresh_(name + SuffixOf(layout));
+    }
     if (links.views.contains(value)) renamed[links.Viewed(value)] = fresh_(name + "/product");
     links.values[t] = renamed[links.Viewed(value)];
     forms_[t].made_in = layout;
-    (layout == Layout::kNative ? forms_[t].native : forms_[t].channels_first) = renamed[value];
+    forms_[t].In(layout) = renamed[value];
   }
   for (Node& node : std::span(nodes_).subspan(first_node_)) {
     const bool is_view = links.views.erase(node.outputs[0]) > 0;

@@ -14,6 +14,8 @@ namespace quantplan::tflite {
 struct Links {
   // By tensor: the ONNX tensor that it is first computed as. Empty for a constant.
   Names values;
+  // By tensor: whether that one is NCHW.
+  std::vector<bool> transposed;
   // An ONNX tensor that is only another one in a different layout, and that other one.
   std::map<std::string, std::string> views;
   // By operator: the names of the nodes that do its work. Those that make views are left out.

@@ -39,7 +39,7 @@ void Transpose(Site& s) {
 void Concatenate(Site& s) {
   const auto options = s.op().Get<schema::ConcatT>();
   // The branches of an output are measured apart, which a transpose after it would prevent.
-  const Layout layout = s.WritesOutput() ? kNative : s.CommonLayout(s.op().inputs.size());
+  const Layout layout = s.WritesOutput() ? s.OutputLayout() : s.CommonLayout(s.op().inputs.size());
   Names parts;
   for (size_t i = 0; i < s.op().inputs.size(); ++i) parts.push_back(s.In(i, layout));
   s.Out(s.Activate(s.Emit("Concat", parts, Along(s.Axis(options.axis, layout))), options.fused),

@@ -34,7 +34,13 @@ Rule FindExtreme(const char* op) {
 
 void Softmax(Site& s) {
   const float beta = s.op().Get<schema::SoftmaxT>().beta;
-  s.Out(s.Emit("Softmax", {beta == 1 ? s.In(0) : s.Emit("Mul", {s.In(0), s.Scalar(beta)})}));
+  // An output is taken for class scores only if no transpose follows its Softmax.
+  const Layout layout = s.OutputLayout();
+  Value x = s.In(0, layout);
+  if (beta != 1) x = s.Emit("Mul", {x, s.Scalar(beta)});
+  Attributes attributes;
+  if (layout == kChannelsFirst) attributes["axis"] = s.Axis(-1, layout);
+  s.Out(s.Emit("Softmax", {x}, attributes), layout);
 }
 
 void NormalizeLength(Site& s) {

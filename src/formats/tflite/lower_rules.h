@@ -31,6 +31,8 @@ class Site {
   [[nodiscard]] const Variable& Info(size_t input) const;
   [[nodiscard]] const Variable& Result() const { return graph_.tensors[op().outputs[0]]; }
   [[nodiscard]] bool WritesOutput() const { return flow_.is_output[op().outputs[0]]; }
+  // The layout that the model's user has the result in. It is native for any but an output.
+  [[nodiscard]] Layout OutputLayout() const { return PortLayout(op().outputs[0]); }
   // The layout in which an input costs no transpose.
   [[nodiscard]] Layout LayoutOf(size_t input) const;
   // Channels first, if any of the first `count` inputs is and the others can broadcast to it.
@@ -74,12 +76,18 @@ class Site {
   struct Forms {
     Value native, channels_first;
     Layout made_in = Layout::kNative;
+
+    Value& In(Layout layout) { return layout == Layout::kNative ? native : channels_first; }
   };
 
   Value Form(int tensor, Layout layout);
   Value AddConstant(int tensor, const Tensor& data);
   void NameResults();
   [[nodiscard]] Port PortOf(int tensor) const;
+  [[nodiscard]] Layout PortLayout(int tensor) const;
+  void AddInput(int tensor);
+  void AddOutput(int tensor);
+  std::string NameOperator();
 
   const Subgraph& graph_;
   Flow flow_{graph_};
@@ -87,6 +95,8 @@ class Site {
   std::string name_;
   size_t first_node_ = 0;
   int serial_ = 0;
+  std::map<Op, int> counts_;
+  std::set<std::string> tensor_names_;  // Those that no node has too.
   std::map<size_t, std::pair<Value, Layout>> results_;
 
   Lowered lowered_;

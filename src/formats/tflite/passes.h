@@ -26,30 +26,38 @@ void Simplify(Subgraph& graph);
 // shape that it has for this sample, and what depends on shapes is replaced too.
 void Freeze(Subgraph& graph, const Tensors& sample, bool fix_shapes);
 
+// Rewrites the operators that TFLite Micro would compute wrongly or refuse. Shapes must be fixed.
+void AvoidFaultyKernels(Subgraph& graph, Runtime runtime);
+
 struct Options {
   bool integer_io = false;
   Runtime runtime = Runtime::kLiteRt;
+  bool avoids_floats = false;  // Whether the target has none.
+  bool by_first_rules = false;
 };
 
-// What runs on integers, and which tensors share a grid.
-struct Placement {
-  // By operator. A conversion is not on integers, and has no obstacle.
-  std::vector<bool> on_integers;
-  Names obstacles;
-  // By tensor: the one whose rounding sets its grid, or kAbsent if it is float.
-  std::vector<int> grid_of;
-  Names why;
-};
-
-// Puts a QUANTIZE or DEQUANTIZE wherever a tensor has to change grid. The tensors stay float32
-// until there is a plan, so for now these operators only copy.
-Placement Place(Subgraph& graph, const Options& options);
+// Runs the placement pass, and puts a QUANTIZE or DEQUANTIZE wherever a tensor has to change grid.
+// The tensors stay float32 until there is a plan, so for now these operators only copy. The result
+// has the graph's tensors and operators, in their order.
+Dataflow PlaceConversions(Subgraph& graph, const Options& options);
 
 struct Blueprint {
   File file;
   Options options;
-  Placement placement;
+  Dataflow placement;
   Links links;
 };
+
+// The steps, layers and grids of a blueprint's simulation, whose shapes are in the trace.
+Structure Describe(const Blueprint& blueprint, const Model& model, const Trace& trace, int batch,
+                   const Target& target);
+
+// The operators' kernels, in the structure's order of steps, and the file's names for its tensors.
+Deployment DescribeDeployment(const Blueprint& blueprint, const Structure& structure, int batch);
+
+Names WarningsOf(const Blueprint& blueprint, const Deployment& deployment);
+
+// Writes each operator of a quantized graph that its runtime lacks with others that it has.
+void SpellOutMissingKernels(Subgraph& graph, Runtime runtime);
 
 }  // namespace quantplan::tflite

@@ -15,9 +15,6 @@ namespace {
 
 constexpr int64_t kShortestRow = 8;  // With shorter ones, the scales would undo the saving.
 
-// These carry their state from one run to the next, and a run is a single step.
-bool IsStreaming(Op code) { return code == Op::LSTM || code == Op::RNN || code == Op::SVDF; }
-
 class Describer {
  public:
   Describer(const Blueprint& blueprint, const Model& model, const Trace& trace, int batch)
@@ -83,8 +80,8 @@ class Describer {
   }
 
   int GridOf(int tensor) {
-    const int first = blueprint_.placement.grid_of[tensor];
-    if (first == kAbsent) return kNone;
+    const int first = blueprint_.placement.tensors[tensor].grid;
+    if (first == kNone) return kNone;
     const auto [entry, is_new] = grid_index_.emplace(first, structure_.grids.size());
     if (!is_new) return entry->second;
     structure_.grids.push_back({.tensors = {links_.values[first]}});
@@ -95,15 +92,15 @@ class Describer {
   void ApplyKernelRules(const Target& target) {
     for (Grid& grid : structure_.grids) grid.fixed.clear(), grid.also_rounded.clear();
     for (Step& step : structure_.steps) step.why_float.clear();
-    const Placement& placement = blueprint_.placement;
     for (size_t i = 0; i < graph_.operators.size(); ++i) {
       const Operator& op = graph_.operators[i];
       const int result = op.outputs[0];
       Step& step = structure_.steps[step_of_[i]];
       if (step.ops.size() > 2) step.ops = {op.Name()};
-      if (graph_.tensors[result].is_float() && !placement.obstacles[i].empty())
-        step.why_float = "it " + placement.obstacles[i];
-      if (!placement.on_integers[i] || placement.grid_of[result] == kAbsent) continue;
+      const Dataflow::Operation& placed = blueprint_.placement.operators[i];
+      if (graph_.tensors[result].is_float() && !placed.obstacle.empty())
+        step.why_float = "it " + placed.obstacle;
+      if (!placed.on_integers || !blueprint_.placement.IsInteger(result)) continue;
       const Kernel& kernel = *FindKernel(op.code);
       Grid& grid = structure_.grids[GridOf(result)];
       if (target.fixed_outputs.contains(std::string(kernel.fixed.name)))
@@ -129,7 +126,8 @@ class Describer {
     if (tensor_of_.contains(viewed)) {
       const int t = tensor_of_.at(viewed);
       activation.grid = GridOf(t);
-      activation.why = graph_.tensors[t].is_float() ? blueprint_.placement.why[t] : "not float32";
+      activation.why =
+          graph_.tensors[t].is_float() ? blueprint_.placement.tensors[t].why : "not float32";
       // A constant on a grid is in flash.
       activation.elements =
           IsQuantizedConstant(t) ? 0 : (ElementCount(info.shape) + batch_ - 1) / batch_;
@@ -228,61 +226,11 @@ class Describer {
   std::set<std::pair<int, int>> planned_;  // Operators and positions of weights and biases.
 };
 
-Runtime RuntimeOf(const Target& target) {
-  if (target.tflite_runtime == "litert") return Runtime::kLiteRt;
-  return target.tflite_runtime == "ethos-u" ? Runtime::kEthosU : Runtime::kMicro;
-}
-
-Names WarningsOf(File& file, Runtime runtime) {
-  Names warnings;
-  if (file.graphs.size() > 1) {
-    warnings.push_back(
-        std::format("only the first of the model's {} graphs is quantized and counted; the others "
-                    "are kept as they are.",
-                    file.graphs.size()));
-  }
-  const std::vector<Operator>& operators = file.graphs[0].operators;
-  if (const auto op = std::ranges::find_if(operators, IsStreaming, &Operator::code);
-      op != operators.end()) {
-    warnings.push_back(
-        std::format("the model's {} keeps a state between runs, but every sample was run from a "
-                    "state of zero, so "
-                    "ranges and errors after it may be too low.",
-                    op->Name()));
-  }
-  if (runtime == Runtime::kEthosU &&
-      std::ranges::count(operators, Op::UNIDIRECTIONAL_SEQUENCE_LSTM, &Operator::code) > 0) {
-    warnings.emplace_back("the model's LSTM stays float, and Vela refuses a float LSTM.");
-  }
-  if (std::erase_if(file.metadata, [](const auto& entry) {
-        return entry.first == "OfflineMemoryAllocation";
-      }) > 0) {
-    warnings.emplace_back(
-        "the model's OfflineMemoryAllocation is for its float tensors, and is left out.");
-  }
-  return warnings;
-}
-
 }  // namespace
 
-Analysis Analyze(std::string_view bytes, const Tensors& sample, int batch,
-                 const std::vector<Pin>& pins, const Target& target, bool integer_io) {
-  const Options options{integer_io, RuntimeOf(target)};
-  const auto blueprint = std::make_shared<Blueprint>(OpenFloatFile(bytes), options);
-  Subgraph& graph = blueprint->file.graphs[0];
-  Freeze(graph, sample, options.runtime != Runtime::kLiteRt);
-  blueprint->placement = Place(graph, options);
-  auto [model, links] = Lower(graph);
-  blueprint->links = std::move(links);
-
-  Trace trace = TraceShapes(model, sample);
-  Structure structure = Describer(*blueprint, model, trace, batch).Run(target);
-  PropagateSigns(model, pins, structure);
-  for (Grid& grid : structure.grids) grid.signed_storage = true;
-  Schedule(model, structure);
-  ComputeLiveness(model, structure);
-  return {std::move(model), std::move(trace), std::move(structure),
-          WarningsOf(blueprint->file, options.runtime), blueprint};
+Structure Describe(const Blueprint& blueprint, const Model& model, const Trace& trace, int batch,
+                   const Target& target) {
+  return Describer(blueprint, model, trace, batch).Run(target);
 }
 
 }  // namespace quantplan::tflite

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <variant>
 
 #include "src/passes/pins.h"
 #include "src/passes/structure.h"
@@ -11,8 +12,7 @@
 #include "src/targets/target.h"
 
 namespace quantplan {
-struct Parameters;
-struct Plan;
+struct QuantizedGraph;
 }  // namespace quantplan
 
 namespace quantplan::tflite {
@@ -35,15 +35,24 @@ struct Analysis {
   std::shared_ptr<const Blueprint> blueprint;
 };
 
-// Takes the place of all the passes when a TFLite file is to be written. `sample` is one run's
-// inputs, which hold `batch` samples. A target that allows no float is taken to run TFLite Micro,
-// and with a limit on the sum of weights also an Ethos-U.
-Analysis Analyze(std::string_view bytes, const Tensors& sample, int batch,
-                 const std::vector<Pin>& pins, const Target& target, bool integer_io);
+struct AnalysisOptions {
+  const Target& target;
+  bool integer_io = false;
+  std::vector<Pin> pins;
+  int batch = 1;                // The samples in one run.
+  bool by_first_rules = false;  // See MeasurementKey::kFirstTfliteRules.
+};
 
-// The quantized file. The model and structure are the analysis's; the model's weights and biases
-// may have changed since.
-std::string Write(const Blueprint& blueprint, const Model& model, const Structure& structure,
-                  const Plan& plan, const Parameters& parameters);
+// These take the place of the ONNX passes when a TFLite file is to be written. `sample` is one
+// run's inputs.
+Analysis Analyze(std::string_view bytes, const Tensors& sample, const AnalysisOptions& options);
+// The file gets the sample's shapes. The simulation keeps the source's inputs and outputs.
+// Returns the operators that TFLite lacks instead, if there are any.
+std::variant<Analysis, Names> AnalyzeOnnx(const Model& source, const Tensors& sample,
+                                          const AnalysisOptions& options);
+
+// The quantized file. The graph is of the analysis's model, whose weights and biases may have
+// changed since.
+std::string Write(const Blueprint& blueprint, const QuantizedGraph& graph);
 
 }  // namespace quantplan::tflite

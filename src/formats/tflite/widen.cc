@@ -99,16 +99,6 @@ class Densifier {
   int64_t visits_ = 0;
 };
 
-Tensor Unpacked(const Tensor& data) {
-  if (data.type() != Type::kInt4) return data;
-  Tensor wide(Type::kInt8, data.shape());
-  for (int64_t i = 0; i < data.size(); ++i) {
-    const int nibble = data.As<uint8_t>()[i / 2] >> (i % 2 * 4) & 0xF;
-    wide.As<int8_t>()[i] = static_cast<int8_t>((nibble ^ 8) - 8);
-  }
-  return wide;
-}
-
 // Old converters declared a hybrid kernel's signed weights as uint8.
 Tensor RealValues(const Variable& tensor, bool for_hybrid_kernel) {
   Tensor values = Unpacked(tensor.data).Cast(Type::kFloat);

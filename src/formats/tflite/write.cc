@@ -1,17 +1,17 @@
-// Gives the blueprint's tensors their types and scales.
+// Prints a QuantizedGraph as a .tflite file. The blueprint says how each operator is spelt, and the
+// graph gives every type, scale and integer, and the width that each kernel runs at.
 //
-// A kernel needs all its tensors at one width, and a plan may mix them. So each operator runs at
-// the widest of its tensors, with conversions around it that lose nothing: an 8-bit grid lies on
-// the 16-bit one with 1/128 of its scale, and both lie in float. The result is then rounded to its
-// own grid, as in the simulation.
+// A kernel needs all its tensors at that one width, and a plan may mix them. So there are
+// conversions around it, and its result is then rounded to its own grid.
 #include <algorithm>
 #include <cmath>
 #include <optional>
 #include <sstream>
 
 #include "src/base/errors.h"
-#include "src/export/parameters.h"
+#include "src/export/quantized_graph.h"
 #include "src/formats/tflite/edit.h"
+#include "src/formats/tflite/encoding.h"
 #include "src/formats/tflite/kernels.h"
 #include "src/formats/tflite/passes.h"
 
@@ -21,64 +21,27 @@ namespace {
 constexpr uint8_t kQuantizeOptions = 89;  // Empty tables, which the schema leaves out.
 constexpr uint8_t kDequantizeOptions = 38;
 
-struct Encoding {
-  int bits = kFloatBits;
-  float scale = 0;
-  int32_t zero_point = 0;
-
-  auto operator<=>(const Encoding&) const = default;
-
-  [[nodiscard]] Encoding Widened(int to_bits) const {
-    if (to_bits == kFloatBits) return {};
-    return to_bits == bits ? *this : Encoding{to_bits, scale / 128};
-  }
-  [[nodiscard]] Quantizer quantizer() const {
-    return {{.bits = bits, .rounding = Rounding::kHalfAwayFromZero}, scale, zero_point};
-  }
-};
-
-constexpr Encoding kUnitRange = {16, 0x1p-15F};
-
-void SetScales(Variable& tensor, const std::vector<float>& scales, int zero_point = 0,
-               int axis = 0) {
-  tensor.quantization = std::make_unique<schema::QuantizationT>();
-  tensor.quantization->scales = scales;
-  tensor.quantization->zero_points.assign(scales.size(), zero_point);
-  tensor.quantization->axis = scales.size() > 1 ? axis : 0;
-}
-
-void Encode(Variable& tensor, const Encoding& encoding) {
-  tensor.quantization.reset();
-  tensor.type = encoding.bits == 8    ? Element::INT8
-                : encoding.bits == 16 ? Element::INT16
-                                      : Element::FLOAT32;
-  if (encoding.bits != kFloatBits) SetScales(tensor, {encoding.scale}, encoding.zero_point);
-}
-
 class Writer {
  public:
-  Writer(const Blueprint& blueprint, const Model& model, const Structure& structure,
-         const Plan& plan, const Parameters& parameters)
-      : blueprint_(blueprint),
-        model_(model),
-        structure_(structure),
-        plan_(plan),
-        parameters_(parameters) {}
+  Writer(const Blueprint& blueprint, const QuantizedGraph& quantized)
+      : blueprint_(blueprint), quantized_(quantized) {
+    for (const QuantizedTensor& tensor : quantized.tensors) by_name_[tensor.name] = &tensor;
+  }
 
   Subgraph Run() && {
     EncodeTensors();
     std::map<std::string, int> by_node;
     for (int op = 0; const Names& nodes : blueprint_.links.nodes) by_node[nodes[0]] = op++;
-    for (const Step& step : structure_.steps) {
-      if (!by_node.contains(step.nodes[0])) continue;
-      const int index = by_node.at(step.nodes[0]);
-      const Op code = source_.operators[index].code;
-      if (code == Op::QUANTIZE || code == Op::DEQUANTIZE) {
+    for (const QuantizedOperator& op : quantized_.operators) {
+      if (!by_node.contains(op.node.name)) continue;
+      const int index = by_node.at(op.node.name);
+      if (blueprint_.placement.operators[index].origin == kNone) {
         AddPlannedConversion(source_.operators[index]);
       } else {
-        AddOperator(index, step);
+        AddOperator(index, op.kernel_bits);
       }
     }
+    SpellOutMissingKernels(graph_, blueprint_.options.runtime);
     Prune(graph_);
     NameTensors(graph_);
     for (Operator& op : graph_.operators) op.version = VersionOf(op, graph_);
@@ -86,23 +49,27 @@ class Writer {
   }
 
  private:
+  // Null for one that stays float.
+  [[nodiscard]] const QuantizedTensor* Find(const std::string& name) const {
+    return by_name_.contains(name) ? by_name_.at(name) : nullptr;
+  }
+
+  [[nodiscard]] Encoding PlannedEncoding(const std::string& activation) const {
+    const QuantizedTensor* tensor = Find(activation);
+    if (!tensor) return {};
+    const int bits = tensor->format.bits;
+    if (!tensor->integers.is_signed || (bits != 8 && (bits != 16 || tensor->zero_point != 0))) {
+      throw InputError(
+          "TFLite cannot hold {}: its activations are int8, or int16 with no zero point",
+          tensor->grid);
+    }
+    return {bits, tensor->scales[0], tensor->zero_point};
+  }
+
   void EncodeTensors() {
     graph_.operators.clear();
-    std::map<std::string, Encoding> by_name;
-    for (size_t g = 0; g < plan_.grids.size(); ++g) {
-      const GridPlan& planned = plan_.grids[g];
-      if (planned.is_float()) continue;
-      const std::string& name = structure_.grids[g].tensors[0];
-      const Quantizer& quantizer = planned.quantizer;
-      if (!quantizer.integers.is_signed ||
-          (planned.format.bits != 8 && (planned.format.bits != 16 || quantizer.zero_point != 0))) {
-        throw InputError(
-            "TFLite cannot hold {}: its activations are int8, or int16 with no zero point", name);
-      }
-      by_name[name] = {planned.format.bits, quantizer.scale, quantizer.zero_point};
-    }
-    for (int t = 0; const int first : blueprint_.placement.grid_of) {
-      encodings_.push_back(first == kAbsent ? Encoding{} : by_name[blueprint_.links.values[first]]);
+    for (int t = 0; const std::string& activation : blueprint_.links.values) {
+      encodings_.push_back(PlannedEncoding(activation));
       if (graph_.tensors[t].is_float()) Encode(graph_.tensors[t], encodings_[t]);
       ++t;
     }
@@ -170,35 +137,18 @@ class Writer {
     }
   }
 
-  [[nodiscard]] int KernelBits(const Operator& op, const Kernel& kernel, const Step& step) const {
-    const Encoding& result = encodings_[op.outputs[0]];
-    int bits = kernel.rule == GridRule::kReads ? 8 : result.bits;
-    for (const int i : kernel.Operands(op)) bits = std::max(bits, encodings_[op.inputs[i]].bits);
-    if (step.layer != kNone && plan_.weights[structure_.layers[step.layer].weight].is_float())
-      return kFloatBits;
-    if (bits > kernel.WidestIn(blueprint_.options.runtime)) return kFloatBits;
-    if (bits != kFloatBits && (op.code == Op::ADD || op.code == Op::SUB)) {
-      // The kernel aborts unless it can scale its sum down, from 20 or 15 bits of headroom.
-      const float limit = std::ldexp(result.Widened(bits).scale, bits == 8 ? 19 : 14);
-      for (const int t : op.inputs) {
-        if (encodings_[t].Widened(bits).scale >= limit) return kFloatBits;
-      }
-    }
-    return bits;
-  }
-
-  void AddOperator(int index, const Step& step) {
+  void AddOperator(int index, int bits) {
     Operator op = source_.operators[index];
-    const Kernel* kernel = blueprint_.placement.on_integers[index] ? FindKernel(op.code) : nullptr;
-    const int bits = kernel ? KernelBits(op, *kernel, step) : kFloatBits;
-    if (step.layer != kNone) AddBias(op, structure_.layers[step.layer], bits);
-    const std::vector<int> operands = kernel ? kernel->Operands(op) : std::vector<int>{};
+    const Dataflow::Operation& placed = blueprint_.placement.operators[index];
+    if (placed.is_layer) AddBias(op, index, bits);
     for (int i = 0; i < std::ssize(op.inputs); ++i) {
       int& t = op.inputs[i];
-      if (const std::optional<size_t> weight = WeightAt(index, i)) {
-        t = AddWeights(t, *weight, op.code, bits);
+      if (IsWeights(index, i)) {
+        t = AddWeights(t, blueprint_.links.parameters.at({index, i}), op.code, bits);
+      } else if (placed.on_integers && std::ranges::count(placed.operands, i) > 0) {
+        t = Form(t, encodings_[t].At(bits));
       } else {
-        t = std::ranges::count(operands, i) > 0 ? Form(t, encodings_[t].Widened(bits)) : Stored(t);
+        t = Stored(t);
       }
     }
     if (bits == 16 && op.code == Op::ADD) op.Edit<schema::AddT>().power_of_two_int16 = false;
@@ -206,88 +156,78 @@ class Writer {
 
     std::vector<std::pair<int, int>> conversions;
     for (int& t : op.outputs) {
-      Encoding natural =
-          kernel && kernel->rule == GridRule::kReads ? Encoding{} : encodings_[t].Widened(bits);
-      if (bits != kFloatBits && !kernel->fixed.name.empty()) {
-        natural =
-            bits == 8 ? Encoding{8, kernel->fixed.scale, kernel->fixed.zero_point} : kUnitRange;
+      const Encoding written = WrittenEncoding(op.code, encodings_[t], bits);
+      if (written == encodings_[t]) {
+        t = Stored(t);
+      } else {
+        t = conversions.emplace_back(AddForm(t, written), Stored(t)).first;
       }
-      t = natural == encodings_[t] ? Stored(t)
-                                   : conversions.emplace_back(AddForm(t, natural), Stored(t)).first;
     }
-    if (bits == 16 && op.code == Op::HARD_SWISH) op = SpellOutHardSwish(op);
     graph_.operators.push_back(std::move(op));
     for (const auto& [from, to] : conversions) Convert(from, to);
   }
 
-  // No runtime has it for 16 bits. It is x * clamp(x / 6 + 1/2, 0, 1), where a fused RELU clamps
-  // at 0 and the end of the grid at 1. Returns the last product.
-  Operator SpellOutHardSwish(const Operator& op) {
-    const int x = op.inputs[0];
-    const auto number = [&](float value) {
-      const int t = AddConstant(graph_, graph_.tensors[x].name + "/gate",
-                                Tensor::Integers(Type::kInt16, {}, std::vector{1 << 14}));
-      SetScales(graph_.tensors[t], {value / (1 << 14)});
-      return t;
-    };
-    const int sixth = AddForm(x, {16, graph_.tensors[x].quantization->scales[0] / 6});
-    const int gate = AddForm(x, kUnitRange);
-    graph_.operators.push_back(MakeOperator(Op::MUL, {x, number(1.0F / 6)}, sixth));
-    graph_.operators.push_back(MakeOperator(Op::ADD, {sixth, number(0.5)}, gate));
-    auto& sum = graph_.operators.back().Edit<schema::AddT>();
-    sum.fused = Fused::RELU;
-    sum.power_of_two_int16 = false;
-    return MakeOperator(Op::MUL, {x, gate}, op.outputs[0]);
+  // What a kernel of this width writes, for a result that is planned so.
+  static Encoding WrittenEncoding(Op code, const Encoding& planned, int bits) {
+    if (bits == kFloatBits) return {};
+    const Kernel& kernel = *FindKernel(code);
+    if (kernel.rule == GridRule::kReads) return {};
+    if (kernel.fixed.name.empty()) return planned.At(bits);
+    return bits == 8 ? Encoding{8, kernel.fixed.scale, kernel.fixed.zero_point} : kUnitRange;
   }
 
-  [[nodiscard]] std::optional<size_t> WeightAt(int op, int input) const {
+  // Whether an input is a layer's weights, which a rewrite may have changed, or other weights that
+  // are quantized.
+  [[nodiscard]] bool IsWeights(int op, int input) const {
+    if (blueprint_.placement.operators[op].is_layer) return input == 1;
     const auto name = blueprint_.links.parameters.find({op, input});
-    if (name == blueprint_.links.parameters.end()) return std::nullopt;
-    const auto weight = std::ranges::find(structure_.weights, name->second, &Weight::name);
-    if (weight == structure_.weights.end()) return std::nullopt;
-    return weight - structure_.weights.begin();
+    return name != blueprint_.links.parameters.end() && Find(name->second);
   }
 
-  int AddWeights(int original, size_t w, Op code, int bits) {
-    const Weight& weight = structure_.weights[w];
-    const WeightPlan& planned = plan_.weights[w];
-    // Should a target allow 4-bit weights where no kernel reads them, they take 8 bits.
-    const bool packed = planned.format.bits <= 4 && bits != 16 && code != Op::TRANSPOSE_CONV;
-    const auto [entry, is_new] = weights_.try_emplace({w, packed, bits == kFloatBits});
-    if (!is_new) return entry->second;
+  int AddWeights(int original, const std::string& name, Op code, int bits) {
+    const QuantizedTensor* tensor = Find(name);
+    // Narrow weights take 8 bits where no kernel reads them packed. Vela compresses them itself.
+    const bool packed = tensor && tensor->format.bits <= 4 && bits != 16 &&
+                        code != Op::TRANSPOSE_CONV &&
+                        blueprint_.options.runtime != Runtime::kEthosU;
+    const auto [entry, is_new] = weights_.try_emplace({name, packed, bits == kFloatBits});
+    int& written = entry->second;
+    if (!is_new) return written;
 
     const std::optional<LayerForm> form = LayerFormOf(code);
     const Ints order = form ? Inverse(form->order) : Ints{0, 1};
-    if (planned.is_float())
-      return entry->second = AddConstant(graph_, weight.name,
-                                         Permuted(model_.constants.at(weight.name), order));
-    if (planned.format.bits > 8)
-      throw InputError("TFLite cannot hold {}: its weights have at most 8 bits", weight.name);
-
-    const Tensor codes = Permuted(
-        Tensor::Integers(Type::kInt32, weight.shape, parameters_.weights.at(weight.name)), order);
+    if (!tensor) {
+      written = AddConstant(graph_, name, Permuted(quantized_.model.constants.at(name), order));
+      return written;
+    }
+    if (tensor->format.bits > 8)
+      throw InputError("TFLite cannot hold {}: its weights have at most 8 bits", name);
+    const Tensor codes = Permuted(Unpacked(tensor->codes), order).Cast(Type::kInt32);
+    for (int32_t& code : codes.As<int32_t>()) code -= tensor->zero_point;
     const int integers = AddConstant(
-        graph_, weight.name,
+        graph_, name,
         Tensor::Integers(packed ? Type::kInt4 : Type::kInt8, codes.shape(), codes.As<int32_t>()));
-    SetScales(graph_.tensors[integers], planned.scales, 0, form ? form->axis : 0);
-    if (bits != kFloatBits) return entry->second = integers;
-    Convert(integers, entry->second = AddForm(original, {}));
-    return entry->second;
+    SetScales(graph_.tensors[integers], tensor->scales, 0, form ? form->axis : 0);
+    written = bits == kFloatBits ? AddForm(original, {}) : integers;
+    if (written != integers) Convert(integers, written);
+    return written;
   }
 
-  void AddBias(Operator& op, const Layer& layer, int bits) {
-    const Tensor& planned = parameters_.biases.at(layer.bias);
-    const Tensor values = planned.Cast(Type::kDouble).Clone();
-    const std::vector<float> planned_scales =
-        planned.type() == Type::kFloat ? std::vector{1.0F} : BiasScales(layer, plan_);
+  // A kernel that is wider than its input's grid needs the bias on a finer scale.
+  void AddBias(Operator& op, int index, int bits) {
+    const LayerForm form = *LayerFormOf(op.code);
+    const std::string& name = blueprint_.links.parameters.at({index, form.bias});
+    const QuantizedTensor* planned = Find(name);
+    const Tensor& stored = planned ? planned->codes : quantized_.model.constants.at(name);
+    const Tensor values = stored.Cast(Type::kDouble).Clone();
+    const std::vector<float> planned_scales = planned ? planned->scales : std::vector{1.0F};
     for (size_t c = 0; double& value : values.As<double>())
       value *= planned_scales[c++ % planned_scales.size()];
 
-    const LayerForm form = *LayerFormOf(op.code);
     Variable& bias = graph_.tensors[op.inputs[form.bias]];
     if (bits == kFloatBits) return SetData(bias, values.Cast(Type::kFloat));
-    std::vector<float> scales = plan_.weights[layer.weight].scales;
-    for (float& scale : scales) scale *= encodings_[op.inputs[form.input]].Widened(bits).scale;
+    std::vector<float> scales = Find(blueprint_.links.parameters.at({index, 1}))->scales;
+    for (float& scale : scales) scale *= encodings_[op.inputs[form.input]].At(bits).scale;
     for (size_t c = 0; double& value : values.As<double>())
       value = std::round(value / scales[c++ % scales.size()]);
     SetData(bias, values.Cast(bits == 8 ? Type::kInt32 : Type::kInt64));
@@ -296,20 +236,21 @@ class Writer {
 
   const Blueprint& blueprint_;
   const Subgraph& source_ = blueprint_.file.graphs[0];
-  const Model& model_;
-  const Structure& structure_;
-  const Plan& plan_;
-  const Parameters& parameters_;
+  const QuantizedGraph& quantized_;
+  std::map<std::string, const QuantizedTensor*> by_name_;
 
   Subgraph graph_ = source_;
   std::vector<Encoding> encodings_;  // Of the source's tensors.
   std::map<int, int> same_as_;
   std::map<std::pair<int, Encoding>, int> forms_;
   std::map<int, Tensor> rounded_constants_;
-  std::map<std::tuple<size_t, bool, bool>, int> weights_;
+  std::map<std::tuple<std::string, bool, bool>, int> weights_;
 };
 
 void RaiseRuntimeVersion(File& file) {
+  const auto is_version = [](const auto& entry) { return entry.first == "min_runtime_version"; };
+  if (std::ranges::none_of(file.metadata, is_version))
+    file.metadata.emplace_back("min_runtime_version", "");
   for (auto& [name, text] : file.metadata) {
     if (name != "min_runtime_version") continue;
     std::pair had(0, 0);
@@ -324,10 +265,9 @@ void RaiseRuntimeVersion(File& file) {
 
 }  // namespace
 
-std::string Write(const Blueprint& blueprint, const Model& model, const Structure& structure,
-                  const Plan& plan, const Parameters& parameters) {
+std::string Write(const Blueprint& blueprint, const QuantizedGraph& graph) {
   File file = blueprint.file;
-  file.graphs[0] = Writer(blueprint, model, structure, plan, parameters).Run();
+  file.graphs[0] = Writer(blueprint, graph).Run();
   RaiseRuntimeVersion(file);
   return SerializeFile(file);
 }

@@ -71,6 +71,11 @@ Conversion Dequantizer(const Operation& operation, const Variable& tensor) {
 
 Step PrepareConversion(const Operation& operation) {
   const Operator& op = operation.op;
+  // A CAST takes the integers themselves, whatever their scale.
+  if (op.code == Op::CAST && operation.Input(0).type == Element::INT8) {
+    return [x = op.inputs[0], y = op.outputs[0], type = TypeOf(operation.Result().type)](
+               std::vector<Tensor>& values) { values[y] = values[x].Cast(type); };
+  }
   if (op.code != Op::QUANTIZE && op.code != Op::DEQUANTIZE) return {};
   const Variable& input = operation.Input(0);
   operation.Require(op.outputs.size() == 1, "it has the wrong number of outputs");

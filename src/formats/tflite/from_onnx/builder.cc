@@ -45,12 +45,12 @@ Transposition Collapse(const Shape& shape, const Ints& order) {
 }  // namespace
 
 int Builder::Floats(const Tensor& data) {
-  return AddConstant(graph_, fresh_(scope_ + "/constant"), data);
+  return AddConstant(graph_, fresh_("added_constant"), data);
 }
 
 int Builder::Integers(const Ints& values, const Shape& shape) {
   const Tensor data = Int32s({values.begin(), values.end()}).Reshaped(shape);
-  return AddConstant(graph_, fresh_(scope_ + "/indices"), data);
+  return AddConstant(graph_, fresh_("added_indices"), data);
 }
 
 int Builder::Parameter(const std::string& name, const Tensor& data) {
@@ -64,7 +64,8 @@ int Builder::Parameter(const std::string& name, const Tensor& data) {
 
 int Builder::AddTensor(const Shape& shape, Element type) {
   Variable& tensor = graph_.tensors.emplace_back();
-  tensor.name = fresh_(scope_ + "/step");
+  // A name like its node's would be caught by a pin such as conv*=4, which means weights.
+  tensor.name = fresh_("added_tensor");
   tensor.shape.assign(shape.begin(), shape.end());
   tensor.type = type;
   tensor.has_rank = true;

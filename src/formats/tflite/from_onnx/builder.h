@@ -52,7 +52,6 @@ class Builder {
 
   Subgraph graph_;
   NameSource fresh_;
-  std::string scope_;  // What new tensors are named after.
 
  private:
   int EmitTranspose(int x, const Shape& shape, const Ints& order);

@@ -12,10 +12,11 @@ namespace {
 struct Arc {
   int64_t capacity = 0;
   int64_t residual = 0;
-  boost::adjacency_list_traits<boost::vecS, boost::vecS, boost::directedS>::edge_descriptor reverse;
+  boost::adjacency_list_traits<boost::vecS, boost::vecS, boost::bidirectionalS>::edge_descriptor
+      reverse{0, 0, nullptr};
 };
 using FlowNetwork =
-    boost::adjacency_list<boost::vecS, boost::vecS, boost::directedS, boost::no_property, Arc>;
+    boost::adjacency_list<boost::vecS, boost::vecS, boost::bidirectionalS, boost::no_property, Arc>;
 
 void AddArc(FlowNetwork& network, size_t from, size_t to, int64_t capacity) {
   const auto forward = boost::add_edge(from, to, network).first;

@@ -106,9 +106,7 @@ int Site::Memory(const std::string& tensor, const Layout& layout) {
 
 int Site::Read(const std::string& tensor, const Layout& layout) {
   const size_t known = graph_.operators.size();
-  const std::string scope = std::exchange(scope_, tensor);
   const int result = Reshape(Memory(tensor, layout), ShapeIn(layout, source_.ShapeOf(tensor)));
-  scope_ = scope;
   if (graph_.operators.size() > known && !named_.contains(tensor)) {
     Name(result, tensor);
     last().label = source_.model.graph.Producer(tensor)->name;
@@ -171,7 +169,6 @@ void Site::AddInput(const std::string& name) {
 
 void Site::Apply(const Convert& convert, const Node& node) {
   node_ = &node;
-  scope_ = node.name;
   first_tensor_ = static_cast<int>(graph_.tensors.size());
   const size_t first_operator = graph_.operators.size();
   convert(*this);
@@ -194,7 +191,6 @@ void Site::Skip(const Node& node) {
 
 void Site::AddOutput(const std::string& name) {
   Require(values_.contains(name), "it is a constant");
-  scope_ = name;
   int tensor = Read(name, PortLayout(name));
   Require(!graph_.tensors[tensor].is_constant(), "it is a constant");
   if (graph_.tensors[tensor].name != name) {

@@ -242,4 +242,13 @@ int64_t ScratchBytes(const Operator& op, const Subgraph& graph, int activation_b
   return largest;
 }
 
+int64_t PersistentBytes(const Operator& op, const Subgraph& graph, int activation_bits) {
+  int64_t largest = 0;
+  for (const micro::Library library : micro::kLibraries) {
+    const auto memory = micro::MemoryOf(op, graph, {activation_bits, 8}, library);
+    largest = std::max(largest, micro::AlignedSum(memory.persistent));
+  }
+  return largest;
+}
+
 }  // namespace quantplan::tflite

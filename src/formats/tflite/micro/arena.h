@@ -32,4 +32,7 @@ Arena PlanArena(const File& file);
 int64_t ScratchBytes(const Operator& op, const Subgraph& graph, int activation_bits,
                      int weight_bits);
 
+// The same for what its kernel keeps for good, such as multipliers and tables, with 8-bit weights.
+int64_t PersistentBytes(const Operator& op, const Subgraph& graph, int activation_bits);
+
 }  // namespace quantplan::tflite

@@ -14,7 +14,7 @@ import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1] / "tflite"))
 import runtimes  # noqa: E402
-from runtimes import Outputs, plan, run_litert, sqnr  # noqa: E402
+from runtimes import Outputs, plan, run_litert, sample_files, sqnr  # noqa: E402
 
 PUBLISHED = "reference_int8.tflite"
 SETTINGS = [
@@ -27,27 +27,12 @@ SETTINGS = [
 
 
 def class_scores(reference: Outputs, actual: Outputs, labels: Path) -> str:
-    """KL and top-1. An int8 softmax cannot say less than 1/256, so both sides get half that."""
+    """KL and top-1."""
     if not labels.exists():
         return " | "
-    rows = [next(iter(side.values()))[:, 0] + 1 / 512 for side in (reference, actual)]
-    p, q = (side / side.sum(axis=1, keepdims=True) for side in rows)
-    kl = np.sum(p * np.log(p / q), axis=1).mean()
-    return f"{kl:.4f} | {100 * np.mean(q.argmax(axis=1) == np.load(labels)):.1f}"
-
-
-def sample_files(folder: Path, scratch: Path) -> tuple[Path, Path]:
-    """Return the samples to calibrate on, and others to score on."""
-    calibration = next(folder.glob("calib.np[yz]"))
-    if (folder / "eval.npy").exists():
-        return calibration, folder / "eval.npy"
-    samples = np.load(calibration)
-    if calibration.suffix == ".npz":
-        (samples,) = samples.values()
-    apart = np.arange(len(samples)) % 3 == 2
-    np.save(scratch / "calib.npy", samples[~apart])
-    np.save(scratch / "eval.npy", samples[apart])
-    return scratch / "calib.npy", scratch / "eval.npy"
+    best = next(iter(actual.values()))[:, 0].argmax(axis=1)
+    top1 = 100 * np.mean(best == np.load(labels))
+    return f"{runtimes.divergence(reference, actual):.4f} | {top1:.1f}"
 
 
 def measure(binary: Path, source: Path, out: Path) -> None:
@@ -79,7 +64,7 @@ def measure(binary: Path, source: Path, out: Path) -> None:
         reported = runtimes.reported_sqnr(report, out, samples, reference)
         said = " / ".join(f"{reported[name]:.1f}" for name in reference)
         found = " / ".join(f"{sqnr(reference[name], actual[name]):.1f}" for name in reference)
-        left = runtimes.operators_left_on_cpu(written) if setting.startswith("ethos") else ""
+        left = len(report["vela"]["cpu_operators"]) if "vela" in report else ""
         row(f"`{setting}`", written, actual, f"{said} | {found} | {left}")
 
 

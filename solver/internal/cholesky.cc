@@ -3,11 +3,15 @@
 #include <cholmod.h>
 
 #include <algorithm>
+#include <cmath>
 #include <mutex>
 #include <new>
 
 namespace gp::internal {
 namespace {
+
+// From about this many operations for each entry of the factor, BLAS is the faster.
+constexpr double kHeavyFill = 100;
 
 // Rows of the lower triangle are columns of the upper one. CHOLMOD only reads them.
 cholmod_sparse View(const SparseRows& lower) {
@@ -64,7 +68,6 @@ Cholesky::Cholesky() : state_(std::make_unique<State>()) {
   cholmod_start(&common);
   common.print = 0;
   common.nthreads_max = 1;
-  common.final_ll = 1;  // LDL' would let a negative pivot pass.
   common.quick_return_if_not_posdef = 1;
 }
 
@@ -88,22 +91,55 @@ std::vector<int> Cholesky::Order(const SparseRows& lower) {
   return {order, order + lower.rows()};
 }
 
-void Cholesky::Analyze(const SparseRows& lower) {
-  state_->common.nmethods = 1;
-  state_->common.method[0].ordering = CHOLMOD_NATURAL;
-  state_->common.postorder = 0;
-  state_->common.supernodal = CHOLMOD_AUTO;
+void Cholesky::Analyze(const SparseRows& lower, Pivots pivots) {
+  pivots_ = pivots;
+  cholmod_common& common = state_->common;
+  if (pivots == Pivots::kNonzero || common.fl < kHeavyFill * common.lnz) {
+    light_.emplace(lower);
+    return;
+  }
+  common.nmethods = 1;
+  common.method[0].ordering = CHOLMOD_NATURAL;
+  common.postorder = 0;
+  common.supernodal = CHOLMOD_SUPERNODAL;
   state_->Analyze(lower);
 }
 
 bool Cholesky::Factor(const SparseRows& lower) {
+  if (light_) {
+    light_->Factor(lower);
+    return std::ranges::all_of(light_->inverse_pivots(), [&](double inverse) {
+      return std::isfinite(inverse) && (inverse > 0 || pivots_ == Pivots::kNonzero);
+    });
+  }
   cholmod_sparse matrix = View(lower);
   cholmod_factorize(&matrix, state_->factor, &state_->common);
   state_->Check();
   return state_->factor->minor == state_->factor->n;
 }
 
-void Cholesky::SolveLower(Vector& in_out) { state_->Solve(CHOLMOD_L, in_out); }
-void Cholesky::SolveUpper(Vector& in_out) { state_->Solve(CHOLMOD_Lt, in_out); }
+void Cholesky::InvertDiagonal(Vector& inverse) const {
+  if (light_) {
+    inverse = light_->inverse_pivots();
+  } else {
+    inverse.assign(state_->factor->n, 1);
+  }
+}
+
+void Cholesky::SolveLower(Vector& in_out) {
+  if (light_) {
+    light_->SolveLower(in_out);
+  } else {
+    state_->Solve(CHOLMOD_L, in_out);
+  }
+}
+
+void Cholesky::SolveUpper(Vector& in_out) {
+  if (light_) {
+    light_->SolveUpper(in_out);
+  } else {
+    state_->Solve(CHOLMOD_Lt, in_out);
+  }
+}
 
 }  // namespace gp::internal

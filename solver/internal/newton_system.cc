@@ -26,7 +26,7 @@ NewtonSystem::NewtonSystem(const StandardForm& form) : form_(form), rows_(form.e
     rows_.EndRow();
   }
   weights_.resize(rows_.rows());
-  matrix_.emplace(rows_, form.variables());
+  matrix_.emplace(rows_, form.variables(), NormalMatrix::Weights::kPositive);
 }
 
 bool NewtonSystem::Factor(const Point& point) {

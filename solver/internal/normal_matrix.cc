@@ -1,6 +1,7 @@
 #include "solver/internal/normal_matrix.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 #include <ranges>
@@ -11,6 +12,8 @@ namespace {
 
 // Rows up to this long always go into the sparse factor.
 constexpr int kShortRow = 40;
+// The shares by which the diagonal is raised, one after another, until the matrix factors.
+constexpr std::array kShifts = {2e-15, 1e-13, 1e-11, 1e-8, 1e-5};
 
 // Takes the longest rows, as many as minimises a rough count of operations: a row left in costs a
 // dense block, and a row taken out costs a pass in each solve.
@@ -41,15 +44,19 @@ std::vector<int> ChooseLongRows(const SparseRows& pattern, int columns) {
 
 }  // namespace
 
-NormalMatrix::NormalMatrix(const SparseRows& pattern, int columns)
-    : order_(columns), long_rows_(ChooseLongRows(pattern, columns)), scratch_(columns) {
+NormalMatrix::NormalMatrix(const SparseRows& pattern, int columns, Weights weights)
+    : signs_(weights),
+      order_(columns),
+      long_rows_(ChooseLongRows(pattern, columns)),
+      scratch_(columns) {
   std::iota(order_.begin(), order_.end(), 0);
   Arrange(pattern);
   FindPattern();
   order_ = cholesky_.Order(lower_);
   Arrange(pattern);
   FindPattern();
-  cholesky_.Analyze(lower_);
+  const bool definite = weights == Weights::kPositive || long_rows_.empty();
+  cholesky_.Analyze(lower_, definite ? Cholesky::Pivots::kPositive : Cholesky::Pivots::kNonzero);
   long_factors_.resize(long_rows_.size());
 }
 
@@ -101,6 +108,7 @@ void NormalMatrix::Assemble(const Vector& weights, double shift) {
     for (int u = use_start_[j]; u < use_start_[j + 1]; ++u) {
       const auto [row, entry] = uses_[u];
       const double factor = weights[row] * rows_.value[entry];
+#pragma GCC unroll 4
       for (int p = rows_.start[row]; p <= entry; ++p) {
         scratch_[rows_.column[p]] += factor * rows_.value[p];
       }
@@ -134,9 +142,9 @@ void NormalMatrix::RankOneFactor::SolveUpper(Vector& in_out) const {
 }
 
 // With t_j = 1 / w + sum_{i < j} p_i^2 / d_i, the new diagonal is d_j t_{j+1} / t_j. Nothing in it
-// is subtracted.
+// is subtracted, if the weights are positive.
 void NormalMatrix::FactorLongRows(const Vector& weights) {
-  inverse_diagonal_.assign(order_.size(), 1);
+  cholesky_.InvertDiagonal(inverse_diagonal_);
   for (std::size_t i = 0; i < long_rows_.size(); ++i) {
     auto& [p, right] = long_factors_[i];
     p.assign(order_.size(), 0);
@@ -144,7 +152,8 @@ void NormalMatrix::FactorLongRows(const Vector& weights) {
     cholesky_.SolveLower(p);
     for (std::size_t earlier = 0; earlier < i; ++earlier) long_factors_[earlier].SolveLower(p);
     right.resize(p.size());
-    double t = 1 / weights[long_rows_[i]];
+    const double weight = weights[long_rows_[i]];
+    double t = weight == 0 ? 1e300 : 1 / weight;
     for (std::size_t j = 0; j < p.size(); ++j) {
       right[j] = p[j] * inverse_diagonal_[j];
       const double before = std::exchange(t, t + p[j] * right[j]);
@@ -156,7 +165,14 @@ void NormalMatrix::FactorLongRows(const Vector& weights) {
 
 bool NormalMatrix::Factor(const Vector& values, const Vector& weights) {
   for (std::size_t p = 0; p < source_.size(); ++p) rows_.value[p] = values[source_[p]];
-  for (const double shift : {2e-15, 1e-13, 1e-11, 1e-8, 1e-5}) {
+  if (signs_ == Weights::kSigned) {
+    // A shift beyond the rounding errors would hide negative curvature.
+    Assemble(weights, kShifts[0]);
+    if (!cholesky_.Factor(lower_)) return false;
+    FactorLongRows(weights);
+    return std::ranges::all_of(inverse_diagonal_, [](double entry) { return entry > 0; });
+  }
+  for (const double shift : kShifts) {
     Assemble(weights, shift);
     if (!cholesky_.Factor(lower_)) continue;
     FactorLongRows(weights);

@@ -10,17 +10,20 @@ namespace gp::internal {
 // Factors M = sum_r weight_r b_r b_r' for rows b_r of a fixed pattern. A long row would make M
 // dense, so it is left out of the sparse factor S and put back as one more triangular factor:
 //
-//   S = L L',   M = L T_1 ... T_k D T_k' ... T_1' L'.
+//   S = L D_0 L',   M = L T_1 ... T_k D T_k' ... T_1' L'.
 //
 // This product form stays accurate when S is nearly singular, where the Woodbury identity cancels.
 //
 // M may be singular. Its diagonal is raised a little, so a solve is only approximate.
 class NormalMatrix {
  public:
-  NormalMatrix(const SparseRows& pattern, int columns);
+  // With weights of either sign, S need not be definite where M is.
+  enum class Weights { kPositive, kSigned };
 
-  // `values` are the entries of the rows, in the order of the pattern. False if they or the
-  // weights are too wild to factor.
+  NormalMatrix(const SparseRows& pattern, int columns, Weights weights);
+
+  // `values` are the entries of the rows, in the order of the pattern. False if positive weights
+  // are too wild to factor, or if signed ones do not make M positive definite.
   [[nodiscard]] bool Factor(const Vector& values, const Vector& weights);
   void Solve(Vector& in_out);
 
@@ -38,6 +41,7 @@ class NormalMatrix {
     void SolveUpper(Vector& in_out) const;
   };
 
+  Weights signs_;
   std::vector<int> order_;  // The original column at each place. All below is in this order.
   std::vector<int> long_rows_;
   SparseRows rows_;

@@ -22,6 +22,7 @@ constexpr int kMaxForcingPasses = 4;
 
 Presolve::Presolve(const Program& program, double tolerance) : tolerance_(tolerance) {
   Load(program);
+  SubstituteEqualities(program.variable_count);
   dropped_.resize(rows());
   fixed_.resize(program.variable_count);
   fixed_values_.resize(program.variable_count);
@@ -66,6 +67,11 @@ void Presolve::Load(const Program& program) {
   add_row(program.objective.empty() ? one : program.objective);
   for (const auto& row : program.inequalities) add_row(row);
   for (const Term& term : program.equalities) add_row({&term, 1});
+}
+
+void Presolve::SubstituteEqualities(int variables) {
+  std::vector<int> equations(row_start_.begin() + first_equality_, row_start_.end() - 1);
+  substitution_ = Substitution(terms_, offsets_, std::move(equations), variables);
 }
 
 double Presolve::LogSum(int row, const Vector& y) const {
@@ -268,6 +274,7 @@ void Presolve::Restore(const Point& point, Summary& summary) const {
   for (std::size_t j = 0; j < columns_.size(); ++j) {
     if (columns_[j] >= 0) summary.log_x[j] = point.y[columns_[j]];
   }
+  substitution_.Complete(summary.log_x);
   summary.log_cost = LogSum(0, summary.log_x);
   summary.primal_residual = std::max(summary.primal_residual, violation_);
 
@@ -292,6 +299,7 @@ void Presolve::Restore(const Point& point, Summary& summary) const {
     if (bound.row < first_equality_) nu[k] = std::max(nu[k], 0.0);
     terms_.AddRow(k, nu[k], gradient);
   }
+  substitution_.CompleteDuals(nu);
   summary.duals.clear();
   for (int row = 1; row < first_equality_; ++row) {
     summary.duals.push_back(

@@ -3,15 +3,16 @@
 #include <vector>
 
 #include "solver/internal/standard_form.h"
+#include "solver/internal/substitution.h"
 #include "solver/program.h"
 #include "solver/solve.h"
 
 namespace gp::internal {
 
-// Reduces a program to standard form, and maps a solution back. It keeps the tightest bound on
-// each side of a variable, and fixes the variables that an equality, a pair of bounds or a row
-// with no room to spare determines. It drops constant rows and dependent equalities, and scales
-// monomial rows to a largest exponent of 1.
+// Reduces a program to standard form, and maps a solution back. It substitutes equalities, keeps
+// the tightest bound on each side of a variable, and fixes the variables that an equality, a pair
+// of bounds or a row with no room to spare determines. It drops constant rows and dependent
+// equalities, and scales monomial rows to a largest exponent of 1.
 class Presolve {
  public:
   // Throws std::invalid_argument on a malformed program.
@@ -29,6 +30,7 @@ class Presolve {
   [[nodiscard]] int Size(int row) const { return row_start_[row + 1] - row_start_[row]; }
   [[nodiscard]] double LogSum(int row, const Vector& y) const;
   void Load(const Program& program);
+  void SubstituteEqualities(int variables);
   void FixVariables();
   void ApplyBound(int row);
   void ApplyIfForcing(int row);
@@ -55,6 +57,7 @@ class Presolve {
   SparseRows terms_;
   Vector offsets_;
   std::vector<int> row_start_ = {0};
+  Substitution substitution_;
 
   std::vector<bool> dropped_;         // By row.
   std::vector<bool> fixed_;           // By variable.

@@ -48,6 +48,8 @@ struct Shape {
   bool boxed = true;
   bool repeated_rows = false;
   bool long_rows = false;
+  // Nearly as many equalities as variables, some of them too long to be substituted.
+  bool many_equalities = false;
 };
 
 Program RandomProgram(unsigned seed, const Shape& shape = {}) {
@@ -77,6 +79,9 @@ Program RandomProgram(unsigned seed, const Shape& shape = {}) {
   for (int i = random.Whole(0, n / 3); i > 0; --i) {
     program.equalities.push_back(sum(1, 3, 0)[0]);
     if (shape.repeated_rows) program.equalities.push_back(program.equalities.back());
+  }
+  for (int i = 0; shape.many_equalities && i < n / 2; ++i) {
+    program.equalities.push_back(sum(1, random.Whole(1, 12), 0)[0]);
   }
   for (int i = 0; shape.long_rows && i < 3; ++i) {
     rows.push_back(sum(n, 2, -0.1));
@@ -133,11 +138,14 @@ Program Relaxed(Program program, const std::vector<Conflict>& conflicts, double 
 }
 
 TEST_CASE("the optimality conditions hold on random programs") {
-  for (const Shape& shape : {Shape{},
-                             {.name = "no room at the planted point", .least = 0, .most = 0},
-                             {.name = "wide coefficients", .spread = 25},
-                             {.name = "repeated rows", .repeated_rows = true},
-                             {.name = "long rows", .long_rows = true}}) {
+  for (const Shape& shape :
+       {Shape{},
+        {.name = "no room at the planted point", .least = 0, .most = 0},
+        {.name = "wide coefficients", .spread = 25},
+        {.name = "repeated rows", .repeated_rows = true},
+        {.name = "long rows", .long_rows = true},
+        {.name = "many equalities", .many_equalities = true},
+        {.name = "large, with many equalities", .long_rows = true, .many_equalities = true}}) {
     for (unsigned seed = 0; seed < (shape.long_rows ? 20 : 150); ++seed) {
       INFO(std::string(shape.name), ", seed ", seed);
       const Program program = RandomProgram(seed, shape);
@@ -206,6 +214,25 @@ TEST_CASE("a budget over 20,000 variables is split by the square roots of their 
   CHECK(std::abs(summary.log_cost - 2 * std::log(total)) < 1e-8);
   CHECK(summary.duals[0] == Approx(1));
   CHECK(summary.log_x[7] == Approx(program.objective[7].log_coefficient / 2 - std::log(total)));
+}
+
+// x_0 = 2 and x_(i+1) = x_i u_i, with each u at least 1.001. Substituting all of these would give
+// x_i a definition of i variables.
+TEST_CASE("a chain of 20,000 equalities is solved, and each has its dual") {
+  constexpr int kCount = 20'000;
+  Program program{.variable_count = 2 * kCount + 1, .objective = {{0, {{kCount, 1}}}}};
+  program.equalities.push_back({std::log(2), {{0, -1}}});
+  for (int i = 0; i < kCount; ++i) {
+    const int u = kCount + 1 + i;
+    program.equalities.push_back({0, {{i, 1}, {u, 1}, {i + 1, -1}}});
+    program.inequalities.push_back({{std::log(1.001), {{u, -1}}}});
+  }
+  const Summary summary = Solve(program);
+  REQUIRE(summary.status == Status::kOptimal);
+  CHECK(summary.log_cost == Approx(std::log(2) + kCount * std::log(1.001)));
+  const auto [least, most] = std::ranges::minmax(summary.equality_duals);
+  CHECK(least == Approx(1));
+  CHECK(most == Approx(1));
 }
 
 TEST_CASE("conflicts are infeasible by themselves, and need all of their relaxation") {

@@ -66,6 +66,13 @@ struct LocalStep {
   bool feasibility_step = false;
 };
 
+// A local optimum of a signomial program, and the number of starts that led to it.
+struct Optimum {
+  double cost = 0;
+  int count = 0;
+  std::vector<NamedValue> variables;
+};
+
 struct Solution {
   Status status = Status::kNotRun;
   // The objective's value and the point, if solved, or if stopped at a feasible point.
@@ -96,6 +103,8 @@ struct Solution {
   // Interior-point iterations, over all programs solved.
   int iterations = 0;
   double seconds = 0;
+  // If local: those of distinct costs that were found, the best first.
+  std::vector<Optimum> optima;
 
   [[nodiscard]] bool solved() const {
     return status == Status::kOptimal || status == Status::kLocal;

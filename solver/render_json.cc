@@ -53,6 +53,9 @@ void AddSolution(const Solution& solution, double seconds, Json& json) {
     json["conflicts"].push_back({{"constraint", name}, {"relaxation", factor}});
   }
   if (solution.status == Status::kUnbounded) json["runaway"] = Object(solution.runaway);
+  for (const auto& [cost, count, variables] : solution.optima) {
+    json["optima"].push_back({{"cost", cost}, {"count", count}, {"variables", Object(variables)}});
+  }
   for (const LocalStep& step : solution.history) {
     json["history"].push_back({{"cost", step.cost},
                                {"violation", step.violation},

@@ -82,6 +82,23 @@ std::string CostModel(const Monomial& model) {
   return text;
 }
 
+// A column for each optimum, so that the points can be compared.
+std::string OptimaSection(const std::vector<Optimum>& optima) {
+  constexpr std::size_t kMostColumns = 6;
+  if (optima.size() < 2) return "";
+  std::vector<Row> rows = {{"optimum"}, {"cost"}, {"starts"}};
+  for (const NamedValue& variable : optima[0].variables) rows.push_back({Printable(variable.name)});
+  for (std::size_t i = 0; i < std::min(optima.size(), kMostColumns); ++i) {
+    rows[0].push_back(std::to_string(i + 1) + " of " + std::to_string(optima.size()));
+    rows[1].push_back(Value(optima[i].cost));
+    rows[2].push_back(std::to_string(optima[i].count));
+    for (std::size_t row = 3; const NamedValue& variable : optima[i].variables) {
+      rows[row++].push_back(Value(variable.value));
+    }
+  }
+  return "\n" + Align(rows);
+}
+
 std::string Describe(const Solution& solution) {
   std::vector<Row> head = {{"status", Verdict(solution.status)}};
   if (!std::isnan(solution.cost)) head.push_back({"cost", Value(solution.cost)});
@@ -99,7 +116,8 @@ std::string Describe(const Solution& solution) {
          Section({"constraint", "sensitivity"}, LargestFirst(solution.constraint_sensitivities),
                  Sensitivity) +
          Section({"conflict", "least relaxation"}, solution.conflicts, Relaxation) +
-         Section({"variable", "runs away"}, solution.runaway, Direction);
+         Section({"variable", "runs away"}, solution.runaway, Direction) +
+         OptimaSection(solution.optima);
 }
 
 // A heading, then a row for each point. Those without a solution have empty cells.

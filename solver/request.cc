@@ -21,6 +21,7 @@ constexpr auto kOptions = std::to_array<RequestOption>({
     {"max_seconds", "X", "Time limit for the whole request (default none)"},
     {"local_tolerance", "X", "Relative change at which a signomial solve ends (default 1e-7)"},
     {"max_local_programs", "N", "Steps of a signomial solve from one start (default 500)"},
+    {"starts", "N", "Starts of a signomial solve (default: by the problem's size)"},
     {"threads", "N", "Threads to use (default 1)"},
 });
 
@@ -57,6 +58,8 @@ void SetOption(Request& request, std::string_view name, std::string_view value) 
     options.local_tolerance = number();
   } else if (name == "max_local_programs") {
     options.max_local_programs = count(1'000'000);
+  } else if (name == "starts") {
+    options.starts = count(10'000);
   } else if (name == "threads") {
     request.threads = count(256);
   } else {

@@ -28,6 +28,9 @@ struct Options {
   // between two of them that counts as none.
   int max_local_programs = 500;
   double local_tolerance = 1e-7;
+  // Signomial programs only: how many starts to try, the model's own among them. With 0, the solver
+  // chooses by the program's size.
+  int starts = 0;
 };
 
 enum class Status {

@@ -1,8 +1,11 @@
 #include "solver/internal/descent.h"
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <utility>
+
+#include "solver/internal/barrier_method.h"
 
 namespace gp::internal {
 namespace {
@@ -13,6 +16,10 @@ constexpr double kLeastPenalty = 1e-3;
 constexpr double kMaxPenalty = 1e5;
 // Steps at the highest penalty that may pass without the violation falling.
 constexpr int kPenaltyPatience = 8;
+// Newton's method is tried from a point whose constraints hold to this, in logarithms.
+constexpr double kNearlyFeasible = 0.1;
+// On aircraft models, a barrier a hundred times weaker takes twice the steps.
+constexpr double kFirstBarrier = 1e-3;
 
 double Distance(const Vector& a, Vector b) {
   AddScaled(-1, a, b);
@@ -55,12 +62,7 @@ class Descent {
   std::optional<Status> Step() {
     if (const auto interruption = limits_.Interruption()) return interruption;
     const int iterations_before = iterations_;
-    const bool was_leap = std::exchange(leaping_, false);
     SignomialSummary next = SolveLocal(workspace_, penalties_);
-    if (was_leap && (next.status != Status::kOptimal || Merit(next) > Merit(best_))) {
-      centre_ = best_.log_x;
-      return std::nullopt;
-    }
     const bool feasibility_step = next.status != Status::kOptimal &&
                                   next.status != Status::kUnbounded &&
                                   !IsInterruption(next.status) && !inequalities_.empty();
@@ -79,11 +81,37 @@ class Descent {
                         iterations_ - iterations_before, feasibility_step || !with_objective_});
     const bool converged = !history_.back().feasibility_step && HasConverged(next);
     best_ = std::move(next);
-    if (converged) return Status::kLocal;
+    if (converged || (IsReadyForNewton() && Finish())) return Status::kLocal;
     AdaptPenalties();
     if (IsStuck(violation)) return Status::kLocallyInfeasible;
-    MoveCentre();
+    centre_ = best_.log_x;
     return std::nullopt;
+  }
+
+  // The first ordinary step says more of the start than of the optimum, so it takes two in a row.
+  [[nodiscard]] bool IsReadyForNewton() const {
+    return history_.size() >= next_finish_ && history_.back().violation < kNearlyFeasible &&
+           std::none_of(history_.end() - 2, history_.end(),
+                        std::mem_fn(&LocalStep::feasibility_step));
+  }
+
+  // Tries Newton's method. After a failure the descent goes on for as long again, and the next try
+  // keeps closer to its point.
+  bool Finish() {
+    SignomialSummary finished = FinishByNewton(program_, best_, first_barrier_, limits_);
+    iterations_ += finished.iterations;
+    next_finish_ = 2 * history_.size();
+    first_barrier_ /= 10;
+    if (finished.status != Status::kLocal) return false;
+    const Options& options = limits_.options();
+    const double violation = Violation(finished.log_x);
+    const double rise = program_.CostChange(best_.log_x, finished.log_x);
+    if (violation > options.tolerance) return false;
+    if (best_.feasible && rise > options.local_tolerance) return false;
+    history_.push_back(
+        {program_.rows[0].At(finished.log_x).Value(), violation, finished.iterations});
+    best_ = std::move(finished);
+    return true;
   }
 
   SignomialSummary SolveLocal(Workspace& workspace, const Vector& penalties,
@@ -145,20 +173,6 @@ class Descent {
     return violation;
   }
 
-  // The size of the objective's terms at the centre, by which a change in it is judged.
-  [[nodiscard]] double LogCostSize() const {
-    return std::max(LogSum(program_.rows[0].plus, centre_),
-                    LogSum(program_.rows[0].minus, centre_));
-  }
-
-  [[nodiscard]] double Merit(const SignomialSummary& at) const {
-    double merit = program_.rows[0].At(at.log_x).Over(LogCostSize());
-    for (const int row : equalities_) {
-      merit += penalties_[row] * program_.rows[row].Violation(at.log_x);
-    }
-    return merit;
-  }
-
   // The local duals satisfy the true optimality conditions, but for each one's product with the
   // change in the weights of its condensed sum.
   bool HasConverged(const SignomialSummary& next) {
@@ -166,11 +180,10 @@ class Descent {
       return Distance(Shares(terms, centre_), Shares(terms, next.log_x));
     };
     const SignomialRow& objective = program_.rows[0];
-    const double cost_change =
-        std::abs((objective.At(next.log_x) + -objective.At(centre_)).Over(LogCostSize()));
+    const double cost_change = std::abs(program_.CostChange(centre_, next.log_x));
     double error = cost_change;
     // The objective's negative terms are condensed with a constant, so even a lone one can drift.
-    const double log_size = LogCostSize();
+    const double log_size = objective.LogSize(centre_);
     for (const Term& term : objective.minus) {
       error = std::max(error, std::abs(std::exp(LogValue(term, next.log_x) - log_size) -
                                        std::exp(LogValue(term, centre_) - log_size)));
@@ -190,25 +203,6 @@ class Descent {
     return next.feasible && (error <= tolerance || at_noise);
   }
 
-  // Steps that shrink slowly along one line form a geometric series, so leap to its sum. Any
-  // centre gives a valid local program, and Step undoes a leap that does not pay.
-  void MoveCentre() {
-    Vector step = best_.log_x;
-    AddScaled(-1, centre_, step);
-    centre_ = best_.log_x;
-    if (!previous_step_.empty() && !history_.back().feasibility_step) {
-      const double overlap = Dot(step, previous_step_), length = Dot(step, step);
-      const double previous_length = Dot(previous_step_, previous_step_);
-      if (overlap > 0.98 * std::sqrt(length * previous_length) && length > 0.2 * previous_length) {
-        const double ratio = std::min(overlap / previous_length, 0.995);
-        AddScaled(std::min(ratio / (1 - ratio), 1 / LargestMagnitude(step)), step, centre_);
-        leaping_ = true;
-        step.clear();
-      }
-    }
-    previous_step_ = std::move(step);
-  }
-
   const SignomialProgram& program_;
   Workspace& workspace_;
   Workspace feasibility_workspace_;
@@ -225,42 +219,14 @@ class Descent {
   SignomialSummary best_;
   std::vector<LocalStep> history_;
   int iterations_ = 0;
-  Vector previous_step_;
-  bool leaping_ = false;
   double previous_error_ = INFINITY;
   double violation_mark_ = INFINITY;
   int idle_ = 0;
+  std::size_t next_finish_ = 2;
+  double first_barrier_ = kFirstBarrier;
 };
 
 }  // namespace
-
-SignomialSummary Translate(const SignomialProgram& source, const LocalProgram& local,
-                           Summary summary) {
-  SignomialSummary result{.status = summary.status,
-                          .log_x = std::move(summary.log_x),
-                          .duals = Vector(source.rows.size()),
-                          .ray = std::move(summary.ray),
-                          .iterations = summary.iterations};
-  result.log_x.resize(source.variable_count);
-  if (!result.ray.empty()) result.ray.resize(source.variable_count);
-  const double unit = source.IsGeometric(0)
-                          ? 1
-                          : std::exp(local.log_cost_unit - source.rows[0].At(result.log_x).log);
-  const auto key = [](const Conflict& c) { return std::pair(c.equality, c.index); };
-  for (int i = 1; i < std::ssize(source.rows); ++i) {
-    const SignomialRow& row = source.rows[i];
-    const bool monomial_equality = row.equality && row.IsGeometric();
-    const int place = local.places[i];
-    double dual = (monomial_equality ? summary.equality_duals : summary.duals)[place];
-    if (row.equality && !monomial_equality) dual -= summary.duals[place + 1];
-    result.duals[i] = std::isfinite(unit) ? unit * dual : 0;
-    for (const Conflict& conflict : std::ranges::equal_range(
-             summary.conflicts, std::pair(monomial_equality, place), {}, key)) {
-      result.conflicts.push_back({i, conflict.log_relaxation != 0});
-    }
-  }
-  return result;
-}
 
 SignomialSummary Descend(const SignomialProgram& program, const Vector& log_start,
                          Workspace& workspace, const Limits& limits) {

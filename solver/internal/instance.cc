@@ -37,10 +37,11 @@ class Instance {
     const double sense = model_.model.maximize ? -1 : 1;
     for (LocalStep& step : solution.history) step.cost *= sense;
     if (summary.feasible) {
-      solution.cost = sense * program_.rows[0].At(summary.log_x).Value() + 0.0;  // Not -0.
-      for (std::size_t j = 0; j < model_.variables.size(); ++j) {
-        solution.variables.push_back({model_.variables[j], std::exp(summary.log_x[j])});
-      }
+      solution.cost = CostAt(summary.log_x);
+      solution.variables = VariablesAt(summary.log_x);
+    }
+    for (const auto& [log_x, count] : summary.optima) {
+      solution.optima.push_back({CostAt(log_x), count, VariablesAt(log_x)});
     }
     if (solution.solved()) AddSensitivities(summary, sense, solution);
     for (const auto& [row, moves] : summary.conflicts) {
@@ -54,6 +55,19 @@ class Instance {
   }
 
  private:
+  [[nodiscard]] double CostAt(const Vector& log_x) const {
+    const double sense = model_.model.maximize ? -1 : 1;
+    return sense * program_.rows[0].At(log_x).Value() + 0.0;  // Not -0.
+  }
+
+  [[nodiscard]] std::vector<NamedValue> VariablesAt(const Vector& log_x) const {
+    std::vector<NamedValue> variables;
+    for (std::size_t j = 0; j < model_.variables.size(); ++j) {
+      variables.push_back({model_.variables[j], std::exp(log_x[j])});
+    }
+    return variables;
+  }
+
   // Like terms cancel across the sides, which makes x + a == b a monomial equality. Where that
   // would leave a side empty, as in 2 <= 1, they stay apart, so that a tolerance and a relaxation
   // still apply.

@@ -20,6 +20,7 @@ Limits::Limits(Options options) : options_(std::move(options)) {
   const Options& o = options_;
   Require(o.max_iterations >= 1, "max_iterations", o.max_iterations, "at least 1");
   Require(o.max_local_programs >= 1, "max_local_programs", o.max_local_programs, "at least 1");
+  Require(o.starts >= 0, "starts", o.starts, "at least 0");
   Require(o.max_seconds >= 0, "max_seconds", o.max_seconds, "at least 0");
   Require(o.tolerance >= 1e-13 && o.tolerance <= 0.01, "tolerance", o.tolerance,
           "from 1e-13 to 0.01");

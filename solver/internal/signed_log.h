@@ -4,6 +4,9 @@
 
 namespace gp::internal {
 
+// A little beyond this logarithm, a number is no longer a double.
+inline constexpr double kLargestLog = 700;
+
 // sign * exp(log): a real number that cannot overflow.
 struct SignedLog {
   double sign = 0;

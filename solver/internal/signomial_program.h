@@ -31,6 +31,11 @@ struct SignomialRow {
            SignedLog{minus.empty() ? 0.0 : -1.0, LogSum(minus, log_x)};
   }
 
+  // The logarithm of the larger side.
+  [[nodiscard]] double LogSize(const Vector& log_x) const {
+    return std::fmax(LogSum(plus, log_x), LogSum(minus, log_x));
+  }
+
   // The rest is for constraints.
   [[nodiscard]] bool IsImpossible() const {
     return plus.empty() ? equality && !minus.empty() : minus.empty();
@@ -49,6 +54,12 @@ struct SignomialRow {
 struct SignomialProgram {
   int variable_count = 0;
   std::vector<SignomialRow> rows;
+
+  // The rise of the cost as a share of the objective's terms, which stay away from zero where the
+  // cost does not.
+  [[nodiscard]] double CostChange(const Vector& from, const Vector& to) const {
+    return (rows[0].At(to) + -rows[0].At(from)).Over(rows[0].LogSize(from));
+  }
 
   // Minimising -m is minimising 1 / m.
   [[nodiscard]] bool IsGeometric(int row) const {

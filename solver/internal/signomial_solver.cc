@@ -1,16 +1,24 @@
 #include "solver/internal/signomial_solver.h"
 
+#include <algorithm>
 #include <numeric>
 #include <random>
 #include <utility>
 
+#include "solver/internal/opposed_rows.h"
+
 namespace gp::internal {
 namespace {
 
-// Without a start, this many are made up, and the best answer is kept. Past the second count of
-// rows, the first answer is.
-constexpr int kOwnStarts = 6;
+// Unless the options give a count, a program with no start gets this many, and one with over
+// kManyRows rows stops at the first that converges. An optimum that draws a quarter of all starts
+// is then missed one time in thirty.
+constexpr int kOwnStarts = 12;
 constexpr std::size_t kManyRows = 1000;
+// The made-up starts scatter ever more widely, and after this many begin again.
+constexpr int kScatterLevels = 5;
+// Costs that are closer, as a share of the objective's terms, are one optimum.
+constexpr double kSameCost = 1e-6;
 
 // The first start is x = 1, nudged off any symmetry that would hold it on a saddle. The others
 // solve a local program with arbitrary weights, and so do not depend on the variables' units.
@@ -19,11 +27,12 @@ Vector MakeStart(const SignomialProgram& program, int number, const Limits& limi
   std::mt19937 random(number);
   const auto noise = [&] { return static_cast<double>(random()) / 0x1p31 - 1; };
   Vector start(program.variable_count);
-  for (double& entry : start) entry = (number == 0 ? 0.01 : number) * noise();
+  const double scatter = number == 0 ? 0.01 : 1 + (number - 1) % kScatterLevels;
+  for (double& entry : start) entry = scatter * noise();
   if (number == 0) return start;
   const Weigher arbitrary = [&](const std::vector<Term>& terms) {
     Vector weights(terms.size());
-    for (double& weight : weights) weight = std::exp((number - 0.9) * noise());
+    for (double& weight : weights) weight = std::exp((scatter - 0.9) * noise());
     const double sum = std::reduce(weights.begin(), weights.end());
     for (double& weight : weights) weight /= sum;
     return weights;
@@ -38,20 +47,89 @@ Vector MakeStart(const SignomialProgram& program, int number, const Limits& limi
   return start;
 }
 
-bool IsBetter(const SignomialProgram& program, const SignomialSummary& a,
-              const SignomialSummary& b) {
-  const auto rank = [](const SignomialSummary& s) {
-    return s.status == Status::kNotRun ? 0 : 1 + s.feasible + (s.status == Status::kLocal);
-  };
-  if (rank(a) != rank(b) || !a.feasible) return rank(a) > rank(b);
-  const SignedLog rival = program.rows[0].At(b.log_x);
-  return (program.rows[0].At(a.log_x) + -rival).Over(rival.log) < -1e-6;
-}
+// Gathers the results of the descents from several starts.
+class Descents {
+ public:
+  Descents(const SignomialProgram& program, Workspace& workspace, const Limits& limits)
+      : program_(program), workspace_(workspace), limits_(limits) {}
+
+  [[nodiscard]] bool WantsMore() const {
+    if (settled_) return false;
+    if (limits_.options().starts > 0) return count_ < limits_.options().starts;
+    const bool one_will_do = made_up_ == 0 || program_.rows.size() > kManyRows;
+    return made_up_ < kOwnStarts && !(one_will_do && best_.status == Status::kLocal);
+  }
+
+  void RunFromOwnStart() { RunFrom(MakeStart(program_, made_up_++, limits_, iterations_)); }
+
+  void RunFrom(const Vector& start) {
+    SignomialSummary result = Descend(program_, start, workspace_, limits_);
+    ++count_;
+    iterations_ += result.iterations;
+    const Status status = result.status;
+    if (status == Status::kLocal) CountOptimum(result.log_x);
+    const bool proven = status == Status::kInfeasible || status == Status::kUnbounded;
+    if (proven || IsBetter(result)) best_ = std::move(result);
+    if (IsInterruption(status) && best_.status != Status::kLocal) best_.status = status;
+    settled_ = proven || IsInterruption(status);
+  }
+
+  [[nodiscard]] SignomialSummary TakeBest() {
+    best_.iterations = iterations_;
+    if (best_.status == Status::kLocal) {
+      best_.optima = std::move(optima_);
+      best_.optima[0].log_x = best_.log_x;
+    }
+    return std::move(best_);
+  }
+
+ private:
+  [[nodiscard]] bool IsBetter(const SignomialSummary& result) const {
+    const auto rank = [](const SignomialSummary& s) {
+      return s.status == Status::kNotRun ? 0 : 1 + s.feasible + (s.status == Status::kLocal);
+    };
+    if (rank(result) != rank(best_) || !result.feasible) return rank(result) > rank(best_);
+    return program_.CostChange(best_.log_x, result.log_x) < -same_cost_;
+  }
+
+  // Keeps optima_ in the order of their costs.
+  void CountOptimum(const Vector& log_x) {
+    const auto next = std::ranges::find_if(optima_, [&](const auto& optimum) {
+      return program_.CostChange(optimum.log_x, log_x) <= same_cost_;
+    });
+    if (next != optima_.end() && program_.CostChange(next->log_x, log_x) >= -same_cost_) {
+      ++next->count;
+    } else {
+      optima_.insert(next, {log_x, 1});
+    }
+  }
+
+  const SignomialProgram& program_;
+  Workspace& workspace_;
+  const Limits& limits_;
+  const double same_cost_ = std::max(kSameCost, 10 * limits_.options().local_tolerance);
+
+  SignomialSummary best_;
+  std::vector<SignomialSummary::LocalOptimum> optima_;
+  int count_ = 0;
+  int made_up_ = 0;
+  int iterations_ = 0;
+  bool settled_ = false;  // No other start could change the verdict.
+};
 
 }  // namespace
 
 SignomialSummary SignomialSolver::Solve(const SignomialProgram& program, const Vector& log_start,
                                         const Limits& limits) {
+  const OpposedRows opposed(program);
+  if (opposed.empty()) return SolveJoined(program, log_start, limits);
+  SignomialSummary summary = SolveJoined(opposed.Joined(), log_start, limits);
+  opposed.Separate(summary);
+  return summary;
+}
+
+SignomialSummary SignomialSolver::SolveJoined(const SignomialProgram& program,
+                                              const Vector& log_start, const Limits& limits) {
   bool geometric = true;
   for (int row = 0; row < std::ssize(program.rows); ++row) geometric &= program.IsGeometric(row);
   if (geometric) {
@@ -63,27 +141,12 @@ SignomialSummary SignomialSolver::Solve(const SignomialProgram& program, const V
     return result;
   }
 
-  SignomialSummary best;
-  int iterations = 0;
-  // True if no other start could change the verdict.
-  const auto descend = [&](const Vector& start) {
-    SignomialSummary result = Descend(program, start, workspace_, limits);
-    iterations += result.iterations;
-    const Status status = result.status;
-    const bool proven = status == Status::kInfeasible || status == Status::kUnbounded;
-    if (proven || IsBetter(program, result, best)) best = std::move(result);
-    if (IsInterruption(status) && best.status != Status::kLocal) best.status = status;
-    return proven || IsInterruption(status);
-  };
-  bool done = false;
+  Descents descents(program, workspace_, limits);
   for (const Vector* start : {&std::as_const(previous_), &log_start}) {
-    if (!done && !start->empty()) done = descend(*start) || best.status == Status::kLocal;
+    if (!start->empty() && descents.WantsMore()) descents.RunFrom(*start);
   }
-  for (int number = 0; number < kOwnStarts && !done; ++number) {
-    done = descend(MakeStart(program, number, limits, iterations)) ||
-           (best.status == Status::kLocal && program.rows.size() > kManyRows);
-  }
-  best.iterations = iterations;
+  while (descents.WantsMore()) descents.RunFromOwnStart();
+  SignomialSummary best = descents.TakeBest();
   if (best.status == Status::kLocal) previous_ = best.log_x;
   return best;
 }

@@ -15,6 +15,10 @@ class SignomialSolver {
                                        const Limits& limits);
 
  private:
+  // For a program whose equalities are all written as such.
+  [[nodiscard]] SignomialSummary SolveJoined(const SignomialProgram& program,
+                                             const Vector& log_start, const Limits& limits);
+
   Workspace workspace_;
   Vector previous_;
 };

@@ -6,13 +6,13 @@
 #include "solver/internal/diagnose.h"
 #include "solver/internal/interior_point.h"
 #include "solver/internal/presolve.h"
+#include "solver/internal/signed_log.h"
 
 namespace gp::internal {
 namespace {
 
 // A warm start that needs more than this was no help.
 constexpr int kWarmIterations = 30;
-constexpr double kLargestLog = 700;
 
 // Nothing holds back a variable that only the cost depends on.
 bool HasUnconstrainedCost(const StandardForm& form) {

@@ -1,35 +1,43 @@
 """Checks `quantplan solve` on reference problems, and times it beside CVXPY with Clarabel.
 
 FOLDER holds gen.py, which writes the four families of large programs; peer.py, which runs Clarabel
-on a problem file; and problems/, where each NAME.json has a NAME.expected.json.
+on a problem file; and problems/ and engineering/, where each NAME.json has a NAME.expected.json.
 """
 
 import argparse
 import json
 import math
 import os
+import random
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
 FAMILIES = ("bits", "beam", "gates", "random")
+RACE_HEADING = ("Clarabel, s", "quantplan, s", "Ratio", "Iterations")
 ONE_THREAD = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+# Smaller programs take well under a millisecond, most of it in starting up.
+LEAST_VARIABLES = 25
+PERTURBATION = 1e-3
 Answer = dict[str, Any]
 
 
 def run(*command: object) -> Answer:
-    """Return the JSON that a command prints, with its peak memory added."""
+    """Return the JSON that a command prints, with its time and its peak memory added."""
     words = [str(word) for word in command]
+    begin = time.perf_counter()
     with subprocess.Popen(words, stdout=subprocess.PIPE, env=ONE_THREAD) as process:
         assert process.stdout
         output = process.stdout.read()
         usage = os.wait4(process.pid, 0)[2]
+    seconds = time.perf_counter() - begin
     if not output:
         sys.exit(f"{' '.join(words)} printed nothing")
-    return {**json.loads(output), "megabytes": usage.ru_maxrss / 1024}
+    return {**json.loads(output), "wall_seconds": seconds, "megabytes": usage.ru_maxrss / 1024}
 
 
 def solve(binary: Path, problem: Path) -> Answer:
@@ -54,18 +62,82 @@ def faults(name: str, answer: Answer, expected: Answer) -> list[str]:
     return found
 
 
+def read_problems(folder: Path) -> list[tuple[Path, Answer]]:
+    """Return each problem's path with its expected answer."""
+    return [
+        (file.with_name(file.name.replace(".expected", "")), json.loads(file.read_text()))
+        for file in sorted(folder.glob("*.expected.json"))
+    ]
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_heading(*names: str) -> None:
+    print()
+    print_row(*names)
+    print("|---" * len(names) + "|")
+
+
 def check_references(binary: Path, folder: Path) -> bool:
-    files = sorted((folder / "problems").glob("*.expected.json"))
+    problems = read_problems(folder / "problems")
     right = 0
-    for file in files:
-        name = file.name.removesuffix(".expected.json")
-        answer = solve(binary, file.with_name(f"{name}.json"))
-        found = faults(name, answer, json.loads(file.read_text()))
+    for path, expected in problems:
+        found = faults(path.stem, solve(binary, path), expected)
         right += not found
         if found:
-            print(f"{name}: {'; '.join(found)}")
-    print(f"{right} of {len(files)} reference problems right")
-    return 0 < right == len(files)
+            print(f"{path.stem}: {'; '.join(found)}")
+    print(f"{right} of {len(problems)} reference problems right")
+    return 0 < right == len(problems)
+
+
+def perturb(source: Path, seed: int, scratch: Path) -> Path:
+    """Copy a problem with its coefficients changed, but for those of its equalities.
+
+    Models repeat their equalities, so that changing those would leave no feasible point.
+    """
+    problem = json.loads(source.read_text())
+    generator = random.Random(seed)
+    sums = [problem["minimize"]]
+    for constraint in problem["constraints"]:
+        if constraint["op"] != "==":
+            sums += [constraint["lhs"], constraint["rhs"]]
+    for terms in sums:
+        for term in terms:
+            term["c"] *= 1 + generator.uniform(-PERTURBATION, PERTURBATION)
+    path = scratch / source.name
+    path.write_text(json.dumps(problem))
+    return path
+
+
+def check_engineering(args: argparse.Namespace, scratch: Path) -> bool:
+    """Print a row for each model. Return whether all were right, and their copies solved."""
+    print_heading(
+        "Model", "Variables", "Status", "Cost against the peer's", "Optima", "s", "Copies, s"
+    )
+    right = True
+    for path, expected in read_problems(args.folder / "engineering"):
+        answer = solve(args.binary, path)
+        copies = [solve(args.binary, perturb(path, seed, scratch)) for seed in range(3)]
+        found = faults(path.stem, answer, expected)
+        found += [f"a copy is {c['status']}" for c in copies if c["status"] != expected["status"]]
+        if answer.get("free_variable_sensitivity", math.inf) > 1e-5:
+            found.append("no sound sensitivities")
+        if found:
+            right = False
+            print(f"{path.stem}: {'; '.join(found)}")
+            continue
+        print_row(
+            path.stem,
+            len(answer["variables"]),
+            answer["status"],
+            f"{answer['cost'] / expected['cost'] - 1:+.0e}",
+            len(answer.get("optima", [answer])),
+            f"{answer['wall_seconds']:.2f}",
+            f"{max(copy['wall_seconds'] for copy in copies):.2f}",
+        )
+    return right
 
 
 def generate(folder: Path, family: str, size: int, seed: int, scratch: Path) -> Path:
@@ -80,38 +152,62 @@ def fastest(answers: list[Answer], field: str) -> Answer:
     return min(answers, key=lambda answer: answer[field])
 
 
-def compare(args: argparse.Namespace, scratch: Path) -> bool:
+def race(args: argparse.Namespace, path: Path) -> tuple[Answer, Answer]:
+    """Return our fastest answer and Clarabel's. Taking turns gives both the same other load."""
+    peer_command = (sys.executable, args.folder / "peer.py", path)
+    turns = [(solve(args.binary, path), run(*peer_command)) for _ in range(args.repeats)]
+    ours = fastest([turn[0] for turn in turns], "solve_seconds")
+    return ours, fastest([turn[1] for turn in turns], "solver_cpu_s")
+
+
+def speed_ratio(ours: Answer, peer: Answer) -> float:
+    return float(peer["solver_cpu_s"] / ours["solve_seconds"])
+
+
+def race_cells(ours: Answer, peer: Answer) -> list[str]:
+    """Return the cells under RACE_HEADING."""
+    seconds = [f"{peer['solver_cpu_s']:.3g}", f"{ours['solve_seconds']:.3g}"]
+    return [*seconds, f"{speed_ratio(ours, peer):.1f}", str(ours["iterations"])]
+
+
+def compare_real(args: argparse.Namespace) -> None:
+    print_heading("Program", "Variables", *RACE_HEADING)
+    ratios = []
+    for folder in ("problems", "engineering"):
+        for path, expected in read_problems(args.folder / folder):
+            if expected["status"] != "optimal":
+                continue
+            variables = len(solve(args.binary, path)["variables"])
+            if variables < LEAST_VARIABLES:
+                continue
+            ours, peer = race(args, path)
+            ratios.append(speed_ratio(ours, peer))
+            print_row(path.stem, variables, *race_cells(ours, peer))
+    print(f"\nGeometric mean of the ratios on real GPs: {statistics.geometric_mean(ratios):.1f}")
+
+
+def compare_families(args: argparse.Namespace, scratch: Path) -> bool:
     """Print a row for each family. Return whether all were solved, at Clarabel's cost."""
-    heading = ["Family", "Clarabel, s", "quantplan, s", "Ratio", "Iterations", "Cost differs by"]
-    if args.large:
-        heading += ["N = 10,000, s", "Growth", "Peak MB"]
-    print("\n| " + " | ".join(heading) + " |\n" + "|---" * len(heading) + "|")
+    large_heading = ["N = 10,000, s", "Growth", "Peak MB"] if args.large else []
+    print_heading("Family", *RACE_HEADING, "Cost differs by", *large_heading)
     ratios, right = [], True
-    repeats = range(args.repeats)
     for family in FAMILIES:
-        path = generate(args.folder, family, 1000, args.seed, scratch)
-        # Taking turns gives both the same share of any other load on the machine.
-        peer_command = (sys.executable, args.folder / "peer.py", path)
-        turns = [(solve(args.binary, path), run(*peer_command)) for _ in repeats]
-        ours = fastest([turn[0] for turn in turns], "solve_seconds")
-        peer = fastest([turn[1] for turn in turns], "solver_cpu_s")
-        seconds = ours["solve_seconds"]
-        ratios.append(peer["solver_cpu_s"] / seconds)
+        ours, peer = race(args, generate(args.folder, family, 1000, args.seed, scratch))
+        ratios.append(speed_ratio(ours, peer))
         both = ours["status"] == "optimal" and peer["cost"]
         difference = abs(ours["cost"] / peer["cost"] - 1) if both else math.nan
         right &= ours["status"] == "optimal" and not difference > 1e-4
-        cells = [family, f"{peer['solver_cpu_s']:.3g}", f"{seconds:.3g}", f"{ratios[-1]:.1f}"]
-        cells += [str(ours["iterations"]), f"{difference:.0e}"]
+        cells = [family, *race_cells(ours, peer), f"{difference:.0e}"]
         if args.large:
             path = generate(args.folder, family, 10_000, args.seed, scratch)
             answers = [solve(args.binary, path)]
             if answers[0]["solve_seconds"] < 2:
-                answers += [solve(args.binary, path) for _ in repeats[1:]]
+                answers += [solve(args.binary, path) for _ in range(args.repeats - 1)]
             large = fastest(answers, "solve_seconds")
             right &= large["status"] == "optimal"
-            cells += [f"{large['solve_seconds']:.3g}", f"{large['solve_seconds'] / seconds:.0f}"]
-            cells.append(f"{large['megabytes']:.0f}")
-        print("| " + " | ".join(cells) + " |", flush=True)
+            growth = large["solve_seconds"] / ours["solve_seconds"]
+            cells += [f"{large['solve_seconds']:.3g}", f"{growth:.0f}", f"{large['megabytes']:.0f}"]
+        print_row(*cells)
     print(f"\nGeometric mean of the ratios at N = 1000: {statistics.geometric_mean(ratios):.1f}")
     if not right:
         print("A program was not solved, or its cost is not Clarabel's.")
@@ -128,7 +224,9 @@ def main() -> int:
     args = parser.parse_args()
     right = check_references(args.binary, args.folder)
     with tempfile.TemporaryDirectory() as scratch:
-        right &= compare(args, Path(scratch))
+        right &= check_engineering(args, Path(scratch))
+        compare_real(args)
+        right &= compare_families(args, Path(scratch))
     return 0 if right else 1
 
 

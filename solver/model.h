@@ -10,6 +10,7 @@
 
 #include <limits>
 #include <map>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -34,6 +35,8 @@ struct Model {
   std::map<std::string, Signomial> constants;
   // Where a signomial program starts. A variable left out starts at 1.
   std::map<std::string, double> start;
+  // The variables that take only the values 1, 2, 3, ...
+  std::set<std::string> integers;
 
   void Minimize(Signomial cost);
   void Maximize(Signomial value);
@@ -105,6 +108,16 @@ struct Solution {
   double seconds = 0;
   // If local: those of distinct costs that were found, the best first.
   std::vector<Optimum> optima;
+
+  // Sentences on what may be a mistake in the model, or may mislead in this answer.
+  std::vector<std::string> warnings;
+
+  // With integers: no point has a better cost than `bound`, and `gap` is its distance from `cost`
+  // as a share of the cost. Each is NaN where nothing is proven, as in a signomial program.
+  double bound = std::numeric_limits<double>::quiet_NaN();
+  double gap = std::numeric_limits<double>::quiet_NaN();
+  // The relaxations that the search solved. Zero without integers.
+  int nodes = 0;
 
   [[nodiscard]] bool solved() const {
     return status == Status::kOptimal || status == Status::kLocal;

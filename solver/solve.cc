@@ -9,8 +9,8 @@ namespace gp {
 std::string_view StatusName(Status status) {
   constexpr auto kNames = std::to_array<std::string_view>(
       {"not_run", "optimal", "infeasible", "unbounded", "stalled", "iteration_limit", "time_limit",
-       "cancelled", "local", "locally_infeasible"});
-  static_assert(kNames.size() == static_cast<std::size_t>(Status::kLocallyInfeasible) + 1);
+       "cancelled", "local", "locally_infeasible", "node_limit"});
+  static_assert(kNames.size() == static_cast<std::size_t>(Status::kNodeLimit) + 1);
   return kNames.at(static_cast<std::size_t>(status));
 }
 

@@ -31,6 +31,10 @@ struct Options {
   // Signomial programs only: how many starts to try, the model's own among them. With 0, the solver
   // chooses by the program's size.
   int starts = 0;
+  // Models with integers only: the relative gap between the best point and the bound at which the
+  // search ends, and the number of relaxations that it may solve.
+  double gap_tolerance = 1e-6;
+  int max_nodes = 100'000;
 };
 
 enum class Status {
@@ -44,6 +48,7 @@ enum class Status {
   kCancelled,
   kLocal,              // Signomial: feasible and stationary, but a better point may exist.
   kLocallyInfeasible,  // Signomial: no feasible point was found, but one may exist.
+  kNodeLimit,          // Integers: the search used all its nodes before it closed the gap.
 };
 
 // The status in snake case, such as "iteration_limit".

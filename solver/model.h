@@ -27,6 +27,14 @@ class InputError : public std::invalid_argument {
   using std::invalid_argument::invalid_argument;
 };
 
+// A symbol that stands for a function of expressions. Model::Apply makes one.
+struct Formula {
+  std::string symbol;
+  std::string function;
+  std::vector<Signomial> arguments;
+  std::string text;  // How messages name it.
+};
+
 struct Model {
   Signomial objective;
   bool maximize = false;
@@ -37,6 +45,10 @@ struct Model {
   std::map<std::string, double> start;
   // The variables that take only the values 1, 2, 3, ...
   std::set<std::string> integers;
+  // Each uses only the formulas before it.
+  std::vector<Formula> formulas;
+  // The constants that a file's ranges and indices were read with. To change one, read it again.
+  std::set<std::string> size_constants;
 
   void Minimize(Signomial cost);
   void Maximize(Signomial value);
@@ -44,6 +56,11 @@ struct Model {
   void Add(std::string name, Constraint constraint);
   // Makes `name` a constant wherever it appears, and returns its symbol.
   Signomial SetConstant(const std::string& name, Signomial value);
+  // Returns a symbol for a function of the text form, such as Apply("max", {x, y}) or
+  // Apply("pow", {x + y, -0.5}). Only these two, "min" and "abs" take variables, and an exponent
+  // takes none. Throws InputError on an unknown function or a wrong number of arguments.
+  Signomial Apply(const std::string& function, std::vector<Signomial> arguments,
+                  std::string text = "");
 };
 
 struct NamedValue {
@@ -125,7 +142,8 @@ struct Solution {
 };
 
 // A model is solved globally if, with its constants put in and like terms merged, it is a geometric
-// program, and locally otherwise. Throws std::invalid_argument on a malformed model or option.
+// program or a generalised one, and locally otherwise. Throws std::invalid_argument on a malformed
+// model or option.
 [[nodiscard]] Solution Solve(const Model& model, const Options& options = {});
 
 struct Sweep {

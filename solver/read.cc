@@ -22,14 +22,34 @@ std::vector<std::string_view> Split(std::string_view text, char separator) {
 
 }  // namespace
 
-Model ReadModel(std::string_view text) {
+Model ReadModel(std::string_view text) { return ReadModel(text, {}); }
+
+Model ReadModel(std::string_view text, const std::vector<NamedValue>& settings) {
   if (text.size() > kMaxProblemBytes) throw InputError("the problem is over 64 MiB long");
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   if (const std::size_t zero = text.find('\0'); zero != text.npos) {
     internal::FailAt(text, zero, "a zero byte, as in UTF-16; save the file as UTF-8 text");
   }
   const bool json = Trimmed(text).starts_with('{') || Trimmed(text).starts_with('[');
-  return json ? internal::ReadJsonForm(text) : internal::ReadTextForm(text);
+  Model model = json ? internal::ReadJsonForm(text) : internal::ReadTextForm(text, settings);
+  for (const auto& [name, value] : settings) {
+    if (!model.constants.contains(name)) {
+      throw InputError("cannot set " + Quoted(name) + ": it is not a constant");
+    }
+    model.constants[name] = value;
+  }
+  return model;
+}
+
+NamedValue ReadSetting(std::string_view text) {
+  const std::size_t equals = text.rfind('=');
+  if (equals == text.npos) throw InputError("set " + Quoted(text) + ": write NAME=VALUE");
+  const std::string_view written = text.substr(equals + 1);
+  const auto value = internal::ParseNumber(written);
+  if (!value) {
+    throw InputError("set " + Quoted(text) + ": " + Quoted(written) + " is not a finite number");
+  }
+  return {std::string(Trimmed(text.substr(0, equals))), *value};
 }
 
 Sweep ReadSweep(std::string_view text) {

@@ -39,6 +39,12 @@ void AddSolution(const Solution& solution, double seconds, Json& json) {
   json["cost"] = solution.cost;  // JSON has null for NaN and infinity.
   json["iterations"] = solution.iterations;
   json["solve_seconds"] = seconds;
+  json["warnings"] = solution.warnings;
+  if (solution.nodes > 0) {
+    json["bound"] = solution.bound;
+    json["gap"] = solution.gap;
+    json["nodes"] = solution.nodes;
+  }
   json["variables"] = Object(solution.variables);
   json["constant_sensitivities"] = Object(solution.constant_sensitivities);
   json["constraint_sensitivities"] = Object(solution.constraint_sensitivities);
@@ -49,6 +55,7 @@ void AddSolution(const Solution& solution, double seconds, Json& json) {
     json["cost_model"] = {{"c", solution.cost_model.coefficient}, {"e", std::move(exponents)}};
     json["free_variable_sensitivity"] = solution.free_variable_sensitivity;
   }
+  if (solution.status == Status::kInfeasible) json["conflicts"] = Json::array();
   for (const auto& [name, factor] : solution.conflicts) {
     json["conflicts"].push_back({{"constraint", name}, {"relaxation", factor}});
   }
@@ -67,12 +74,13 @@ void AddSolution(const Solution& solution, double seconds, Json& json) {
 }  // namespace
 
 std::string RenderJson(const Result& result) {
-  constexpr std::size_t kMostFields = 16;
+  constexpr std::size_t kMostFields = 20;
   Json json = EmptyObject(kMostFields);
   json["format"] = 1;
   if (result.IsSweep()) {
     json["status"] = StatusName(result.OverallStatus());
     json["solve_seconds"] = result.seconds;
+    json["warnings"] = result.Warnings();
     for (const auto& [constants, solution] : result.points) {
       Json& point = json["points"].emplace_back(EmptyObject(kMostFields));
       point["constants"] = Object(constants);

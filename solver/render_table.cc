@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <unordered_map>
 #include <utility>
 
 #include "solver/internal/text.h"
@@ -17,7 +18,13 @@ using Format = std::string (*)(double);
 // Above this, the free variables' sensitivity puts the fourth decimal of the others in doubt.
 constexpr double kDoubtful = 1e-5;
 
-std::string Value(double value) { return std::isnan(value) ? "" : RoundedNumber(value, 7); }
+// Seven digits, but all those of a whole number such as an integer variable.
+std::string Value(double value) {
+  if (std::isnan(value)) return "";
+  const std::string rounded = RoundedNumber(value, 7);
+  const bool whole = value == std::round(value) && std::abs(value) < 1e13;
+  return whole && internal::ParseNumber(rounded) != value ? RoundedNumber(value, 13) : rounded;
+}
 std::string Exact(double value) { return std::isnan(value) ? "" : internal::ExactNumber(value); }
 
 double ToFourDecimals(double value) { return std::round(value * 1e4) / 1e4; }
@@ -99,6 +106,11 @@ std::string OptimaSection(const std::vector<Optimum>& optima) {
   return "\n" + Align(rows);
 }
 
+std::string Gap(const Solution& solution) {
+  if (std::isnan(solution.gap)) return "none is proven";
+  return RoundedNumber(solution.gap, 2) + " (no cost is better than " + Value(solution.bound) + ")";
+}
+
 std::string Describe(const Solution& solution) {
   std::vector<Row> head = {{"status", Verdict(solution.status)}};
   if (!std::isnan(solution.cost)) head.push_back({"cost", Value(solution.cost)});
@@ -106,6 +118,9 @@ std::string Describe(const Solution& solution) {
     head.push_back({"cost nearby", CostModel(solution.cost_model)});
   }
   head.push_back({"iterations", std::to_string(solution.iterations)});
+  if (solution.nodes > 0) head.push_back({"nodes", std::to_string(solution.nodes)});
+  if (solution.nodes > 0 && !std::isnan(solution.cost)) head.push_back({"gap", Gap(solution)});
+  for (const std::string& warning : solution.warnings) head.push_back({"warning", warning});
   if (solution.free_variable_sensitivity > kDoubtful) {
     head.push_back({"warning", "sensitivities may be off by " +
                                    RoundedNumber(solution.free_variable_sensitivity, 1)});
@@ -124,13 +139,18 @@ std::string Describe(const Solution& solution) {
 std::vector<Row> Grid(const Result& result, Format format, bool with_sensitivities) {
   std::vector<Row> rows(1 + result.points.size());
   const auto add_columns = [&](const std::string& prefix, const auto& values_of) {
-    const auto& names = values_of(*std::ranges::max_element(
-        result.points, {}, [&](const SweepPoint& point) { return values_of(point).size(); }));
-    for (const NamedValue& named : names) rows[0].push_back(Printable(prefix + named.name));
+    // By name, since a sweep over a size gives its points different variables.
+    std::unordered_map<std::string, std::size_t> columns;
     for (std::size_t i = 1; const SweepPoint& point : result.points) {
-      for (const NamedValue& named : values_of(point)) rows[i].push_back(format(named.value));
-      rows[i++].resize(rows[0].size());
+      for (const auto& [name, value] : values_of(point)) {
+        const auto [column, is_new] = columns.try_emplace(name, rows[0].size());
+        if (is_new) rows[0].push_back(Printable(prefix + name));
+        rows[i].resize(rows[0].size());
+        rows[i][column->second] = format(value);
+      }
+      ++i;
     }
+    for (Row& row : rows) row.resize(rows[0].size());
   };
   add_columns("", [](const SweepPoint& point) -> auto& { return point.constants; });
   rows[0].insert(rows[0].end(), {"status", "cost"});
@@ -138,6 +158,10 @@ std::vector<Row> Grid(const Result& result, Format format, bool with_sensitiviti
     rows[i].emplace_back(StatusName(solution.status));
     rows[i++].push_back(format(solution.cost));
   }
+  add_columns("", [](const SweepPoint& point) {
+    if (point.solution.nodes == 0) return std::vector<NamedValue>();
+    return std::vector<NamedValue>{{"gap", point.solution.gap}};
+  });
   add_columns("", [](const SweepPoint& point) -> auto& { return point.solution.variables; });
   if (with_sensitivities) {
     add_columns("sensitivity:", [](const SweepPoint& point) -> auto& {
@@ -159,7 +183,15 @@ std::string CsvName(std::string name) {
 }  // namespace
 
 std::string RenderTable(const Result& result) {
-  return result.IsSweep() ? Align(Grid(result, Value, false)) : Describe(result.points[0].solution);
+  if (!result.IsSweep()) return Describe(result.points[0].solution);
+  const std::string warnings = RenderWarnings(result);
+  return Align(Grid(result, Value, false)) + (warnings.empty() ? "" : "\n" + warnings);
+}
+
+std::string RenderWarnings(const Result& result) {
+  std::string text;
+  for (const std::string& warning : result.Warnings()) text += "warning: " + warning + "\n";
+  return text;
 }
 
 std::string RenderCsv(const Result& result) {

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <set>
 
-#include "solver/internal/limits.h"
+#include "solver/internal/instance.h"
+#include "solver/internal/sweep.h"
 #include "solver/internal/text.h"
 #include "solver/read.h"
 
@@ -14,6 +16,7 @@ namespace {
 using internal::Quoted;
 
 constexpr auto kOptions = std::to_array<RequestOption>({
+    {"set", "NAME=VALUE", "Give a constant this value; repeat for several", true},
     {"sweep", "NAME=FIRST:LAST:COUNT[:log]|NAME=A,B,...",
      "Solve for each of these values of a constant; repeat for a grid", true},
     {"tolerance", "X", "Relative accuracy of the cost and the constraints (default 1e-8)"},
@@ -22,8 +25,33 @@ constexpr auto kOptions = std::to_array<RequestOption>({
     {"local_tolerance", "X", "Relative change at which a signomial solve ends (default 1e-7)"},
     {"max_local_programs", "N", "Steps of a signomial solve from one start (default 500)"},
     {"starts", "N", "Starts of a signomial solve (default: by the problem's size)"},
+    {"gap_tolerance", "X", "Relative gap at which the search over integers ends (default 1e-6)"},
+    {"max_nodes", "N", "Nodes of the search over integers (default 100000)"},
     {"threads", "N", "Threads to use (default 1)"},
 });
+
+// A constant that sets a range or an index gives each point of its sweep a model of its own.
+std::vector<SweepPoint> SolveEachSize(const Request& request,
+                                      const std::vector<NamedValue>& settings,
+                                      std::vector<SweepPoint> points,
+                                      const internal::Limits& limits) {
+  const auto read = [&](const SweepPoint& point) {
+    std::vector<NamedValue> values = settings;
+    values.insert(values.end(), point.constants.begin(), point.constants.end());
+    return ReadModel(request.problem, values);
+  };
+  // The last point is usually the largest, so a sweep that is too large is refused at once.
+  internal::CheckSweepSize(points, internal::IndexedModel(read(points.back())));
+  const auto solve = [&](const SweepPoint& point, internal::SignomialSolver& /*of another size*/) {
+    const Model model = read(point);
+    const internal::IndexedModel indexed(model);
+    internal::CheckSweepSize(points, indexed);
+    internal::SignomialSolver solver;
+    return internal::SolveInstance(indexed, {}, solver, limits);
+  };
+  internal::SolvePoints(points, solve, request.threads, limits);
+  return points;
+}
 
 }  // namespace
 
@@ -48,6 +76,8 @@ void SetOption(Request& request, std::string_view name, std::string_view value) 
   Options& options = request.options;
   if (name == "sweep") {
     request.sweeps.emplace_back(value);
+  } else if (name == "set") {
+    request.settings.emplace_back(value);
   } else if (name == "tolerance") {
     options.tolerance = number();
   } else if (name == "max_iterations") {
@@ -60,6 +90,10 @@ void SetOption(Request& request, std::string_view name, std::string_view value) 
     options.max_local_programs = count(1'000'000);
   } else if (name == "starts") {
     options.starts = count(10'000);
+  } else if (name == "gap_tolerance") {
+    options.gap_tolerance = number();
+  } else if (name == "max_nodes") {
+    options.max_nodes = count(10'000'000);
   } else if (name == "threads") {
     request.threads = count(256);
   } else {
@@ -79,12 +113,36 @@ Status Result::OverallStatus() const {
   return std::ranges::max_element(points, {}, gravity)->solution.status;
 }
 
+std::vector<std::string> Result::Warnings() const {
+  std::vector<std::string> warnings;
+  std::set<std::string_view> seen;
+  for (const SweepPoint& point : points) {
+    for (const std::string& warning : point.solution.warnings) {
+      if (seen.insert(warning).second) warnings.push_back(warning);
+    }
+  }
+  return warnings;
+}
+
 Result Run(const Request& request) {
   std::vector<Sweep> sweeps(request.sweeps.size());
   std::ranges::transform(request.sweeps, sweeps.begin(), ReadSweep);
-  const Model model = ReadModel(request.problem);
-  const internal::Limits clock(request.options);
-  return {SolveSweep(model, sweeps, request.options, request.threads), clock.Seconds()};
+  std::vector<NamedValue> settings(request.settings.size());
+  std::ranges::transform(request.settings, settings.begin(), ReadSetting);
+  const Model model = ReadModel(request.problem, settings);
+  bool changes_size = false;
+  for (const Sweep& sweep : sweeps) {
+    if (std::ranges::count(settings, sweep.constant, &NamedValue::name) > 0) {
+      throw InputError("cannot both set and sweep " + Quoted(sweep.constant));
+    }
+    changes_size |= model.size_constants.contains(sweep.constant);
+  }
+  const internal::Limits limits(request.options);
+  if (changes_size) {
+    return {SolveEachSize(request, settings, internal::Combinations(model, sweeps), limits),
+            limits.Seconds()};
+  }
+  return {SolveSweep(model, sweeps, request.options, request.threads), limits.Seconds()};
 }
 
 }  // namespace gp

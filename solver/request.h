@@ -20,6 +20,8 @@ struct Request {
   Options options;
   // Sweep points solved side by side.
   int threads = 1;
+  // As ReadSetting takes them: "A_wall=300".
+  std::vector<std::string> settings;
 };
 
 struct RequestOption {
@@ -43,6 +45,8 @@ struct Result {
   // The first point's that failed; else the first's that has no solution; else kLocal if any
   // point's is; else kOptimal.
   [[nodiscard]] Status OverallStatus() const;
+  // Those of all points, each once.
+  [[nodiscard]] std::vector<std::string> Warnings() const;
 };
 
 [[nodiscard]] Result Run(const Request& request);
@@ -51,5 +55,7 @@ struct Result {
 [[nodiscard]] std::string RenderJson(const Result& result);
 [[nodiscard]] std::string RenderTable(const Result& result);
 [[nodiscard]] std::string RenderCsv(const Result& result);
+// A line for each warning, or nothing. The JSON and the table hold them already.
+[[nodiscard]] std::string RenderWarnings(const Result& result);
 
 }  // namespace gp

@@ -55,6 +55,7 @@ int RunSolve(const SolveArguments& arguments) {
       openblas_set_num_threads(std::clamp(cores, 1, request.threads));
     }
     const gp::Result result = gp::Run(request);
+    if (arguments.csv) std::cerr << gp::RenderWarnings(result);
     const auto render = arguments.json  ? gp::RenderJson
                         : arguments.csv ? gp::RenderCsv
                                         : gp::RenderTable;

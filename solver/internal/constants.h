@@ -16,13 +16,17 @@ class Constants {
 
   // Each term's coefficient times its constants.
   [[nodiscard]] std::vector<SignedLog> Coefficients() const;
-  // Fills the constants' sensitivities and the cost model from the terms' sensitivities.
-  void Explain(const Vector& term_sensitivities, Solution& solution) const;
+  [[nodiscard]] const std::vector<SignedLog>& values() const { return values_; }
+  // Fills the constants' sensitivities and the cost model. `slopes` are as in products.h, and are
+  // those through the rows alone.
+  void Explain(Vector slopes, Solution& solution) const;
 
  private:
   [[nodiscard]] SignedLog Evaluate(double coefficient, const SparseRows& powers, int term,
                                    const std::string& owner) const;
   [[nodiscard]] SignedLog DefiningTerm(int constant, int term) const;
+  [[nodiscard]] Vector Arguments(int constant) const;
+  [[nodiscard]] SignedLog FormulaValue(int constant) const;
 
   const IndexedModel& model_;
   std::vector<SignedLog> values_;

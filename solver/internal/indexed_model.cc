@@ -4,65 +4,53 @@
 #include <cmath>
 #include <numeric>
 #include <string_view>
-#include <unordered_map>
+#include <unordered_set>
 
+#include "solver/internal/definitions.h"
 #include "solver/internal/text.h"
 
 namespace gp::internal {
 namespace {
 
-// Constants are numbered first, and variables after them.
-using Symbols = std::unordered_map<std::string_view, int>;
-
-void IndexDefinitions(const Symbols& symbols, IndexedModel& indexed) {
-  const int count = static_cast<int>(indexed.constants.size());
-  std::vector<std::vector<int>> users(count);
-  std::vector<int> waiting_for(count);
-  for (int c = 0; const auto& [name, definition] : indexed.model.constants) {
-    for (const Monomial& term : definition.terms()) {
-      for (const Factor& factor : term.factors) {
-        const auto used = symbols.find(factor.name);
-        if (used == symbols.end()) {
-          throw InputError("constant " + Quoted(name) + " uses " + Quoted(factor.name) +
-                           ", which is not a constant");
-        }
-        indexed.definition_powers.Add(used->second, factor.exponent);
-        users[used->second].push_back(c);
-        ++waiting_for[c];
-      }
-      indexed.definition_powers.EndRow();
-      indexed.definition_coefficients.push_back(term.coefficient);
-    }
-    indexed.definition_start.push_back(indexed.definition_powers.rows());
-    if (waiting_for[c] == 0) indexed.definition_order.push_back(c);
-    ++c;
-  }
-  for (std::size_t next = 0; next < indexed.definition_order.size(); ++next) {
-    for (const int user : users[indexed.definition_order[next]]) {
-      if (--waiting_for[user] == 0) indexed.definition_order.push_back(user);
-    }
-  }
-  for (int c = 0; c < count; ++c) {
-    if (waiting_for[c] == 0) continue;
-    throw InputError("constant " + Quoted(indexed.constants[c]) + " has a circular definition");
-  }
-}
-
+// Until the variables are counted, compound i stands in column -1 - i.
 void AddTerms(const Signomial& side, double sign, Symbols& symbols, IndexedModel& indexed) {
-  const int constants = static_cast<int>(indexed.constants.size());
   for (const Monomial& term : side.terms()) {
     for (const auto& [name, exponent] : term.factors) {
-      const auto [symbol, is_new] = symbols.try_emplace(name, symbols.size());
+      const Symbol next{Symbol::kVariable, static_cast<int>(indexed.variables.size())};
+      const auto [place, is_new] = symbols.try_emplace(name, next);
       if (is_new) indexed.variables.push_back(name);
-      if (symbol->second < constants) {
-        indexed.constant_powers.Add(symbol->second, exponent);
+      const auto [kind, index] = place->second;
+      if (kind == Symbol::kConstant) {
+        indexed.constant_powers.Add(index, exponent);
       } else {
-        indexed.variable_powers.Add(symbol->second - constants, exponent);
+        indexed.variable_powers.Add(kind == Symbol::kVariable ? index : -1 - index, exponent);
       }
     }
     indexed.constant_powers.EndRow();
     indexed.variable_powers.EndRow();
     indexed.coefficients.push_back(sign * term.coefficient);
+  }
+}
+
+void AddArgumentRows(Symbols& symbols, IndexedModel& indexed) {
+  std::vector<int>& columns = indexed.variable_powers.column;
+  for (int i = 0; i < std::ssize(indexed.compounds); ++i) {
+    IndexedModel::Compound& compound = indexed.compounds[i];
+    const auto first_entry = std::ssize(columns);
+    compound.first_row = indexed.all_rows();
+    for (const Signomial& argument : compound.formula->arguments) {
+      AddTerms(argument, 1, symbols, indexed);
+      indexed.row_start.push_back(indexed.variable_powers.rows());
+      indexed.row_names.push_back(compound.formula->text);
+    }
+    compound.end_row = indexed.all_rows();
+    if (std::any_of(columns.begin() + first_entry, columns.end(),
+                    [&](int j) { return j <= -1 - i; })) {
+      throw InputError(Quoted(compound.formula->text) + " uses a formula that is not before it");
+    }
+  }
+  for (int& column : columns) {
+    if (column < 0) column = static_cast<int>(indexed.variables.size()) - 1 - column;
   }
 }
 
@@ -80,7 +68,7 @@ void FindLikeTerms(IndexedModel& indexed) {
   std::vector<int> order(powers.rows());
   std::iota(order.begin(), order.end(), 0);
   indexed.first_alike = order;
-  for (int row = 0; row < indexed.rows(); ++row) {
+  for (int row = 0; row < indexed.all_rows(); ++row) {
     const int begin = indexed.row_start[row], end = indexed.row_start[row + 1];
     std::sort(order.begin() + begin, order.begin() + end, [&](int a, int b) {
       const auto ordering = compare(a, b);
@@ -96,17 +84,16 @@ void FindLikeTerms(IndexedModel& indexed) {
 
 // A name that is missing or taken gets the constraint's position after it.
 void NameRows(IndexedModel& indexed) {
-  Symbols taken(indexed.rows());
+  std::unordered_set<std::string_view> taken(indexed.rows());
   indexed.row_names.reserve(indexed.rows());  // `taken` points into it.
   indexed.row_names.emplace_back("objective");
   for (int row = 1; row < indexed.rows(); ++row) {
     std::string& name = indexed.row_names.emplace_back(indexed.model.constraints[row - 1].name);
-    while (name.empty() || !taken.try_emplace(name, row).second) name += "#" + std::to_string(row);
+    while (name.empty() || !taken.insert(name).second) name += "#" + std::to_string(row);
   }
 }
 
 void IndexStart(const Symbols& symbols, IndexedModel& indexed) {
-  const int constants = static_cast<int>(indexed.constants.size());
   for (const auto& [name, value] : indexed.model.start) {
     const auto symbol = symbols.find(name);
     if (symbol == symbols.end()) {
@@ -115,21 +102,26 @@ void IndexStart(const Symbols& symbols, IndexedModel& indexed) {
     if (!(value > 0 && std::isfinite(value))) {
       throw InputError("the start of " + Quoted(name) + " must be positive and finite");
     }
-    if (symbol->second < constants) continue;
+    if (symbol->second.kind != Symbol::kVariable) continue;
     indexed.log_start.resize(indexed.variables.size());
-    indexed.log_start[symbol->second - constants] = std::log(value);
+    indexed.log_start[symbol->second.index] = std::log(value);
+  }
+}
+
+void IndexIntegers(const Symbols& symbols, IndexedModel& indexed) {
+  for (const std::string& name : indexed.model.integers) {
+    const auto symbol = symbols.find(name);
+    if (symbol == symbols.end() || symbol->second.kind != Symbol::kVariable) {
+      throw InputError("the integer " + Quoted(name) + " is not a variable of the problem");
+    }
+    indexed.integers.push_back(symbol->second.index);
   }
 }
 
 }  // namespace
 
 IndexedModel::IndexedModel(const Model& model) : model(model) {
-  Symbols symbols;
-  for (const auto& [name, definition] : model.constants) {
-    symbols.emplace(name, constants.size());
-    constants.push_back(name);
-  }
-  IndexDefinitions(symbols, *this);
+  Symbols symbols = IndexDefinitions(*this);
   AddTerms(model.objective, model.maximize ? -1 : 1, symbols, *this);
   row_start.push_back(variable_powers.rows());
   for (const Constraint& constraint : model.constraints) {
@@ -138,9 +130,11 @@ IndexedModel::IndexedModel(const Model& model) : model(model) {
     AddTerms(constraint.rhs, -sign, symbols, *this);
     row_start.push_back(variable_powers.rows());
   }
-  FindLikeTerms(*this);
   NameRows(*this);
+  AddArgumentRows(symbols, *this);
+  FindLikeTerms(*this);
   IndexStart(symbols, *this);
+  IndexIntegers(symbols, *this);
 }
 
 }  // namespace gp::internal

@@ -3,71 +3,70 @@
 #include <algorithm>
 #include <utility>
 
+#include "solver/internal/branch_and_bound.h"
 #include "solver/internal/constants.h"
+#include "solver/internal/elastic.h"
+#include "solver/internal/functions.h"
+#include "solver/internal/sensitivities.h"
+#include "solver/internal/warnings.h"
 
 namespace gp::internal {
 namespace {
+
+// The search for the least relaxation with integers only explains a verdict, and any point of it
+// gives factors that mend the conflict. So it gets a second or so.
+constexpr int kConflictNodes = 1000;
 
 class Instance {
  public:
   Instance(const IndexedModel& model, const std::vector<NamedValue>& replaced_constants)
       : model_(model),
+        sense_(model.model.maximize ? -1 : 1),
         constants_(model, replaced_constants),
         coefficients_(constants_.Coefficients()),
         plus_(coefficients_.size()),
         minus_(coefficients_.size()) {
-    program_.variable_count = static_cast<int>(model.variables.size());
-    program_.rows.reserve(model.rows());
-    for (int row = 0; row < model.rows(); ++row) program_.rows.push_back(Merge(row));
+    std::vector<SignomialRow> rows;
+    rows.reserve(model.all_rows());
+    for (int row = 0; row < model.all_rows(); ++row) rows.push_back(Merge(row));
+    reduction_ = Reduce(model, std::move(rows));
   }
 
   Solution Solve(SignomialSolver& solver, const Limits& limits) const {
     Solution solution;
+    solution.warnings = ModelWarnings(model_, reduction_);
     for (int row = 1; row < model_.rows(); ++row) {
-      if (!program_.rows[row].IsImpossible()) continue;
+      if (!reduction_.program.rows[row].IsImpossible()) continue;
       solution.status = Status::kInfeasible;
       solution.conflicts.push_back({model_.row_names[row], INFINITY});
     }
     if (solution.status == Status::kInfeasible) return solution;
 
-    SignomialSummary summary = solver.Solve(program_, model_.log_start, limits);
+    // The constants' signs decide which helpers there are, so another point's solution may not fit.
+    SignomialSolver own_solver;
+    const bool has_helpers = !reduction_.helper_rows.empty();
+    SearchSummary search = SolveProgram(reduction_.program, reduction_.log_start,
+                                        model_.compounds.empty() ? solver : own_solver, limits);
+    SignomialSummary& summary = search.best;
     solution.status = summary.status;
+    const bool infeasible =
+        summary.status == Status::kInfeasible || summary.status == Status::kLocallyInfeasible;
+    if (infeasible && (has_helpers || !model_.integers.empty())) FindConflicts(summary, limits);
     solution.iterations = summary.iterations;
     solution.history = std::move(summary.history);
-    const double sense = model_.model.maximize ? -1 : 1;
-    for (LocalStep& step : solution.history) step.cost *= sense;
-    if (summary.feasible) {
-      solution.cost = CostAt(summary.log_x);
-      solution.variables = VariablesAt(summary.log_x);
-    }
-    for (const auto& [log_x, count] : summary.optima) {
-      solution.optima.push_back({CostAt(log_x), count, VariablesAt(log_x)});
-    }
-    if (solution.solved()) AddSensitivities(summary, sense, solution);
-    for (const auto& [row, moves] : summary.conflicts) {
-      solution.conflicts.push_back(
-          {model_.row_names[row], moves ? WrittenRatio(row, summary.log_x) : 1});
-    }
-    for (std::size_t j = 0; j < summary.ray.size(); ++j) {
-      if (summary.ray[j] != 0) solution.runaway.push_back({model_.variables[j], summary.ray[j]});
+    for (LocalStep& step : solution.history) step.cost *= sense_;
+    AddPoints(summary, solution);
+    AddGap(search, solution);
+    AddConflicts(summary, solution);
+    AddRunaway(summary.ray, solution);
+    if (solution.solved()) {
+      AddSensitivities(model_, constants_, reduction_, summary, PointAt(summary.log_x), solution);
+      AddAnswerWarnings(model_, reduction_.program, summary, limits, solution.warnings);
     }
     return solution;
   }
 
  private:
-  [[nodiscard]] double CostAt(const Vector& log_x) const {
-    const double sense = model_.model.maximize ? -1 : 1;
-    return sense * program_.rows[0].At(log_x).Value() + 0.0;  // Not -0.
-  }
-
-  [[nodiscard]] std::vector<NamedValue> VariablesAt(const Vector& log_x) const {
-    std::vector<NamedValue> variables;
-    for (std::size_t j = 0; j < model_.variables.size(); ++j) {
-      variables.push_back({model_.variables[j], std::exp(log_x[j])});
-    }
-    return variables;
-  }
-
   // Like terms cancel across the sides, which makes x + a == b a monomial equality. Where that
   // would leave a side empty, as in 2 <= 1, they stay apart, so that a tolerance and a relaxation
   // still apply.
@@ -78,7 +77,7 @@ class Instance {
     }
     SignomialRow merged{.equality = model_.IsEquality(row)};
     for (int k = begin; k < end; ++k) Append(k, plus_[k] + minus_[k], merged);
-    if (row == 0 || !merged.IsImpossible()) return merged;
+    if (row == 0 || row >= model_.rows() || !merged.IsImpossible()) return merged;
     SignomialRow apart{.equality = merged.equality};
     for (int k = begin; k < end; ++k) {
       if ((plus_[k] + minus_[k]).sign == 0) continue;
@@ -98,58 +97,103 @@ class Instance {
     }
   }
 
-  [[nodiscard]] SignedLog TermAt(int k, const Vector& log_x) const {
-    return {coefficients_[k].sign, coefficients_[k].log + model_.variable_powers.RowDot(k, log_x)};
+  SearchSummary SolveProgram(const SignomialProgram& program, const Vector& log_start,
+                             SignomialSolver& solver, const Limits& limits) const {
+    if (model_.integers.empty()) return {solver.Solve(program, log_start, limits)};
+    return BranchAndBound(program, model_.integers, log_start, limits);
   }
 
-  [[nodiscard]] double WrittenRatio(int row, const Vector& log_x) const {
-    SignedLog plus, minus;
-    for (int k = model_.row_start[row]; k < model_.row_start[row + 1]; ++k) {
-      (coefficients_[k].sign > 0 ? plus : minus) += TermAt(k, log_x);
-    }
-    return plus.Over(minus.log);
+  void FindConflicts(SignomialSummary& summary, const Limits& limits) const {
+    Options options = limits.RemainingOptions();
+    options.max_nodes = std::min(options.max_nodes, kConflictNodes);
+    const ElasticProgram elastic(reduction_.program, model_.rows());
+    SignomialSolver solver;
+    SignomialSummary relaxed = SolveProgram(elastic.program(), {}, solver, Limits(options)).best;
+    summary.iterations += relaxed.iterations;
+    if (!relaxed.feasible) return;
+    summary.conflicts = elastic.Conflicts(relaxed, options.tolerance);
+    summary.log_x = std::move(relaxed.log_x);
   }
 
-  // By the envelope theorem, a term's sensitivity is its row's dual times its share of the row.
-  // That holds for a term as written, whatever it was merged with.
-  void AddSensitivities(const SignomialSummary& summary, double sense, Solution& solution) const {
-    Vector terms(coefficients_.size());
-    solution.constraint_sensitivities.reserve(model_.rows());
-    solution.term_sensitivities.reserve(model_.rows());
-    for (int row = 0; row < model_.rows(); ++row) {
-      const SignomialRow& merged = program_.rows[row];
-      const double log_size =
-          row == 0 ? merged.At(summary.log_x).log : LogSum(merged.minus, summary.log_x);
-      const double dual = row == 0 ? 1 : summary.duals[row];
-      const int begin = model_.row_start[row], end = model_.row_start[row + 1];
-      double relaxing = 0;
-      for (int k = begin; k < end && dual != 0 && std::isfinite(log_size); ++k) {
-        const double share = TermAt(k, summary.log_x).Over(log_size);
-        terms[k] = sense * dual * share;
-        if (share < 0) relaxing -= dual * share;
-      }
-      if (row == 0) {
-        solution.objective_term_sensitivities.assign(terms.begin(), terms.begin() + end);
-        continue;
-      }
-      const auto middle =
-          terms.begin() + begin + std::ssize(model_.model.constraints[row - 1].lhs.terms());
-      solution.constraint_sensitivities.push_back({model_.row_names[row], relaxing});
-      solution.term_sensitivities.push_back(
-          {{terms.begin() + begin, middle}, {middle, terms.begin() + end}});
+  [[nodiscard]] WrittenPoint PointAt(const Vector& log_x) const {
+    return {model_, coefficients_, reduction_, log_x};
+  }
+
+  // A helper only bounds its formula, so the objective as written is the more exact.
+  [[nodiscard]] double CostAt(const Vector& log_x) const {
+    SignedLog cost = reduction_.program.rows[0].At(log_x);
+    if (!reduction_.helper_rows.empty()) {
+      const SignedLog written = PointAt(log_x).RowAt(0);
+      if (written.log < INFINITY) cost = written;
     }
-    constants_.Explain(terms, solution);
-    Vector free(model_.variables.size());
-    model_.variable_powers.AddRows(1, terms, free);
-    solution.free_variable_sensitivity = LargestMagnitude(free);
+    const double value = sense_ * cost.Value() + 0.0;  // Not -0.
+    return model_.integers.empty() ? value : WithoutRoundingError(value);
+  }
+
+  [[nodiscard]] std::vector<NamedValue> VariablesAt(const Vector& log_x) const {
+    std::vector<NamedValue> variables;
+    for (std::size_t j = 0; j < model_.variables.size(); ++j) {
+      variables.push_back({model_.variables[j], std::exp(log_x[j])});
+    }
+    for (const int j : model_.integers) variables[j].value = std::round(variables[j].value);
+    return variables;
+  }
+
+  void AddPoints(const SignomialSummary& summary, Solution& solution) const {
+    if (summary.feasible) {
+      solution.cost = CostAt(summary.log_x);
+      solution.variables = VariablesAt(summary.log_x);
+    }
+    for (const auto& optimum : summary.optima) {
+      solution.optima.push_back({CostAt(optimum.log_x), optimum.count, VariablesAt(optimum.log_x)});
+    }
+  }
+
+  void AddGap(const SearchSummary& search, Solution& solution) const {
+    solution.nodes = search.nodes;
+    if (!search.bound) return;
+    solution.bound = WithoutRoundingError(sense_ * search.bound->Value());
+    if (!search.best.feasible) return;
+    const SignedLog cost = reduction_.program.rows[0].At(search.best.log_x);
+    solution.gap = std::max((cost + -*search.bound).Over(cost.log), 0.0);
+    if (solution.gap == 0 || sense_ * solution.bound > sense_ * solution.cost) {
+      solution.bound = solution.cost;
+    }
+  }
+
+  // A helper's row is still at fault only if no relaxation helps, as where a root has no domain.
+  void AddConflicts(const SignomialSummary& summary, Solution& solution) const {
+    if (summary.conflicts.empty()) return;
+    const WrittenPoint point = PointAt(summary.log_x);
+    std::vector<bool> named(model_.rows());
+    for (const auto& [row, moves] : summary.conflicts) {
+      const bool is_helper = row >= model_.rows();
+      const int owner = is_helper ? reduction_.helper_rows[row - model_.rows()].owner : row;
+      if (is_helper && named[owner]) continue;
+      named[owner] = true;
+      double relaxation = moves ? point.Ratio(owner) : 1;
+      if (is_helper) relaxation = INFINITY;
+      solution.conflicts.push_back({model_.row_names[owner], relaxation});
+    }
+  }
+
+  void AddRunaway(Vector ray, Solution& solution) const {
+    if (ray.empty()) return;
+    ray.resize(model_.variables.size());
+    // The fastest of all may have been a helper.
+    const double fastest = reduction_.helper_rows.empty() ? 1 : LargestMagnitude(ray);
+    for (std::size_t j = 0; j < ray.size(); ++j) {
+      if (ray[j] != 0) solution.runaway.push_back({model_.variables[j], ray[j] / fastest});
+    }
   }
 
   const IndexedModel& model_;
+  double sense_;  // The cost is this times the objective of the program.
   Constants constants_;
   std::vector<SignedLog> coefficients_;
   // The sums of the like terms of each sign, at the place of the first.
   std::vector<SignedLog> plus_, minus_;
-  SignomialProgram program_;
+  Reduction reduction_;
 };
 
 }  // namespace

@@ -195,8 +195,8 @@ Model ReadJsonForm(std::string_view source) {
     const std::string fault = FormatFault(root["format"].Number());
     if (!fault.empty()) Fail(".format", fault);
   }
-  root.AllowOnly(
-      {"format", "name", "source", "constants", "minimize", "maximize", "constraints", "start"});
+  root.AllowOnly({"format", "name", "source", "constants", "minimize", "maximize", "constraints",
+                  "start", "integer"});
 
   Model model;
   model.maximize = root.Has("maximize");
@@ -220,6 +220,9 @@ Model ReadJsonForm(std::string_view source) {
       if (value.Number() <= 0) Fail(value.path, "a start must be positive");
       model.start[name] = value.Number();
     }
+  }
+  if (root.Has("integer")) {
+    for (const Node& name : root["integer"].Elements("names")) model.integers.insert(name.String());
   }
   return model;
 }

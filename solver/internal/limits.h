@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
 
@@ -17,6 +18,13 @@ class Limits {
 
   [[nodiscard]] double Seconds() const {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - begin_).count();
+  }
+
+  // The options, with the time that is left: for a solve within this one that changes some.
+  [[nodiscard]] Options RemainingOptions() const {
+    Options remaining = options_;
+    remaining.max_seconds = std::max(options_.max_seconds - Seconds(), 0.0);
+    return remaining;
   }
 
   [[nodiscard]] std::optional<Status> Interruption() const {

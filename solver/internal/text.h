@@ -12,6 +12,8 @@ namespace gp::internal {
 // The whole of `text`, but for spaces around it, as a finite number.
 [[nodiscard]] std::optional<double> ParseNumber(std::string_view text);
 [[nodiscard]] std::string_view Trimmed(std::string_view text);
+// With ASCII letters in lower case.
+[[nodiscard]] std::string LowerCase(std::string_view text);
 
 // With control characters escaped, so that a terminal shows them and does not obey them.
 [[nodiscard]] std::string Printable(std::string_view text);

@@ -1,1 +1,10 @@
-solver_tests = files('fuzz_problem.cc', 'model_test.cc', 'request_test.cc', 'signomial_test.cc', 'solve_test.cc')
+solver_tests = files(
+  'fuzz_problem.cc',
+  'integer_test.cc',
+  'language_test.cc',
+  'model_test.cc',
+  'request_test.cc',
+  'signomial_test.cc',
+  'solve_test.cc',
+  'warnings_test.cc',
+)

@@ -61,6 +61,15 @@ TEST_CASE("the example problems have their closed forms") {
   CHECK(pumps["constant_sensitivities"]["loss_new"] == Approx(1));
   CHECK(pumps["history"].back()["cost"] == Approx(120));
 
+  const Json compressor = Answer({Example("compressor.gp")});
+  CHECK(compressor["cost"] == Approx(3 * std::pow(3, 0.4 / 1.4)));
+  CHECK(compressor["constant_sensitivities"]["gamma"] == Approx(std::log(3) / 1.4));
+
+  // Strength alone asks for 30, 35, 34 and 30, and the steps raise the two ends.
+  const Json shaft = Answer({Example("shaft.gp")});
+  CHECK(shaft["variables"] == Json{{"d[1]", 32}, {"d[2]", 35}, {"d[3]", 34}, {"d[4]", 31}});
+  CHECK(shaft["gap"] <= 1e-6);
+
   const Json fence = Answer({Example("fence.gp")});
   CHECK(fence["status"] == "infeasible");
   CHECK(fence["cost"].is_null());
@@ -104,7 +113,6 @@ TEST_CASE("a fault in the text form has a line and a column") {
       {"minimize x\nx >= 1,5", "line 2, column 7: unexpected ','"},
       {"minimize (x + 1", "line 1, column 10: this '(' is never closed"},
       {"minimize x^y", "line 1, column 12: an exponent must be a number"},
-      {"minimize 1/(x + y)", "line 1, column 11: a sum cannot be a divisor"},
       {"minimize x/0", "line 1, column 11: division by zero"},
       {"minimize 1e999*x", "line 1, column 10: '1e999' is out of range"},
       {"minimize 1e200*1e200*x", "line 1, column 10: a coefficient is out of range"},
@@ -116,12 +124,15 @@ TEST_CASE("a fault in the text form has a line and a column") {
       {std::string("m\0i\0n\0", 6), "line 1, column 2: a zero byte, as in UTF-16"},
       {"minimize " + Repeated("(", 100'000), "line 1, column 110: brackets are nested over 100"},
       {"minimize " + Repeated("1^", 100'000), "line 1, column 410: this expression is nested too"},
-      {"minimize 1" + Repeated("*(x + y)", 40), "line 1, column 10: this multiplies out to too"},
-      {"minimize (a+b+c+d+e+f+g+h)^64", "line 1, column 27: this multiplies out to too many"},
   };
   for (const auto& [text, message] : cases) {
     CHECK(Refusal({text}).substr(0, message.size()) == message);
   }
+}
+
+TEST_CASE("multiplying out has a limit") {
+  const std::string text = "minimize (a+b+c+d+e+f+g+h)^7" + Repeated(" + (a+b+c+d+e+f+g+h)^7", 200);
+  CHECK(Refusal({text}).ends_with("this multiplies out to too many terms"));
 }
 
 TEST_CASE("a fault in the JSON form has a path, or a line and a column") {
@@ -196,11 +207,16 @@ TEST_CASE("a name stays text in a spreadsheet and on a terminal") {
 }
 
 TEST_CASE("a damaged example is solved or refused with a location") {
-  const std::string pieces[] = {"(", ")",  "^",      "-",  "*", "/",  "0",    "1e308",
-                                ";", "==", "const ", "\n", "[", "\"", "\xCE", "+x"};
+  const std::string pieces[] = {"(",          ")",        "^",        "-",    "*",
+                                "/",          "0",        "1e308",    ";",    "==",
+                                "const ",     "\n",       "[",        "\"",   "\xCE",
+                                "+x",         "]",        ",",        "..",   "max(x, ",
+                                "abs(x - 1)", "^stages",  "/(x - y)", "log(", " for k in 1..3",
+                                " if i > 1",  ";integer "};
   testing::Random random(1);
   int solved = 0;
-  for (const char* name : {"box.gp", "can.json", "fence.gp", "pumps.gp"}) {
+  for (const char* name :
+       {"box.gp", "can.json", "compressor.gp", "fence.gp", "pumps.gp", "shaft.gp"}) {
     const std::string example = Example(name);
     for (int trial = 0; trial < 1000; ++trial) {
       std::string text = example;

@@ -1,0 +1,210 @@
+// Along such a direction d no term may grow against the larger side of its row. Each term so gives
+// a condition a . d <= 0, and one that the cost is sensitive to gives a . d = 0. A linear program
+// finds a d that meets them all. Two cheap steps come first, and in a sound model leave it nothing
+// to do.
+#include "solver/internal/unheld_variables.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "solver/internal/null_space.h"
+
+namespace gp::internal {
+namespace {
+
+// A term with a smaller sensitivity than this may be one that is vanishing: the default tolerance
+// leaves those near 1e-8.
+constexpr double kVanishing = 1e-6;
+// Entries of d, which is at most 1, that are larger than the linear program's residue.
+constexpr double kMoving = 1e-4;
+
+class DirectionSearch {
+ public:
+  DirectionSearch(const SignomialProgram& program, const SignomialSummary& solved)
+      : variables_(program.variable_count),
+        scratch_(variables_),
+        can_move_(variables_, {true, true}) {
+    const SignomialRow& objective = program.rows[0];
+    const double log_cost =
+        std::max(LogSum(objective.plus, solved.log_x), LogSum(objective.minus, solved.log_x));
+    for (const Term& term : objective.plus) {
+      AddCondition(term, {}, LogValue(term, solved.log_x) - log_cost > std::log(kVanishing));
+    }
+    for (const Term& term : objective.minus) AddCondition({}, term, true);
+    for (std::size_t row = 1; row < program.rows.size(); ++row) {
+      AddConstraint(program.rows[row], solved.duals[row], solved.log_x);
+    }
+  }
+
+  Vector Run(const std::vector<int>& integers, const Limits& limits) {
+    for (const int j : integers) can_move_[j][0] = false;
+    const SparseRows by_variable = conditions_.Transposed(variables_);
+    BlockBySigns(by_variable);
+    BlockByRank();
+    BlockBySigns(by_variable);
+    return SolveForDirection(limits);
+  }
+
+ private:
+  // The condition that `term` does not grow against `reference`.
+  void AddCondition(const Term& term, const Term& reference, bool is_equality) {
+    for (const auto& [j, exponent] : term.powers) scratch_[j] += exponent;
+    for (const auto& [j, exponent] : reference.powers) scratch_[j] -= exponent;
+    for (const Term* source : {&term, &reference}) {
+      for (const Power& power : source->powers) {
+        const double entry = std::exchange(scratch_[power.variable], 0);
+        if (entry != 0) conditions_.Add(power.variable, entry);
+      }
+    }
+    conditions_.EndRow();
+    is_equality_.push_back(is_equality);
+  }
+
+  // The reference is the largest term of the larger side. The others there may vanish if they are
+  // negligible already, and may grow unless the row is an equality.
+  void AddConstraint(const SignomialRow& row, double dual, const Vector& log_x) {
+    if (row.plus.empty()) return;
+    const auto log_value = [&](const Term& term) { return LogValue(term, log_x); };
+    const Term& reference = *std::ranges::max_element(row.minus, {}, log_value);
+    const double log_least = log_value(reference) + std::log(kVanishing);
+    const double log_weight = row.equality ? 0 : std::log(std::abs(dual));
+    const auto matters = [&](const Term& term) { return log_weight + log_value(term) > log_least; };
+    for (const Term& term : row.plus) AddCondition(term, reference, matters(term));
+    for (const Term& term : row.minus) {
+      if (&term == &reference) continue;
+      if (row.equality) {
+        AddCondition(term, reference, matters(term));
+      } else if (log_value(term) > log_least) {
+        AddCondition(reference, term, matters(term));
+      }
+    }
+  }
+
+  [[nodiscard]] bool IsLoose(int j) const { return can_move_[j][0] || can_move_[j][1]; }
+
+  // In sign * a . d <= 0, a variable can raise the sum only if another can lower it. Adds the
+  // variables that this newly blocks to `changed`.
+  void ApplyCondition(int row, double sign, std::vector<int>& changed) {
+    const auto raising = [&](int p) { return sign * conditions_.value[p] > 0 ? 1 : 0; };
+    const auto lowers = [&](int p) {
+      return can_move_[conditions_.column[p]][1 - raising(p)] ? 1 : 0;
+    };
+    const int begin = conditions_.start[row], end = conditions_.start[row + 1];
+    int lowering = 0;
+    for (int p = begin; p < end && lowering < 2; ++p) lowering += lowers(p);
+    for (int p = begin; p < end && lowering < 2; ++p) {
+      const int j = conditions_.column[p];
+      if (lowering > lowers(p) || !can_move_[j][raising(p)]) continue;
+      can_move_[j][raising(p)] = false;
+      changed.push_back(j);
+    }
+  }
+
+  void BlockBySigns(const SparseRows& by_variable) {
+    std::vector<int> changed;
+    const auto apply = [&](int row) {
+      ApplyCondition(row, 1, changed);
+      if (is_equality_[row]) ApplyCondition(row, -1, changed);
+    };
+    for (int row = 0; row < conditions_.rows(); ++row) apply(row);
+    while (!changed.empty()) {
+      const int j = changed.back();
+      changed.pop_back();
+      for (int p = by_variable.start[j]; p < by_variable.start[j + 1]; ++p)
+        apply(by_variable.column[p]);
+    }
+  }
+
+  // The loose variables, and each variable's place among them or -1.
+  [[nodiscard]] std::pair<std::vector<int>, std::vector<int>> NumberLoose() const {
+    std::vector<int> loose, places(variables_, -1);
+    for (int j = 0; j < variables_; ++j) {
+      if (!IsLoose(j)) continue;
+      places[j] = static_cast<int>(loose.size());
+      loose.push_back(j);
+    }
+    return {loose, places};
+  }
+
+  // Blocks the variables that the equalities pin between them. If there are too many to tell, all
+  // that are in an equality count as pinned, which can miss a direction but cannot make one up.
+  void BlockByRank() {
+    std::vector<int> involved, places(variables_, -1);
+    SparseRows equalities;
+    for (int row = 0; row < conditions_.rows(); ++row) {
+      if (!is_equality_[row]) continue;
+      for (int p = conditions_.start[row]; p < conditions_.start[row + 1]; ++p) {
+        const int j = conditions_.column[p];
+        if (!IsLoose(j)) continue;
+        if (places[j] < 0) {
+          places[j] = static_cast<int>(involved.size());
+          involved.push_back(j);
+        }
+        equalities.Add(places[j], conditions_.value[p]);
+      }
+      equalities.EndRow();
+    }
+    const int count = static_cast<int>(involved.size());
+    std::vector<Vector> basis;
+    if (count <= kMostDenseColumns) basis = NullSpace(equalities, count);
+    for (int i = 0; i < count; ++i) {
+      const auto moves = [&](const Vector& null) { return null[i] != 0; };
+      if (std::ranges::none_of(basis, moves)) can_move_[involved[i]] = {false, false};
+    }
+  }
+
+  // In a geometric program's log x, monomials are linear. The objective rewards each inequality's
+  // slack, and tilts each variable a little and differently, so that no direction is level.
+  [[nodiscard]] Vector SolveForDirection(const Limits& limits) const {
+    const auto [loose, places] = NumberLoose();
+    Vector direction(variables_);
+    if (loose.empty()) return direction;
+    Program linear{.variable_count = static_cast<int>(loose.size()), .objective = {Term{}}};
+    for (int i = 0; i < linear.variable_count; ++i) {
+      linear.objective[0].powers.push_back({i, -0.01 * (2 + std::sin(i))});
+      linear.inequalities.push_back({Term{can_move_[loose[i]][0] ? -1.0 : 0.0, {{i, -1}}}});
+      linear.inequalities.push_back({Term{can_move_[loose[i]][1] ? -1.0 : 0.0, {{i, 1}}}});
+    }
+    for (int row = 0; row < conditions_.rows(); ++row) {
+      Term term;
+      for (int p = conditions_.start[row]; p < conditions_.start[row + 1]; ++p) {
+        const int place = places[conditions_.column[p]];
+        if (place >= 0) term.powers.push_back({place, conditions_.value[p]});
+      }
+      if (term.powers.empty()) continue;
+      if (is_equality_[row]) {
+        linear.equalities.push_back(std::move(term));
+        continue;
+      }
+      std::vector<Power>& reward = linear.objective[0].powers;
+      reward.insert(reward.end(), term.powers.begin(), term.powers.end());
+      linear.inequalities.push_back({std::move(term)});
+    }
+    const Options remaining = limits.RemainingOptions();
+    const Summary summary =
+        gp::Solve(linear, {.max_seconds = remaining.max_seconds, .stop = remaining.stop});
+    if (summary.status != Status::kOptimal) return direction;
+    // A true direction is stopped only by the box.
+    if (LargestMagnitude(summary.log_x) < 0.5) return direction;
+    for (int i = 0; i < linear.variable_count; ++i) {
+      if (std::abs(summary.log_x[i]) > kMoving) direction[loose[i]] = summary.log_x[i];
+    }
+    return direction;
+  }
+
+  int variables_;
+  Vector scratch_;  // All zero between uses.
+  SparseRows conditions_;
+  std::vector<bool> is_equality_;
+  std::vector<std::array<bool, 2>> can_move_;  // Down and up.
+};
+
+}  // namespace
+
+Vector UnheldDirection(const SignomialProgram& program, const SignomialSummary& solved,
+                       const std::vector<int>& integers, const Limits& limits) {
+  return DirectionSearch(program, solved).Run(integers, limits);
+}
+
+}  // namespace gp::internal

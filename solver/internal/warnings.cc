@@ -1,0 +1,123 @@
+#include "solver/internal/warnings.h"
+
+#include <set>
+#include <unordered_map>
+
+#include "solver/internal/integer_ranges.h"
+#include "solver/internal/no_interior.h"
+#include "solver/internal/text.h"
+#include "solver/internal/unheld_variables.h"
+
+namespace gp::internal {
+namespace {
+
+// Of one kind of warning, or of names in one. More would bury the rest.
+constexpr std::size_t kMostListed = 10;
+
+void AddFew(const std::vector<std::string>& found, std::vector<std::string>& warnings) {
+  for (std::size_t i = 0; i < std::min(found.size(), kMostListed); ++i)
+    warnings.push_back(found[i]);
+  if (found.size() <= kMostListed) return;
+  warnings.back() += " (and " + std::to_string(found.size() - kMostListed) + " more like it)";
+}
+
+// "'a', 'b' and 'c'"
+std::string Listed(const std::vector<std::string>& names) {
+  std::string text;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (i == kMostListed) return text + " and " + std::to_string(names.size() - i) + " more";
+    if (i > 0) text += i + 1 < names.size() ? ", " : " and ";
+    text += Quoted(names[i]);
+  }
+  return text;
+}
+
+std::vector<std::string> NameWarnings(const IndexedModel& model) {
+  std::unordered_map<std::string, const std::string*> constants;
+  for (const auto& [name, value] : model.model.constants) constants.emplace(LowerCase(name), &name);
+  std::vector<std::string> warnings;
+  for (const std::string& variable : model.variables) {
+    const std::string lower = LowerCase(variable);
+    if (const auto constant = constants.find(lower); constant != constants.end()) {
+      warnings.push_back("the variable " + Quoted(variable) + " differs from the constant " +
+                         Quoted(*constant->second) + " only by case");
+    } else if (lower == "pi" || lower == "π") {
+      warnings.push_back(Quoted(variable) +
+                         " is a variable here; for 3.14159..., write pi() or define a constant");
+    }
+  }
+  return warnings;
+}
+
+std::vector<std::string> DivisorWarnings(const IndexedModel& model, const Reduction& reduction) {
+  std::set<int> compounds;
+  for (const Reduction::HelperRow& row : reduction.helper_rows) {
+    const Atom& atom = reduction.atoms[row.atom];
+    if (atom.domain == Atom::kAssumedPositive) compounds.insert(atom.compound);
+  }
+  std::vector<std::string> warnings;
+  warnings.reserve(compounds.size());
+  for (const int compound : compounds) {
+    warnings.push_back("the sum in " + Quoted(model.compounds[compound].formula->text) +
+                       " has terms of both signs and is taken to be positive; points where it is "
+                       "negative were not searched");
+  }
+  return warnings;
+}
+
+void WarnOfUnheld(const IndexedModel& model, const Vector& direction,
+                  std::vector<std::string>& warnings) {
+  for (const double sign : {1, -1}) {
+    std::vector<std::string> names;
+    for (std::size_t j = 0; j < model.variables.size(); ++j) {
+      if (sign * direction[j] > 0) names.push_back(model.variables[j]);
+    }
+    if (names.empty()) continue;
+    warnings.push_back("no bound holds " + Listed(names) + " from " +
+                       (sign > 0 ? "above" : "below") + ": going toward " +
+                       (sign > 0 ? "infinity" : "0") +
+                       " costs nothing, so the value given is arbitrary");
+  }
+}
+
+void WarnOfNoInterior(const IndexedModel& model, const std::vector<int>& rows,
+                      std::vector<std::string>& warnings) {
+  std::vector<std::string> names;
+  for (const int row : rows) {
+    if (row < model.rows()) names.push_back(model.row_names[row]);
+  }
+  if (names.empty()) return;
+  warnings.push_back(
+      "the feasible set has no interior at " + Listed(names) +
+      ", so the sensitivities of those constraints and of their constants mean nothing");
+}
+
+}  // namespace
+
+std::vector<std::string> ModelWarnings(const IndexedModel& model, const Reduction& reduction) {
+  std::vector<std::string> warnings;
+  AddFew(NameWarnings(model), warnings);
+  AddFew(DivisorWarnings(model, reduction), warnings);
+  return warnings;
+}
+
+void AddAnswerWarnings(const IndexedModel& model, const SignomialProgram& program,
+                       const SignomialSummary& summary, const Limits& limits,
+                       std::vector<std::string>& warnings) {
+  WarnOfUnheld(model, UnheldDirection(program, summary, model.integers, limits), warnings);
+  if (model.integers.empty()) {
+    WarnOfNoInterior(model, RowsWithoutInterior(program, summary, limits), warnings);
+    return;
+  }
+  // The sensitivities are those with the integers fixed.
+  std::vector<IntegerRange> values;
+  for (const int j : model.integers) {
+    const double value = std::exp(summary.log_x[j]);
+    values.push_back({value, value});
+  }
+  if (const auto fixed = Restrict(program, model.integers, values, INFINITY)) {
+    WarnOfNoInterior(model, RowsWithoutInterior(*fixed, summary, limits), warnings);
+  }
+}
+
+}  // namespace gp::internal

@@ -44,19 +44,22 @@ class AtomRewriter {
     for (const auto& [formula, first_row, end_row] : model_.compounds) {
       Parts parts;
       for (int row = first_row; row < end_row; ++row) {
-        parts.push_back({Rewrite(rows[row]), row - first_row});
+        parts.push_back({Rewrite(rows[row], Place::kArgument), row - first_row});
       }
       AddCompound(formula->function, std::move(parts));
     }
     rows.resize(model_.rows());
     for (SignomialRow& row : rows) {
-      if (HasCompound(row.plus) || HasCompound(row.minus)) row = ToRow(Rewrite(row), row.equality);
+      if (HasCompound(row.plus) || HasCompound(row.minus))
+        row = ToRow(Rewrite(row, Place::kRow), row.equality);
     }
     form_.rows = std::move(rows);
     return std::move(form_);
   }
 
  private:
+  enum class Place { kRow, kArgument };
+
   // A compound is this sum to the power of its exponent.
   struct Base {
     TermSum sum;
@@ -74,11 +77,12 @@ class AtomRewriter {
     if (budget_ < 0) Fail(compound, "multiplies out to too many terms");
   }
 
+  [[nodiscard]] std::ptrdiff_t CountCompounds(const std::vector<Power>& powers) const {
+    return std::ranges::count_if(powers, [&](const Power& p) { return p.variable >= variables_; });
+  }
+
   [[nodiscard]] bool HasCompound(const std::vector<Term>& terms) const {
-    return std::ranges::any_of(terms, [&](const Term& term) {
-      return std::ranges::any_of(term.powers,
-                                 [&](const Power& p) { return p.variable >= variables_; });
-    });
+    return std::ranges::any_of(terms, [&](const Term& t) { return CountCompounds(t.powers) > 0; });
   }
 
   [[nodiscard]] TermSum AtomPower(int atom, double exponent) const {
@@ -97,9 +101,10 @@ class AtomRewriter {
   }
 
   // Single terms are gathered first, so that a long product is merged once.
-  TermSum Rewrite(const SignomialRow& row) {
+  TermSum Rewrite(const SignomialRow& row, Place place) {
     TermSum result;
     for (const SignedTerm& written : ToTermSum(row)) {
+      const bool alone = place == Place::kRow && CountCompounds(written.powers) == 1;
       SignedTerm gathered{written.coefficient};
       std::vector<std::pair<TermSum, int>> sums;
       for (const Power& power : written.powers) {
@@ -108,7 +113,7 @@ class AtomRewriter {
           gathered.powers.push_back(power);
           continue;
         }
-        TermSum factor = Raise(compound, power.exponent);
+        TermSum factor = Raise(compound, power.exponent, alone);
         Spend(SizeOf(factor), compound);
         if (factor.size() != 1) {
           sums.emplace_back(std::move(factor), compound);
@@ -170,7 +175,8 @@ class AtomRewriter {
     return Added(AtomPower(AddAtom(Atom::kMax, compound, std::move(parts)), 1), *unshift);
   }
 
-  TermSum Raise(int compound, double power) {
+  // The compound is `alone` if no other shares its term or holds it as an argument.
+  TermSum Raise(int compound, double power, bool alone) {
     const double exponent = WithoutRoundingError(form_.exponents[compound] * power);
     if (!(std::abs(exponent) <= kLargestExponent)) Fail(compound, "has an exponent beyond 1e6");
     Base& base = bases_[compound];
@@ -180,7 +186,7 @@ class AtomRewriter {
       if (exponent < 0) Fail(compound, "divides by zero");
       return {};
     }
-    if (HasSign(base.sum, 1) && HasSign(base.sum, -1)) return RaiseMixed(compound, exponent);
+    if (HasSign(base.sum, 1) && HasSign(base.sum, -1)) return RaiseMixed(compound, exponent, alone);
 
     const SignedLog sign{base.sum[0].coefficient.sign, 0};
     if (sign.sign < 0 && !whole) Fail(compound, "takes a fractional power of a negative number");
@@ -203,12 +209,12 @@ class AtomRewriter {
   }
 
   // For a base with terms of both signs.
-  TermSum RaiseMixed(int compound, double exponent) {
+  TermSum RaiseMixed(int compound, double exponent, bool alone) {
     Base& base = bases_[compound];
     const bool whole = exponent == std::round(exponent);
-    if (exponent == 1) return base.sum;
-    // Multiplied out, a power of the shifted maximum would fall with it in some terms.
-    if (!base.nonnegative_parts.empty()) {
+    // A shifted maximum can be zero without a helper going to 0, so it solves faster. But powers
+    // and products of it have terms that fall as it grows, and those cannot be bounded.
+    if (!base.nonnegative_parts.empty() && !(alone && exponent == 1)) {
       if (!base.atom) base.atom = AddAtom(Atom::kMax, compound, base.nonnegative_parts);
       return AtomPower(*base.atom, exponent);
     }

@@ -131,27 +131,26 @@ class SensitivityPass {
     }
   }
 
+  // The multipliers of the helper's rows add up to the derivative, and so split it.
   void AddExtreme(int compound, const SignedLog& derivative, const std::vector<int>& helper_rows) {
-    SignedLog total;
-    std::vector<std::pair<int, SignedLog>> shares;
+    // A maximum is only ever pressed down, and a minimum up.
+    const SignedLog sign = model_.compounds[compound].formula->function == "min" ? -sense_ : sense_;
+    bool has_helper = false;
     for (const int i : helper_rows) {
       const Reduction::HelperRow& origin = reduction_.helper_rows[i];
       if (reduction_.atoms[origin.atom].kind == Atom::kSum) continue;
-      shares.emplace_back(origin.argument, Multiplier(model_.rows() + i));
-      total += shares.back().second;
+      has_helper = true;
+      AddArgument(compound, origin.argument, sign * Multiplier(model_.rows() + i));
     }
-    if (total.sign <= 0) {
-      total = {1, 0};
-      shares = {{point_.ChosenArgument(compound), total}};
-    }
+    if (!has_helper) AddArgument(compound, point_.ChosenArgument(compound), derivative);
+  }
+
+  void AddArgument(int compound, int argument, const SignedLog& weight) {
     const auto& [formula, first_row, end_row] = model_.compounds[compound];
-    for (const auto& [argument, share] : shares) {
-      const SignedLog weight = derivative * share * Raised(total, -1);
-      if (formula->function == "abs" && argument == 1) {
-        AddRow(first_row, -weight);
-      } else {
-        AddRow(first_row + argument, weight);
-      }
+    if (formula->function == "abs" && argument == 1) {
+      AddRow(first_row, -weight);
+    } else {
+      AddRow(first_row + argument, weight);
     }
   }
 

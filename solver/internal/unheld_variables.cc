@@ -61,16 +61,19 @@ class DirectionSearch {
     is_equality_.push_back(is_equality);
   }
 
-  // The reference is the largest term of the larger side. The others there may vanish if they are
-  // negligible already, and may grow unless the row is an equality.
+  // The terms of the smaller side may not grow against a reference term, and those of the larger
+  // side may not shrink against it unless they are negligible already.
   void AddConstraint(const SignomialRow& row, double dual, const Vector& log_x) {
     if (row.plus.empty()) return;
     const auto log_value = [&](const Term& term) { return LogValue(term, log_x); };
-    const Term& reference = *std::ranges::max_element(row.minus, {}, log_value);
+    const std::vector<Term>& side = row.minus.size() == 1 ? row.minus : row.plus;
+    const Term& reference = *std::ranges::max_element(side, {}, log_value);
     const double log_least = log_value(reference) + std::log(kVanishing);
     const double log_weight = row.equality ? 0 : std::log(std::abs(dual));
     const auto matters = [&](const Term& term) { return log_weight + log_value(term) > log_least; };
-    for (const Term& term : row.plus) AddCondition(term, reference, matters(term));
+    for (const Term& term : row.plus) {
+      if (&term != &reference) AddCondition(term, reference, matters(term));
+    }
     for (const Term& term : row.minus) {
       if (&term == &reference) continue;
       if (row.equality) {

@@ -1,5 +1,7 @@
 #include "solver/internal/warnings.h"
 
+#include <algorithm>
+#include <cctype>
 #include <set>
 #include <unordered_map>
 
@@ -32,15 +34,51 @@ std::string Listed(const std::vector<std::string>& names) {
   return text;
 }
 
+// Whether two names differ only in letters that stand alone, as V and v or W_seat and w_seat do.
+bool DifferInSingleLetters(const std::string& a, const std::string& b) {
+  const auto is_letter = [&](std::size_t i) {
+    return i < a.size() && std::isalpha(static_cast<unsigned char>(a[i])) != 0;
+  };
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    if (a[i] != b[i] && ((i > 0 && is_letter(i - 1)) || is_letter(i + 1))) return false;
+  }
+  return true;
+}
+
+// By column: the number of constraints and arguments that it is in.
+std::vector<int> CountUses(const IndexedModel& model, const SparseRows& powers,
+                           std::size_t columns) {
+  std::vector<int> uses(columns), last_row(columns);
+  for (int row = 1; row < model.all_rows(); ++row) {
+    for (int p = powers.start[model.row_start[row]]; p < powers.start[model.row_start[row + 1]];
+         ++p) {
+      const int j = powers.column[p];
+      if (last_row[j] != row) ++uses[j];
+      last_row[j] = row;
+    }
+  }
+  return uses;
+}
+
 std::vector<std::string> NameWarnings(const IndexedModel& model) {
-  std::unordered_map<std::string, const std::string*> constants;
-  for (const auto& [name, value] : model.model.constants) constants.emplace(LowerCase(name), &name);
+  std::unordered_map<std::string, int> constants;
+  for (int c = 0; c < std::ssize(model.model.constants); ++c)
+    constants.emplace(LowerCase(model.constants[c]), c);
+  const std::vector<int> constant_uses =
+      CountUses(model, model.constant_powers, model.constants.size());
+  const std::vector<int> variable_uses =
+      CountUses(model, model.variable_powers, model.variables.size() + model.compounds.size());
   std::vector<std::string> warnings;
-  for (const std::string& variable : model.variables) {
+  for (std::size_t j = 0; j < model.variables.size(); ++j) {
+    const std::string& variable = model.variables[j];
     const std::string lower = LowerCase(variable);
-    if (const auto constant = constants.find(lower); constant != constants.end()) {
+    if (const auto found = constants.find(lower); found != constants.end()) {
+      const std::string& constant = model.constants[found->second];
+      // Engineers do use both cases of a letter. That is no slip if both are in real use.
+      const bool both_used = variable_uses[j] > 1 && constant_uses[found->second] > 0;
+      if (both_used && DifferInSingleLetters(variable, constant)) continue;
       warnings.push_back("the variable " + Quoted(variable) + " differs from the constant " +
-                         Quoted(*constant->second) + " only by case");
+                         Quoted(constant) + " only by case");
     } else if (lower == "pi" || lower == "π") {
       warnings.push_back(Quoted(variable) +
                          " is a variable here; for 3.14159..., write pi() or define a constant");

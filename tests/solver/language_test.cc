@@ -63,7 +63,9 @@ TEST_CASE("other formulas of sums are solved as signomial programs") {
               {"minimize max(x - 5, 1/x - 5)", -4},
               {"maximize min(x - 5, 1 - x)", -2},
               {"minimize 1 + abs(x - 2) + 0.1*x", 1.2},
-              {"minimize max(x - 1, 0)^2 + 4/x", 3},
+              {"minimize max(x - 1, 0)^2 + 8/x", 5},
+              {"minimize abs(x - 2)^1.5 + 1.5*x", 2.5},
+              {"maximize 1/(1 + abs(x - 2)); x >= 3", 0.5},
               {"minimize x; sqrt(x - 3) <= 2", 3},
               {"const n = 2; minimize 1 + (x - 3)^n + (x - 5)^n", 3},
               {"const n = 3; minimize (x - 3)^n; x >= 1", -8},
@@ -123,6 +125,8 @@ TEST_CASE("sensitivities through formulas match finite differences") {
       "minimize exp(a)*x + (2 + sin(b*c))/x^tanh(c) + a^b",
       "const k = log(a); minimize (x + 1/x)^(1 + k) + k*x + x^k",
       "minimize abs(x - a) + x/(5*b) + c; y/(x + b) <= s*c; y >= 0.1",
+      "minimize sqrt(1 + 4*abs(x - a)) + 0.2*b*x + c",
+      "maximize min(x - a, 9*b - x, 4*c)",
       "minimize a/x + b/(c*3 - x)",
       "minimize c*x; sqrt(x - a) <= s*b",
       "maximize x; x^a/(y + b) <= s*c; (x + y)^0.5 == 4*a",
@@ -243,9 +247,9 @@ TEST_CASE("what is neither geometric nor signomial, or is too large, is refused 
       {"minimize sum(1 for i in 1..1e4, j in 1..1e4, k in 1..0)",
        "line 1, column 33: the ranges have over a million"},
       {"const f[0] = 1; const f[i] = f[i-1] for i in 1..5000; minimize x[f[5000]]",
-       "line 1, column 32: this value rests on too long a chain"},
+       "line 1, column 34: this value rests on too long a chain"},
       {"minimize prod(x[i] - 1 for i in 1..40)",
-       "'prod(x[i] - 1 for i in 1..40)' multiplies out to"},
+       "'x[i] - 1 for i in 1..40' multiplies out to"},
   };
   for (const auto& [text, message] : cases) {
     CHECK(FaultOf({text}).substr(0, message.size()) == message);

@@ -36,6 +36,7 @@ TEST_CASE("a likely mistake gets one warning that names it") {
 TEST_CASE("a sound model gets no warning") {
   for (const char* text : {
            "const pi = 3.14; minimize pi*x + 1/x",
+           "const V = 2; minimize v; v >= V; v <= 9",
            "minimize x + 1/x; 1 <= y <= 2",
            "minimize x + 1/x; y*z <= 4; y >= 1; z >= 1",
            "minimize x + y; x*y >= 4; x*y <= 4",

@@ -9,6 +9,9 @@
 namespace gp::internal {
 namespace {
 
+// Far below what the tolerance can tell from zero, even under a fourth root.
+constexpr double kLogHelperFloor = -100;
+
 // Where a helper lies with respect to its atom.
 enum class HelperSide { kAbove, kBelow, kEqual };
 
@@ -27,11 +30,7 @@ class HelperBuilder {
     for (int next = 0; next < std::ssize(helpers_); ++next) {
       const Helper helper = helpers_[next];
       Bound(helper, variables_ + next);
-      // A helper below its sum, or equal to it, keeps the sum positive by itself.
-      const Atom& atom = result_.atoms[helper.atom];
-      if (atom.domain != Atom::kAlwaysPositive && helper.side == HelperSide::kAbove) {
-        AddRow(Negated(atom.parts[0].sum), false, {helper.atom, 0, true, helper.owner});
-      }
+      if (helper.side == HelperSide::kAbove) KeepPositive(helper, variables_ + next);
     }
     result_.program.variable_count += static_cast<int>(helpers_.size());
     if (!model_.log_start.empty()) StartHelpers();
@@ -39,6 +38,7 @@ class HelperBuilder {
   }
 
  private:
+  using HelperRow = Reduction::HelperRow;
   struct Helper {
     int atom = 0;
     HelperSide side = HelperSide::kAbove;
@@ -86,12 +86,26 @@ class HelperBuilder {
     const bool below = helper.side == HelperSide::kBelow;
     for (const auto& [sum, argument] : result_.atoms[helper.atom].parts) {
       SignomialRow& row = AddRow(below ? Negated(sum) : sum, helper.side == HelperSide::kEqual,
-                                 {helper.atom, argument, false, helper.owner});
+                                 {helper.atom, argument, HelperRow::kBound, helper.owner});
       (below ? row.plus : row.minus).push_back({0, {{variable, 1}}});
     }
   }
 
-  SignomialRow& AddRow(const TermSum& sum, bool equality, const Reduction::HelperRow& origin) {
+  // A helper below its atom, or equal to it, keeps the atom positive by itself. One above does not.
+  // And where the atom reaches zero, as sqrt(x - 1) does, that helper would seem to run away.
+  void KeepPositive(const Helper& helper, int variable) {
+    const Atom& atom = result_.atoms[helper.atom];
+    if (atom.domain != Atom::kAlwaysPositive) {
+      AddRow(Negated(atom.parts[0].sum), false, {helper.atom, 0, HelperRow::kDomain, helper.owner});
+    }
+    const auto can_vanish = [](const Atom::Part& part) { return HasSign(part.sum, -1); };
+    if (std::ranges::all_of(atom.parts, can_vanish)) {
+      AddRow({{{1, kLogHelperFloor}}}, false, {helper.atom, 0, HelperRow::kFloor, helper.owner})
+          .minus.push_back({0, {{variable, 1}}});
+    }
+  }
+
+  SignomialRow& AddRow(const TermSum& sum, bool equality, const HelperRow& origin) {
     SignomialRow& row = result_.program.rows.emplace_back(ToRow(sum, equality));
     ReplaceAtoms(row, origin.owner);
     result_.helper_rows.push_back(origin);

@@ -25,9 +25,10 @@ struct Reduction {
   Vector exponents;  // As in AtomForm.
   struct HelperRow {
     int atom = 0;
-    int argument = 0;           // As in Atom::Part.
-    bool holds_domain = false;  // The row keeps a sum positive, and does not bound a helper.
-    int owner = 0;              // The model's row that first needed it.
+    int argument = 0;  // As in Atom::Part.
+    // The row bounds a helper by a part, keeps a sum positive, or keeps a helper off zero.
+    enum Role { kBound, kDomain, kFloor } role = kBound;
+    int owner = 0;  // The model's row that first needed it.
   };
   std::vector<HelperRow> helper_rows;
 };

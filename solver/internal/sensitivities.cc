@@ -111,8 +111,8 @@ class SensitivityPass {
   [[nodiscard]] SignedLog DomainPressure(const std::vector<int>& helper_rows) const {
     SignedLog pressure;
     for (const int i : helper_rows) {
-      if (reduction_.helper_rows[i].holds_domain)
-        pressure += -sense_ * Multiplier(model_.rows() + i);
+      if (reduction_.helper_rows[i].role != Reduction::HelperRow::kDomain) continue;
+      pressure += -sense_ * Multiplier(model_.rows() + i);
     }
     return pressure;
   }
@@ -139,6 +139,7 @@ class SensitivityPass {
     for (const int i : helper_rows) {
       const Reduction::HelperRow& origin = reduction_.helper_rows[i];
       if (reduction_.atoms[origin.atom].kind == Atom::kSum) continue;
+      if (origin.role != Reduction::HelperRow::kBound) continue;
       has_helper = true;
       AddArgument(compound, origin.argument, sign * Multiplier(model_.rows() + i));
     }

@@ -73,6 +73,13 @@ TEST_CASE("other formulas of sums are solved as signomial programs") {
              Status::kLocal);
 }
 
+TEST_CASE("a cost that reaches zero at the edge of a root's domain is not unbounded") {
+  const Solution solution =
+      Solve(ReadModel("minimize sqrt(1.3*x + y - x/y + 0.8); 0.25 <= x <= 4; 0.25 <= y <= 4"));
+  CHECK(solution.status == Status::kLocal);
+  CHECK(solution.cost < 1e-3);
+}
+
 TEST_CASE("constants may be exponents and the arguments of functions") {
   CheckCosts({{"const g = 1.4; minimize x^(g/(g - 1)); x >= 2", std::pow(2, 3.5)},
               {"const r = 2; minimize x; x >= pi()*r^2", 4 * std::numbers::pi},
@@ -248,8 +255,7 @@ TEST_CASE("what is neither geometric nor signomial, or is too large, is refused 
        "line 1, column 33: the ranges have over a million"},
       {"const f[0] = 1; const f[i] = f[i-1] for i in 1..5000; minimize x[f[5000]]",
        "line 1, column 34: this value rests on too long a chain"},
-      {"minimize prod(x[i] - 1 for i in 1..40)",
-       "'x[i] - 1 for i in 1..40' multiplies out to"},
+      {"minimize prod(x[i] - 1 for i in 1..40)", "'x[i] - 1 for i in 1..40' multiplies out to"},
   };
   for (const auto& [text, message] : cases) {
     CHECK(FaultOf({text}).substr(0, message.size()) == message);

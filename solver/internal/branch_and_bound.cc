@@ -6,19 +6,15 @@
 #include "solver/internal/branch_and_bound.h"
 
 #include <algorithm>
-#include <array>
 #include <queue>
 #include <utility>
 
-#include "solver/internal/integer_ranges.h"
+#include "solver/internal/branching.h"
 
 namespace gp::internal {
 namespace {
 
 constexpr SignedLog kNoBound{-1, INFINITY};
-// A relaxation leaves a variable that rests on a bound about the root of the tolerance away at
-// worst.
-constexpr double kNearlyWhole = 1e-4;
 // Past this, a double that went through a logarithm no longer tells neighbouring integers apart.
 constexpr double kLargestInteger = 1e13;
 
@@ -43,7 +39,7 @@ class IntegerSearch {
         log_start_(log_start),
         limits_(limits),
         gap_tolerance_(std::max(gap_tolerance, limits.options().tolerance)),
-        pseudocosts_(integers.size()) {
+        branching_(integers.size()) {
     for (int row = 0; row < std::ssize(program.rows); ++row) geometric_ &= program.IsGeometric(row);
   }
 
@@ -74,10 +70,6 @@ class IntegerSearch {
     SignedLog bound;
     int node = 0;
     bool operator<(const OpenNode& other) const { return IsLower(other.bound, bound); }
-  };
-  // The mean rise of the bound for each unit of step.
-  struct Pseudocost {
-    double sum = 0, count = 0;
   };
 
   [[nodiscard]] Ranges RangesOf(int node) const {
@@ -173,46 +165,22 @@ class IntegerSearch {
       const double value = std::min(std::exp(relaxed.log_x[integers_[i]]), kLargestInteger);
       values.push_back(std::clamp(value, ranges[i].lower, ranges[i].upper));
     }
-    const auto is_whole = [](double x) { return std::abs(x - std::round(x)) < kNearlyWhole; };
-    if (node == 0 || std::ranges::all_of(values, is_whole)) TryRounding(values, 0.5);
+    if (node == 0 || std::ranges::all_of(values, IsNearlyWhole)) TryRounding(values, 0.5);
     if (node == 0 && !CannotImprove(nodes_[0].bound)) {
       TryRounding(values, kNearlyWhole);
       TryRounding(values, 1 - kNearlyWhole);
     }
     if (CannotImprove(nodes_[node].bound)) return node;
-    const int integer = ChooseInteger(values, ranges);
+    const int integer = branching_.Choose(values, ranges);
     if (values[integer] >= kLargestInteger) return GiveUp(node, Status::kStalled);
     return Split(node, integer, ranges[integer], values[integer]);
   }
 
   void RaiseBound(Node& node, const SignedLog& cost) {
-    const double rise = std::clamp(ShareBelow(node.bound, cost), 0.0, 1.0);
-    if (std::abs(node.step) > 0 && std::isfinite(node.bound.log)) {
-      for (Pseudocost* mean : {&pseudocosts_[node.integer][node.step > 0], &mean_pseudocost_}) {
-        mean->sum += rise / std::abs(node.step);
-        ++mean->count;
-      }
+    if (node.step != 0 && std::isfinite(node.bound.log)) {
+      branching_.Learn(node.integer, node.step, std::clamp(ShareBelow(node.bound, cost), 0.0, 1.0));
     }
     if (IsLower(node.bound, cost) || !geometric_) node.bound = cost;
-  }
-
-  // The one whose two halves are expected to raise the bound most, by the product of the two rises.
-  [[nodiscard]] int ChooseInteger(const Vector& values, const Ranges& ranges) const {
-    const auto rise = [&](int i, double step) {
-      const Pseudocost& own = pseudocosts_[i][step > 0];
-      const Pseudocost& known = own.count > 0 ? own : mean_pseudocost_;
-      return std::abs(step) * (known.sum + gap_tolerance_) / std::max(known.count, 1.0);
-    };
-    Vector scores(values.size(), -1);
-    for (int i = 0; i < std::ssize(values); ++i) {
-      if (ranges[i].IsFixed()) continue;
-      const double down = std::log(std::floor(values[i]) / values[i]);
-      const double up = std::log(std::ceil(values[i]) / values[i]);
-      const bool whole = std::abs(values[i] - std::round(values[i])) < kNearlyWhole;
-      // One that is whole already comes last, and then the least exact first.
-      scores[i] = whole ? std::min(-down, up) - 0.5 : rise(i, down) * rise(i, up);
-    }
-    return static_cast<int>(std::ranges::max_element(scores) - scores.begin());
   }
 
   int Split(int node, int integer, const IntegerRange& range, double value) {
@@ -280,8 +248,7 @@ class IntegerSearch {
 
   std::vector<Node> nodes_;
   std::priority_queue<OpenNode> open_;
-  std::vector<std::array<Pseudocost, 2>> pseudocosts_;  // Down and up.
-  Pseudocost mean_pseudocost_;
+  Branching branching_;
 
   SignomialSummary best_;
   SignedLog best_cost_;

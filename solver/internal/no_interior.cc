@@ -23,15 +23,21 @@ constexpr double kGroupShare = 1e-3;
 
 bool IsInequality(const SignomialRow& row) { return !row.equality && !row.plus.empty(); }
 
-// The gradient of log(plus / minus), as the next row. A variable may have several entries.
-void AddGradient(const SignomialRow& row, const Vector& log_x, SparseRows& gradients) {
+// The gradient of log(plus / minus), as the next row. `scratch` is all zero before and after.
+void AddGradient(const SignomialRow& row, const Vector& log_x, Vector& scratch,
+                 SparseRows& gradients) {
+  std::vector<int> variables;
   for (const auto& [terms, sign] : {std::pair(&row.plus, 1), std::pair(&row.minus, -1)}) {
     const double log_sum = LogSum(*terms, log_x);
     for (const Term& term : *terms) {
       const double share = std::exp(LogValue(term, log_x) - log_sum);
-      for (const auto& [j, exponent] : term.powers) gradients.Add(j, sign * share * exponent);
+      for (const auto& [j, exponent] : term.powers) {
+        if (scratch[j] == 0) variables.push_back(j);
+        scratch[j] += sign * share * exponent;
+      }
     }
   }
+  for (const int j : variables) gradients.Add(j, std::exchange(scratch[j], 0));
   gradients.EndRow();
 }
 
@@ -52,15 +58,16 @@ void AddRowsWithLargeDuals(const SignomialProgram& program, const Vector& duals,
 void AddDependentRows(const SignomialProgram& program, const Vector& log_x, double tolerance,
                       std::set<int>& suspects) {
   std::vector<int> tight;
-  SparseRows gradients;
   for (int i = 1; i < std::ssize(program.rows); ++i) {
     const SignomialRow& row = program.rows[i];
     if (row.plus.empty()) continue;
     if (LogSum(row.minus, log_x) - LogSum(row.plus, log_x) > kTightSlack * tolerance) continue;
     if (std::ssize(tight) == kMostDenseColumns) return;
     tight.push_back(i);
-    AddGradient(row, log_x, gradients);
   }
+  SparseRows gradients;
+  Vector scratch(program.variable_count);
+  for (const int row : tight) AddGradient(program.rows[row], log_x, scratch, gradients);
   const SparseRows by_variable = gradients.Transposed(program.variable_count);
   for (const Vector& weights : NullSpace(by_variable, gradients.rows())) {
     std::vector<int> rows;

@@ -29,7 +29,12 @@ std::vector<Vector> NullSpace(const SparseRows& matrix, int columns) {
   for (int j = 0; j < columns; ++j) {
     if (gram[j][j] > kDependentShare * lengths[j]) {
       for (int i = j + 1; i < columns; ++i) {
-        if (gram[j][i] != 0) AddScaled(-gram[j][i] / gram[j][j], gram[j], gram[i]);
+        if (gram[j][i] == 0) continue;
+        const double factor = gram[j][i] / gram[j][j];
+        const double* const from = gram[j].data();
+        double* const to = gram[i].data();
+#pragma omp simd
+        for (int k = i; k < columns; ++k) to[k] -= factor * from[k];
       }
       pivots.push_back(j);
       continue;

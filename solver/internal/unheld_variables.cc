@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <utility>
 
 #include "solver/internal/null_space.h"
@@ -18,6 +19,8 @@ namespace {
 constexpr double kVanishing = 1e-6;
 // Entries of d, which is at most 1, that are larger than the linear program's residue.
 constexpr double kMoving = 1e-4;
+// This keeps the work linear. What more sweeps would block is left to the linear program.
+constexpr int kMostSweeps = 30;
 
 class DirectionSearch {
  public:
@@ -39,10 +42,9 @@ class DirectionSearch {
 
   Vector Run(const std::vector<int>& integers, const Limits& limits) {
     for (const int j : integers) can_move_[j][0] = false;
-    const SparseRows by_variable = conditions_.Transposed(variables_);
-    BlockBySigns(by_variable);
-    BlockByRank();
-    BlockBySigns(by_variable);
+    BlockBySigns();
+    if (CountLoose() > 0) BlockByRank();
+    if (CountLoose() > 0) BlockBySigns();
     return SolveForDirection(limits);
   }
 
@@ -86,37 +88,49 @@ class DirectionSearch {
 
   [[nodiscard]] bool IsLoose(int j) const { return can_move_[j][0] || can_move_[j][1]; }
 
-  // In sign * a . d <= 0, a variable can raise the sum only if another can lower it. Adds the
-  // variables that this newly blocks to `changed`.
-  void ApplyCondition(int row, double sign, std::vector<int>& changed) {
-    const auto raising = [&](int p) { return sign * conditions_.value[p] > 0 ? 1 : 0; };
-    const auto lowers = [&](int p) {
-      return can_move_[conditions_.column[p]][1 - raising(p)] ? 1 : 0;
-    };
+  [[nodiscard]] std::ptrdiff_t CountLoose() const {
+    return variables_ - std::ranges::count(can_move_, std::array{false, false});
+  }
+
+  // In sign * a . d <= 0, a variable can raise the sum only if another can lower it.
+  void ApplyCondition(int row, double sign) {
     const int begin = conditions_.start[row], end = conditions_.start[row + 1];
-    int lowering = 0;
-    for (int p = begin; p < end && lowering < 2; ++p) lowering += lowers(p);
-    for (int p = begin; p < end && lowering < 2; ++p) {
-      const int j = conditions_.column[p];
-      if (lowering > lowers(p) || !can_move_[j][raising(p)]) continue;
-      can_move_[j][raising(p)] = false;
-      changed.push_back(j);
+    int lowering = -1;
+    for (int p = begin; p < end; ++p) {
+      if (!can_move_[conditions_.column[p]][sign * conditions_.value[p] < 0]) continue;
+      if (lowering >= 0) return;
+      lowering = p;
+    }
+    const auto block = [&](int p) {
+      bool& can_raise = can_move_[conditions_.column[p]][sign * conditions_.value[p] > 0];
+      newly_blocked_ |= can_raise;
+      can_raise = false;
+    };
+    if (lowering >= 0) return block(lowering);
+    for (int p = begin; p < end; ++p) block(p);
+  }
+
+  // Sweeps forward and backward in turn, so that a bound travels the length of a chain in one
+  // sweep.
+  void BlockBySigns() {
+    std::vector<int> rows(conditions_.rows());
+    std::iota(rows.begin(), rows.end(), 0);
+    for (int sweep = 0; sweep < kMostSweeps; ++sweep) {
+      newly_blocked_ = false;
+      for (const int row : rows) {
+        ApplyCondition(row, 1);
+        if (is_equality_[row]) ApplyCondition(row, -1);
+      }
+      if (!newly_blocked_) return;
+      std::erase_if(rows, [&](int row) { return !HasLoose(row); });
+      std::ranges::reverse(rows);
     }
   }
 
-  void BlockBySigns(const SparseRows& by_variable) {
-    std::vector<int> changed;
-    const auto apply = [&](int row) {
-      ApplyCondition(row, 1, changed);
-      if (is_equality_[row]) ApplyCondition(row, -1, changed);
-    };
-    for (int row = 0; row < conditions_.rows(); ++row) apply(row);
-    while (!changed.empty()) {
-      const int j = changed.back();
-      changed.pop_back();
-      for (int p = by_variable.start[j]; p < by_variable.start[j + 1]; ++p)
-        apply(by_variable.column[p]);
-    }
+  [[nodiscard]] bool HasLoose(int row) const {
+    const auto columns = conditions_.column.begin();
+    return std::any_of(columns + conditions_.start[row], columns + conditions_.start[row + 1],
+                       [&](int j) { return IsLoose(j); });
   }
 
   // The loose variables, and each variable's place among them or -1.
@@ -201,6 +215,7 @@ class DirectionSearch {
   SparseRows conditions_;
   std::vector<bool> is_equality_;
   std::vector<std::array<bool, 2>> can_move_;  // Down and up.
+  bool newly_blocked_ = false;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <map>
 #include <stdexcept>
 #include <utility>
@@ -41,6 +42,13 @@ void MultiplyInto(Monomial& product, const Monomial& by) {
   product.factors.insert(product.factors.end(), by.factors.begin(), by.factors.end());
 }
 
+// An initializer list would copy the term.
+Signomial FromTerm(Monomial term) {
+  std::vector<Monomial> terms;
+  terms.push_back(std::move(term));
+  return Signomial(std::move(terms));
+}
+
 }  // namespace
 
 Signomial::Signomial(double number) {
@@ -64,10 +72,20 @@ Signomial& Signomial::operator+=(const Signomial& other) {
   return *this;
 }
 
+Signomial& Signomial::operator+=(Signomial&& other) {
+  std::vector<Monomial> added = std::move(other.terms_);
+  terms_.insert(terms_.end(), std::move_iterator(added.begin()), std::move_iterator(added.end()));
+  return *this;
+}
+
 Signomial& Signomial::operator-=(const Signomial& other) { return *this += -other; }
 Signomial& Signomial::operator*=(const Signomial& other) { return *this = *this * other; }
 
-Signomial Variable(std::string name) { return Signomial({Monomial{1, {{std::move(name), 1}}}}); }
+Signomial Variable(std::string name) {
+  Monomial term;
+  term.factors.push_back({std::move(name), 1});
+  return FromTerm(std::move(term));
+}
 
 std::vector<Signomial> VectorVariable(const std::string& name, int size) {
   if (size < 0) throw std::invalid_argument(internal::Quoted(name) + " has a negative size");
@@ -111,7 +129,7 @@ Signomial Pow(const Signomial& base, double exponent) {
     }
     term.coefficient = InRange(std::pow(term.coefficient, exponent));
     for (Factor& factor : term.factors) factor.exponent *= exponent;
-    return Signomial({std::move(term)});
+    return FromTerm(std::move(term));
   }
   if (!whole || exponent < 0 || exponent > 64) {
     throw std::invalid_argument(
@@ -140,10 +158,11 @@ Signomial Product(std::span<const Signomial> parts) {
       sums *= part;
     }
   }
-  return sums * Signomial({std::move(gathered)});
+  return sums * FromTerm(std::move(gathered));
 }
 
 Signomial Simplify(const Signomial& expression) {
+  if (expression.terms().size() == 1 && expression.terms()[0].coefficient != 0) return expression;
   std::vector<Monomial> terms;
   std::map<std::vector<Factor>, std::size_t> places;
   for (const Monomial& term : expression.terms()) {
@@ -164,7 +183,7 @@ Signomial Substitute(const Signomial& expression, std::string_view name,
   for (Monomial term : expression.terms()) {
     const auto factor = std::ranges::find(term.factors, name, &Factor::name);
     const double exponent = factor == term.factors.end() ? 0 : std::exchange(factor->exponent, 0);
-    result += Signomial({std::move(term)}) * Pow(replacement, exponent);
+    result += FromTerm(std::move(term)) * Pow(replacement, exponent);
   }
   return result;
 }

@@ -37,6 +37,7 @@ class Signomial {
   [[nodiscard]] bool IsMonomial() const { return terms_.size() == 1 && IsPosynomial(); }
 
   Signomial& operator+=(const Signomial& other);
+  Signomial& operator+=(Signomial&& other);
   Signomial& operator-=(const Signomial& other);
   Signomial& operator*=(const Signomial& other);
 

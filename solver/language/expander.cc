@@ -52,7 +52,10 @@ bool AnyFactor(const Signomial& expression, const auto& test) {
 }  // namespace
 
 Expander::Expander(Scope& scope, bool has_ranges, Model& model)
-    : scope_(scope), model_(model), most_work_(has_ranges ? kMostWorkWithRanges : INFINITY) {}
+    : scope_(scope),
+      model_(model),
+      has_ranges_(has_ranges),
+      most_work_(has_ranges ? kMostWorkWithRanges : INFINITY) {}
 
 bool Expander::HasFormula(const Signomial& expression) const {
   return !formulas_.empty() && AnyFactor(expression, [&](const std::string& name) {
@@ -110,6 +113,8 @@ Signomial Expander::Evaluate(const Node& node) {
     case NodeKind::kSum: {
       Signomial sum = Expand(operands[0]);
       for (const Node& term : std::span(operands).subspan(1)) sum += Expand(term);
+      // Each level of brackets moves the terms again, and a range can make a million of them.
+      if (has_ranges_) scope_.Spend(static_cast<double>(sum.terms().size()), node);
       return sum;
     }
     case NodeKind::kProduct: {
@@ -162,7 +167,12 @@ Signomial Expander::Call(const Node& call) {
   scope_.ForEachArgument(call, [&](const Node& argument) {
     arguments.push_back(is_operator ? Expand(argument) : Argument(argument));
   });
-  if (function == "sum") return Sum(arguments);
+  if (function == "sum") {
+    Signomial sum;
+    for (Signomial& argument : arguments) sum += std::move(argument);
+    scope_.Spend(static_cast<double>(sum.terms().size()), call);
+    return sum;
+  }
   if (function == "prod") return Multiply(std::move(arguments), call);
   if (function == "sqrt") {
     if (arguments.size() != 1) scope_.Fail(call, "'sqrt' takes one argument");
@@ -186,8 +196,8 @@ Signomial Expander::Call(const Node& call) {
 
 Signomial Expander::Multiply(std::vector<Signomial> parts, const Node& at) {
   const auto is_sum = [](const Signomial& part) { return part.terms().size() > 1; };
-  const bool too_large = ProductSize(parts) > std::min(most_work_, scope_.budget());
-  if (too_large && std::ranges::count_if(parts, is_sum) > 1) {
+  if (std::ranges::count_if(parts, is_sum) > 1 &&
+      ProductSize(parts) > std::min(most_work_, scope_.budget())) {
     for (Signomial& part : parts) {
       if (is_sum(part)) part = Bracket(part, at);
     }

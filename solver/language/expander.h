@@ -41,6 +41,7 @@ class Expander {
 
   Scope& scope_;
   Model& model_;
+  bool has_ranges_;
   // The most work for multiplying out one product or power. A larger one keeps its brackets.
   double most_work_;
   std::string defining_;  // The constant whose value is being expanded, if any.

@@ -132,7 +132,8 @@ class Lexer {
 
   // The "in" of "for i in" or of ", j in". In "minimize for s.t. in >= 1" both words are variables.
   [[nodiscard]] bool OpensRange(const Token& token) const {
-    if (Last() != kName || tokens_.size() < 2 || !IsWord(token, {"in"})) return false;
+    if (token.kind != kName || Last() != kName) return false;
+    if (tokens_.size() < 2 || !IsWord(token, {"in"})) return false;
     const Token& before = tokens_[tokens_.size() - 2];
     return (before.kind == kComma || IsWord(before, {"for"})) && !IsWord(tokens_.back(), {"s.t."});
   }

@@ -14,8 +14,10 @@ namespace gp::internal {
 namespace {
 
 // The search for the least relaxation with integers only explains a verdict, and any point of it
-// gives factors that mend the conflict. So it gets a second or so.
+// gives factors that mend the conflict. So it is kept short.
 constexpr int kConflictNodes = 1000;
+// A smaller gap is below the tightest tolerance that the options allow.
+constexpr double kGapRoundingError = 1e-13;
 
 class Instance {
  public:
@@ -132,6 +134,7 @@ class Instance {
 
   [[nodiscard]] std::vector<NamedValue> VariablesAt(const Vector& log_x) const {
     std::vector<NamedValue> variables;
+    variables.reserve(model_.variables.size());
     for (std::size_t j = 0; j < model_.variables.size(); ++j) {
       variables.push_back({model_.variables[j], std::exp(log_x[j])});
     }
@@ -155,7 +158,8 @@ class Instance {
     solution.bound = WithoutRoundingError(sense_ * search.bound->Value());
     if (!search.best.feasible) return;
     const SignedLog cost = reduction_.program.rows[0].At(search.best.log_x);
-    solution.gap = std::max((cost + -*search.bound).Over(cost.log), 0.0);
+    solution.gap = (cost + -*search.bound).Over(cost.log);
+    if (solution.gap < kGapRoundingError) solution.gap = 0;
     if (solution.gap == 0 || sense_ * solution.bound > sense_ * solution.cost) {
       solution.bound = solution.cost;
     }

@@ -178,6 +178,11 @@ Node ExpressionParser::Call() {
 }
 
 std::vector<Node> ExpressionParser::Clauses() {
+  // No statement starts with "for i in", so such a line continues the one before.
+  if (Peek().kind == TokenKind::kEnd && IsWord(Peek(1), {"for"}) && IsWord(Peek(3), {"in"}) &&
+      Peek(2).kind == TokenKind::kName) {
+    Take();
+  }
   const int outer_depth = depth_;
   std::vector<Node> clauses;
   while (AcceptWord("for")) {

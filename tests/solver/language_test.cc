@@ -98,7 +98,7 @@ TEST_CASE("ranges make sums, tables and families") {
        {"const w[i] = i^2 for i in a..b; const a = 2; const b = 3; minimize w[2] + w[3]", 13},
        {"const m = [[1, 2], [3, 4]]; minimize sum(m[i, j] for i in 1..2, j in i..2)", 7},
        {"minimize sum(j for i in 1..3 for j in 1..3 if i != j and j < 3)", 6},
-       {"const x[0] = 1; minimize x[3]; x[i] >= 2*x[i-1] for i in 1..3", 8},
+       {"const x[0] = 1; minimize x[3]; x[i] >= 2*x[i-1]\n  for i in 1..3", 8},
        {"minimize wing[2].area; wing[i].area >= i for i in 2..2", 2},
        {"minimize 1 + sum(x[i] for i in 1..0)", 1}},
       Status::kOptimal);

@@ -30,8 +30,9 @@ class HelperBuilder {
     for (int next = 0; next < std::ssize(helpers_); ++next) {
       const Helper helper = helpers_[next];
       Bound(helper, variables_ + next);
-      if (helper.side == HelperSide::kAbove) KeepPositive(helper, variables_ + next);
+      HoldDomain(helper);
     }
+    for (int i = 0; i < std::ssize(helpers_); ++i) KeepOffZero(helpers_[i], variables_ + i);
     result_.program.variable_count += static_cast<int>(helpers_.size());
     if (!model_.log_start.empty()) StartHelpers();
     return std::move(result_);
@@ -43,6 +44,7 @@ class HelperBuilder {
     int atom = 0;
     HelperSide side = HelperSide::kAbove;
     int owner = 0;
+    bool is_divisor = false;
   };
 
   void ReplaceAtoms(SignomialRow& row, int owner) {
@@ -53,6 +55,7 @@ class HelperBuilder {
           HelperSide side = sign * exponent > 0 ? HelperSide::kAbove : HelperSide::kBelow;
           if (row.equality) side = HelperSide::kEqual;
           variable = HelperVariable({variable - variables_, side, owner});
+          helpers_[variable - variables_].is_divisor |= exponent < 0;
         }
       }
     };
@@ -91,18 +94,21 @@ class HelperBuilder {
     }
   }
 
-  // A helper below its atom, or equal to it, keeps the atom positive by itself. One above does not.
-  // And where the atom reaches zero, as sqrt(x - 1) does, that helper would seem to run away.
-  void KeepPositive(const Helper& helper, int variable) {
+  // A helper below its sum, or equal to it, keeps the sum positive by itself. One above does not.
+  void HoldDomain(const Helper& helper) {
     const Atom& atom = result_.atoms[helper.atom];
-    if (atom.domain != Atom::kAlwaysPositive) {
-      AddRow(Negated(atom.parts[0].sum), false, {helper.atom, 0, HelperRow::kDomain, helper.owner});
-    }
+    if (helper.side != HelperSide::kAbove || atom.domain == Atom::kAlwaysPositive) return;
+    AddRow(Negated(atom.parts[0].sum), false, {helper.atom, 0, HelperRow::kDomain, helper.owner});
+  }
+
+  // Where an atom reaches zero, as in sqrt(x - 1), a helper above it would seem to run away. That
+  // of a divisor is left free, since a cost does grow without end at a pole.
+  void KeepOffZero(const Helper& helper, int variable) {
     const auto can_vanish = [](const Atom::Part& part) { return HasSign(part.sum, -1); };
-    if (std::ranges::all_of(atom.parts, can_vanish)) {
-      AddRow({{{1, kLogHelperFloor}}}, false, {helper.atom, 0, HelperRow::kFloor, helper.owner})
-          .minus.push_back({0, {{variable, 1}}});
-    }
+    if (helper.side != HelperSide::kAbove || helper.is_divisor) return;
+    if (!std::ranges::all_of(result_.atoms[helper.atom].parts, can_vanish)) return;
+    AddRow({{{1, kLogHelperFloor}}}, false, {helper.atom, 0, HelperRow::kFloor, helper.owner})
+        .minus.push_back({0, {{variable, 1}}});
   }
 
   SignomialRow& AddRow(const TermSum& sum, bool equality, const HelperRow& origin) {

@@ -36,6 +36,12 @@ dependencies:
   - doctest=2.5.2
   # The benchmarks' peers need this Python.
   - python=3.11
+  # The extension module and its wheel
+  - nanobind=2.12
+  - auditwheel
+  - hatchling
+  - pip
+  - wheel
   # Lint. clang-tidy needs clang-22 for its builtin headers.
   - clang-tools=22
   - clang-22

@@ -31,6 +31,10 @@ json = dependency('nlohmann_json', include_type: 'system')
 openblas = dependency('openblas', include_type: 'system')
 
 subdir('solver')
+subdir('solver/python')
+if get_option('python') != 'python'
+  subdir_done()
+endif
 subdir('src')
 subdir('server')
 subdir('clients/cli')

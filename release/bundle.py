@@ -41,9 +41,6 @@ whole, which include offering its source. Each package's recipe, at
 https://github.com/conda-forge, names the source that it was built from.
 
 The example's images are from Fashion-MNIST, (c) 2017 Zalando SE, under the MIT licence.
-
-| Package | Version | Licence |
-|---|---|---|
 """
 
 
@@ -80,16 +77,18 @@ def copy_libraries(libraries: dict[str, Path], folder: Path, for_linking: bool) 
         (folder / link).symlink_to(next(name for name in libraries if name.startswith(link)))
 
 
-def packages_of(libraries: dict[str, Path], environment: Path) -> list[Package]:
+def packages_of(
+    libraries: dict[str, Path], environment: Path, compiled_in: tuple[str, ...]
+) -> list[Package]:
     files = {str(path.relative_to(environment)) for path in libraries.values()}
     records = (json.loads(path.read_text()) for path in environment.glob("conda-meta/*.json"))
-    used = (r for r in records if r["name"] in COMPILED_IN or files.intersection(r["files"]))
+    used = (r for r in records if r["name"] in compiled_in or files.intersection(r["files"]))
     return sorted(used, key=lambda record: record["name"])
 
 
-def write_notices(packages: list[Package], environment: Path, folder: Path) -> None:
+def write_notices(notice: str, packages: list[Package], environment: Path, folder: Path) -> None:
     folder.mkdir(parents=True)
-    rows = ""
+    rows = "\n| Package | Version | Licence |\n|---|---|---|\n"
     for package in packages:
         name = package["name"]
         rows += f"| {name} | {package['version']} | {package.get('license', '')} |\n"
@@ -103,7 +102,7 @@ def write_notices(packages: list[Package], environment: Path, folder: Path) -> N
         # SQLite is in the public domain, with a blessing in place of a licence.
         if not (folder / name).exists() and package.get("license") != "blessing":
             print(f"warning: conda's cache has no licence text for {name}", file=sys.stderr)
-    (folder / "README.md").write_text(NOTICE + rows)
+    (folder / "README.md").write_text(notice + rows)
 
 
 def gather(build: Path, environment: Path, staging: Path, with_solver: bool) -> Path:
@@ -119,7 +118,7 @@ def gather(build: Path, environment: Path, staging: Path, with_solver: bool) -> 
     libraries = needed_libraries(binary, environment)
     copy_libraries(libraries, tree / "lib/quantplan", with_solver)
     notices = tree / "share/quantplan/licenses"
-    write_notices(packages_of(libraries, environment), environment, notices)
+    write_notices(NOTICE, packages_of(libraries, environment, COMPILED_IN), environment, notices)
     return tree
 
 

@@ -16,6 +16,17 @@ int main() {
 }
 """
 
+CLIENT_USER = """
+import sys
+sys.modules.update(scipy=None, gpkit=None, cvxpy=None)
+import quantplan
+print(quantplan.__file__)
+try:
+    import quantplan.solver
+except ImportError as error:
+    print(error)
+"""
+
 
 def run(*command, **settings):
     done = subprocess.run(command, capture_output=True, text=True, **settings)
@@ -62,11 +73,27 @@ def test_an_installation_can_be_moved_and_has_the_solver_as_a_library(tmp_path):
     shutil.rmtree(tmp_path)
 
 
-def test_pip_installs_the_client_with_its_types(tmp_path):
-    pip = (sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation")
-    run(*pip, "--target", tmp_path, ROOT / "clients/python")
+def test_pip_installs_the_client_from_a_git_url_with_no_compiler(tmp_path):
+    clone, tools, target = tmp_path / "clone", tmp_path / "tools", tmp_path / "target"
+    shutil.copytree(ROOT / "clients/python", clone / "clients/python")
+    for command in ("init", "add .", "-c user.name=a -c user.email=a@b commit --message=client"):
+        run("git", *command.split(), cwd=clone)
+    tools.mkdir()
+    (tools / "git").symlink_to(shutil.which("git"))
 
-    found = run(sys.executable, "-c", "import quantplan; print(quantplan.__file__)", cwd=tmp_path)
+    pip = (
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-index",
+        "--no-deps",
+        "--no-build-isolation",
+    )
+    url = f"git+file://{clone}#subdirectory=clients/python"
+    run(*pip, "--target", target, url, env={"PATH": str(tools)})
 
-    assert found == str(tmp_path / "quantplan/__init__.py")
-    assert (tmp_path / "quantplan/py.typed").exists()
+    assert (target / "quantplan/py.typed").exists()
+    found, refusal = run(sys.executable, "-c", CLIENT_USER, cwd=target).splitlines()
+    assert found == str(target / "quantplan/__init__.py")
+    assert "./dev pip PYTHON" in refusal

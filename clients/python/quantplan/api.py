@@ -1,10 +1,17 @@
-import json
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from quantplan.inputs import Data, Model, Option, PathLike, Progress, Task, make_task
+from quantplan.inputs import (
+    Data,
+    Model,
+    Option,
+    PathLike,
+    Problem,
+    Progress,
+    Task,
+    make_task,
+    solve_task,
+)
 from quantplan.local import run_locally
 from quantplan.remote import run_remotely
 from quantplan.result import Result
@@ -68,7 +75,7 @@ def sweep(
 
 
 def solve(
-    problem: PathLike | bytes | Mapping[str, Any],
+    problem: Problem,
     *,
     server: str | None = None,
     token: str | None = None,
@@ -77,11 +84,7 @@ def solve(
 ) -> Result:
     """Solve a geometric or signomial program: a path, its text, or its JSON form as a mapping.
 
-    A string of several lines is the text. Raises Infeasible if there is no solution. A solve that
-    was cut short is returned, and its "status" says so.
+    Raises Infeasible if there is no solution. A solve that was cut short is returned, and its
+    "status" says so.
     """
-    if isinstance(problem, Mapping):
-        problem = json.dumps(dict(problem)).encode()
-    elif isinstance(problem, str) and ("\n" in problem or problem.startswith("{")):
-        problem = problem.encode()
-    return Runner(server, token, binary).run(make_task("solve", {"problem": problem}, options))
+    return Runner(server, token, binary).run(solve_task(problem, options))

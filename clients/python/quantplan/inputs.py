@@ -1,7 +1,9 @@
 """From Python's values to the files and options that the binary and the server both take."""
 
 import io
+import json
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +27,7 @@ Model = PathLike | bytes | Serializable
 Data = PathLike | bytes | ArrayLike | Mapping[str, ArrayLike]
 Value = PathLike | float | Sequence[float] | Sequence[str]
 Option = Value | Mapping[str, Value] | None
+Problem = PathLike | bytes | Mapping[str, Any]
 Progress = Callable[[str, int, int], None]
 
 FILE_PARTS = ("model", "calib", "eval", "labels", "target_file")
@@ -86,8 +89,12 @@ def _texts(value: Any) -> list[str]:
     if not isinstance(value, list | tuple | range | set | np.ndarray):
         return [] if value is None else [str(value)]
     if all("=" in str(item) for item in value):
-        return list(value)
+        return list(map(str, value))
     return [",".join(map(str, value))]
+
+
+def option_fields(options: Mapping[str, Any]) -> list[tuple[str, str]]:
+    return [(name, text) for name, value in options.items() for text in _texts(value)]
 
 
 def make_task(kind: str, files: Mapping[str, Any], options: Mapping[str, Any]) -> Task:
@@ -97,5 +104,26 @@ def make_task(kind: str, files: Mapping[str, Any], options: Mapping[str, Any]) -
     return Task(
         kind,
         {part: _source(part, value) for part, value in files.items() if value is not None},
-        [(name, text) for name, value in options.items() for text in _texts(value)],
+        option_fields(options),
     )
+
+
+def _is_problem_text(string: str) -> bool:
+    if "\n" in string or string.startswith("{"):
+        return True
+    return bool(re.search(r"\b(minimize|maximize)[ (]", string)) and not os.path.exists(string)
+
+
+def _plain(value: Any) -> Any:
+    """Python's own form of a NumPy number or array, for JSON."""
+    if not isinstance(value, np.generic | np.ndarray):
+        raise TypeError(f"the JSON form cannot hold a {type(value).__name__}")
+    return value.tolist()
+
+
+def solve_task(problem: Problem, options: Mapping[str, Any]) -> Task:
+    if isinstance(problem, Mapping):
+        problem = json.dumps(dict(problem), default=_plain).encode()
+    elif isinstance(problem, str) and _is_problem_text(problem):
+        problem = problem.encode()
+    return make_task("solve", {"problem": problem}, options)

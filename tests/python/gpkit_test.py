@@ -189,6 +189,18 @@ def test_x0_takes_names_vectors_and_units(start, optimum):
     assert value(at_once(model, x0=start, starts=1), x) == approx(optimum)
 
 
+def test_each_local_optimum_can_be_a_start():
+    x, least = VectorVariable(2, "x"), VectorVariable(2, "a", [0.1, 0.2])
+    with SignomialsEnabled():
+        model = Model(x.prod(), [x.sum() >= 4, x >= least])
+
+    at_once(model, starts=20)
+
+    (best, _), (other, point) = model.program.optima
+    assert (best, other) == approx((0.1 * 3.9, 3.8 * 0.2))
+    assert cost(at_once(model, x0=point, starts=1)) == approx(other)
+
+
 def test_constants_of_zero_drop_their_terms():
     x, y, z = Variable("x"), Variable("y"), Variable("z")
     off = Variable("off", 0)

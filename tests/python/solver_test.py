@@ -170,6 +170,16 @@ def test_the_start_chooses_among_local_optima(start, optimum):
     assert solution.x == approx([optimum])
 
 
+def test_the_optima_of_all_starts_are_listed():
+    # -x - 1/x, for x from 0.2 to 10.
+    arrays = [-1, -1, 0.2, -1, 1, -10], [[1], [-1], [0], [1], [1], [0]], [2, 2, 2]
+
+    optima = solver.solve_signomial(*arrays, starts=20).optima
+
+    assert [optimum.cost for optimum in optima] == approx([-10.1, -5.2])
+    assert [optimum.x[0] for optimum in optima] == approx([10, 0.2])
+
+
 def test_a_signomial_program_without_a_solution_says_why():
     infeasible = solver.solve_signomial([1, 1, -1, 2, -1], [[1], [1], [0], [0], [1]], [1, 2, 2])
     unbounded = solver.solve_signomial([1], [[0, -1]], [1])

@@ -242,3 +242,13 @@ def test_a_constraint_that_runs_the_users_code_is_left_to_gpkits_loop():
 def test_a_misspelt_option_is_refused():
     with pytest.raises(InputError, match="unknown option 'strats'"):
         at_once(supply()[0], strats=3)
+
+
+@pytest.mark.parametrize("signomial", [False, True])
+def test_a_constant_on_both_sides_of_a_difference_counts_once(signomial):
+    """x is p / (p - 1), whose sensitivity to p is -1 / (p - 1)."""
+    x, y, z, p = Variable("x"), Variable("y"), Variable("z"), Variable("p", 3)
+    with SignomialsEnabled():
+        demand = y + z >= 2 if signomial else y * z >= 1
+        model = Model(x * y, [x * p - x >= p, demand, z <= 1])
+    assert sensitivity(at_once(model), p) == approx(-0.5)

@@ -41,6 +41,17 @@ def _is_geometric(constraint: Any, constants: Mapping[Any, Any]) -> bool:
     return True
 
 
+def _count_constants_once(constraint: Any) -> None:
+    """Mend a signomial constraint that its constants have made geometric, such as x p - x >= p.
+
+    GPkit lists the constants of its two sides together, and so would double the sensitivity to one
+    that is on both.
+    """
+    listed = getattr(constraint, "_sigvars", {})
+    for term, keys in listed.items():
+        listed[term] = list(dict.fromkeys(keys))
+
+
 def _without_reciprocals(hmaps: Sequence[Any]) -> list[tuple[Any, bool]]:
     """Each posynomial, and whether it is an equality. GPkit follows those by their reciprocals."""
     kept = []
@@ -113,7 +124,10 @@ class SignomialProgram:
         return sequence.localsolve(optimize, verbosity=verbosity, x0=x0, **options)
 
     def _program(self, constraints: list[Any], **arguments: Any) -> Any:
-        return releases.GeometricProgram(self._cost, constraints, self._constants, **arguments)
+        program = releases.GeometricProgram(self._cost, constraints, self._constants, **arguments)
+        for constraint in self._geometric:
+            _count_constants_once(constraint)
+        return program
 
     def _solve_at_once(self, x0: Any, verbosity: int, options: dict[str, Any]) -> Any:
         began = time.perf_counter()

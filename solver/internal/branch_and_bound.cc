@@ -39,9 +39,8 @@ class IntegerSearch {
         log_start_(log_start),
         limits_(limits),
         gap_tolerance_(std::max(gap_tolerance, limits.options().tolerance)),
-        branching_(integers.size()) {
-    for (int row = 0; row < std::ssize(program.rows); ++row) geometric_ &= program.IsGeometric(row);
-  }
+        geometric_(program.IsGeometric()),
+        branching_(integers.size()) {}
 
   SearchSummary Run() {
     nodes_.emplace_back();
@@ -243,7 +242,7 @@ class IntegerSearch {
   const Vector& log_start_;
   const Limits& limits_;
   double gap_tolerance_;
-  bool geometric_ = true;
+  bool geometric_;
   SignomialSolver solver_;
 
   std::vector<Node> nodes_;

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "solver/internal/null_space.h"
+#include "solver/internal/row_sum.h"
 
 namespace gp::internal {
 namespace {
@@ -23,22 +24,15 @@ constexpr double kGroupShare = 1e-3;
 
 bool IsInequality(const SignomialRow& row) { return !row.equality && !row.plus.empty(); }
 
-// The gradient of log(plus / minus), as the next row. `scratch` is all zero before and after.
-void AddGradient(const SignomialRow& row, const Vector& log_x, Vector& scratch,
-                 SparseRows& gradients) {
-  std::vector<int> variables;
+// Adds the gradient of log(plus / minus).
+void AddGradient(const SignomialRow& row, const Vector& log_x, RowSum& gradient) {
   for (const auto& [terms, sign] : {std::pair(&row.plus, 1), std::pair(&row.minus, -1)}) {
     const double log_sum = LogSum(*terms, log_x);
     for (const Term& term : *terms) {
       const double share = std::exp(LogValue(term, log_x) - log_sum);
-      for (const auto& [j, exponent] : term.powers) {
-        if (scratch[j] == 0) variables.push_back(j);
-        scratch[j] += sign * share * exponent;
-      }
+      for (const auto& [j, exponent] : term.powers) gradient.Add(j, sign * share * exponent);
     }
   }
-  for (const int j : variables) gradients.Add(j, std::exchange(scratch[j], 0));
-  gradients.EndRow();
 }
 
 // For two rows whose gradients cancel: whether they are a <= b and b <= a.
@@ -66,8 +60,11 @@ void AddDependentRows(const SignomialProgram& program, const Vector& log_x, doub
     tight.push_back(i);
   }
   SparseRows gradients;
-  Vector scratch(program.variable_count);
-  for (const int row : tight) AddGradient(program.rows[row], log_x, scratch, gradients);
+  RowSum gradient(program.variable_count);
+  for (const int row : tight) {
+    AddGradient(program.rows[row], log_x, gradient);
+    gradient.DrainInto(gradients);
+  }
   const SparseRows by_variable = gradients.Transposed(program.variable_count);
   for (const Vector& weights : NullSpace(by_variable, gradients.rows())) {
     std::vector<int> rows;
@@ -84,8 +81,7 @@ void AddDependentRows(const SignomialProgram& program, const Vector& log_x, doub
   }
 }
 
-// Minimises s, with each suspect's larger side times s, and s >= 1/e. The suspects are rows 1, 2,
-// ...
+// Minimises s, with each suspect's larger side times s, and s >= 1/e. The suspects come first.
 SignomialProgram MarginProgram(const SignomialProgram& program, const std::set<int>& suspects) {
   const Term margin{0, {{program.variable_count, 1}}};
   SignomialProgram result{program.variable_count + 1, {{.plus = {margin}}}};

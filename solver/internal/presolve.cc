@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "solver/internal/dependent_rows.h"
+#include "solver/internal/row_sum.h"
 
 namespace gp::internal {
 namespace {
@@ -42,7 +43,7 @@ void Presolve::Load(const Program& program) {
                                   : "equality " + std::to_string(row - first_equality_);
     throw std::invalid_argument(place + " has " + fault);
   };
-  Vector merged(program.variable_count);  // A term may name a variable twice.
+  RowSum merged(program.variable_count);  // A term may name a variable twice.
   const auto add_row = [&](std::span<const Term> row) {
     for (const Term& term : row) {
       if (!std::isfinite(term.log_coefficient)) refuse("a log_coefficient that is not finite");
@@ -52,13 +53,9 @@ void Presolve::Load(const Program& program) {
                  std::to_string(program.variable_count));
         }
         if (!std::isfinite(exponent)) refuse("an exponent that is not finite");
-        merged[variable] += exponent;
+        merged.Add(variable, exponent);
       }
-      for (const Power& power : term.powers) {
-        const double exponent = std::exchange(merged[power.variable], 0);
-        if (exponent != 0) terms_.Add(power.variable, exponent);
-      }
-      terms_.EndRow();
+      merged.DrainInto(terms_);
       offsets_.push_back(term.log_coefficient);
     }
     row_start_.push_back(terms_.rows());

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "solver/internal/sparse_rows.h"
-#include "solver/program.h"
 
 namespace gp::internal {
 

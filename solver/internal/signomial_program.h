@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
+#include <functional>
 #include <vector>
 
 #include "solver/internal/signed_log.h"
@@ -65,6 +67,10 @@ struct SignomialProgram {
   [[nodiscard]] bool IsGeometric(int row) const {
     if (row > 0) return rows[row].IsGeometric();
     return rows[0].minus.empty() || (rows[0].plus.empty() && rows[0].minus.size() == 1);
+  }
+  [[nodiscard]] bool IsGeometric() const {
+    return IsGeometric(0) &&
+           std::all_of(rows.begin() + 1, rows.end(), std::mem_fn(&SignomialRow::IsGeometric));
   }
 };
 

@@ -130,9 +130,7 @@ SignomialSummary SignomialSolver::Solve(const SignomialProgram& program, const V
 
 SignomialSummary SignomialSolver::SolveJoined(const SignomialProgram& program,
                                               const Vector& log_start, const Limits& limits) {
-  bool geometric = true;
-  for (int row = 0; row < std::ssize(program.rows); ++row) geometric &= program.IsGeometric(row);
-  if (geometric) {
+  if (program.IsGeometric()) {
     const LocalProgram local = Localize(program, {}, {}, {}, true);
     Summary summary = workspace_.Solve(local.program, limits);
     const bool feasible = summary.primal_residual <= limits.options().tolerance;

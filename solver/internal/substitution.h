@@ -7,6 +7,7 @@
 
 #include "solver/internal/row_sum.h"
 #include "solver/internal/sparse_rows.h"
+#include "solver/program.h"
 
 namespace gp::internal {
 

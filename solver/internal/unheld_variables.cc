@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "solver/internal/null_space.h"
+#include "solver/internal/row_sum.h"
 
 namespace gp::internal {
 namespace {
@@ -26,11 +27,10 @@ class DirectionSearch {
  public:
   DirectionSearch(const SignomialProgram& program, const SignomialSummary& solved)
       : variables_(program.variable_count),
-        scratch_(variables_),
+        difference_(variables_),
         can_move_(variables_, {true, true}) {
     const SignomialRow& objective = program.rows[0];
-    const double log_cost =
-        std::max(LogSum(objective.plus, solved.log_x), LogSum(objective.minus, solved.log_x));
+    const double log_cost = objective.LogSize(solved.log_x);
     for (const Term& term : objective.plus) {
       AddCondition(term, {}, LogValue(term, solved.log_x) - log_cost > std::log(kVanishing));
     }
@@ -51,15 +51,9 @@ class DirectionSearch {
  private:
   // The condition that `term` does not grow against `reference`.
   void AddCondition(const Term& term, const Term& reference, bool is_equality) {
-    for (const auto& [j, exponent] : term.powers) scratch_[j] += exponent;
-    for (const auto& [j, exponent] : reference.powers) scratch_[j] -= exponent;
-    for (const Term* source : {&term, &reference}) {
-      for (const Power& power : source->powers) {
-        const double entry = std::exchange(scratch_[power.variable], 0);
-        if (entry != 0) conditions_.Add(power.variable, entry);
-      }
-    }
-    conditions_.EndRow();
+    for (const auto& [j, exponent] : term.powers) difference_.Add(j, exponent);
+    for (const auto& [j, exponent] : reference.powers) difference_.Add(j, -exponent);
+    difference_.DrainInto(conditions_);
     is_equality_.push_back(is_equality);
   }
 
@@ -211,7 +205,7 @@ class DirectionSearch {
   }
 
   int variables_;
-  Vector scratch_;  // All zero between uses.
+  RowSum difference_;
   SparseRows conditions_;
   std::vector<bool> is_equality_;
   std::vector<std::array<bool, 2>> can_move_;  // Down and up.

@@ -38,6 +38,7 @@ planner_tests = files(
   'released/writers_test.cc',
   'report/report_test.cc',
   'request_test.cc',
+  'solver/discrete/brute_force_test.cc',
   'stored_plans_test.cc',
   'support/job.cc',
   'support/models.cc',

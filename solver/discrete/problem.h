@@ -35,8 +35,8 @@ struct Row {
 };
 
 struct Problem {
-  // For each variable, a number for each option, ascending, such as its width. It serves for first
-  // guesses and to break ties, in favour of the higher.
+  // For each variable, a number for each option, ascending, such as its rank or size. It serves for
+  // first guesses and to break ties, in favour of the higher.
   std::vector<std::vector<int>> levels;
   // A resource comes to the largest of its rows. If it has several, none has pairwise costs.
   std::map<Resource, std::vector<Row>> rows;

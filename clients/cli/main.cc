@@ -176,11 +176,11 @@ CLI::App& AddStoredCommand(CLI::App& app, const char* name, const char* help, co
 }
 
 CLI::App& AddExportCommand(CLI::App& app, Arguments& arguments) {
-  CLI::App& command =
-      AddStoredCommand(app, "export", "Write a plan for AIMET, ONNX Runtime's quantizer and TIDL",
-                       "Examples:\n  quantplan export out\n  After editing out/plan.json:\n    "
-                       "quantplan export out --model model.onnx --calib calib.npy -o edited",
-                       arguments);
+  CLI::App& command = AddStoredCommand(
+      app, "export", "Write a plan for AIMET, ONNX Runtime's quantizer, TIDL and `solve`",
+      "Examples:\n  quantplan export out\n  After editing out/plan.json:\n    "
+      "quantplan export out --model model.onnx --calib calib.npy -o edited",
+      arguments);
   command.add_option("--model", arguments.model, "The float model; an edited plan needs it")
       ->type_name("FILE");
   command.add_option("--calib", arguments.calib, "Sample inputs; an edited plan needs them")

@@ -31,7 +31,8 @@ Names ExportFileNames(const StoredPlan& stored) {
                  "aimet-2.0.0.encodings",
                  "ort-overrides.json",
                  "tidl.json",
-                 "layers.csv"};
+                 "layers.csv",
+                 "program.gp"};
   if (stored.target.writes_packed_weights) names.emplace_back("weights.bin");
   if (!stored.tflite.empty()) names.emplace_back("model.tflite");
   if (HasFirmware(stored)) names.insert(names.end(), {"model_data.cc", "model_data.h"});

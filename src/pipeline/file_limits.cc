@@ -206,6 +206,11 @@ void FileLimits::Restate(Plan& plan) {
       const double needed = price.next->limit + written.amounts.at(size) - plan.totals.at(size);
       price.next->limit = unit * std::max(needed * limit / Aim(size, written), limit + 1);
     }
+    if (price.slope) {
+      const double more = (price.slope->limit - price.limit) * limit / Aim(size, written);
+      price.slope->limit = unit * (limit + more);
+      price.slope->growth = more / limit;
+    }
     price.limit = unit * limit;
     if (is_by_weight) {
       price.name = kMaxBitsPerWeight;

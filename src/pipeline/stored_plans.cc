@@ -11,6 +11,7 @@
 #include "src/export/firmware.h"
 #include "src/formats/onnx/onnx.h"
 #include "src/pipeline/prepare.h"
+#include "src/pipeline/stored_program.h"
 #include "src/quantplan.h"
 
 namespace quantplan {
@@ -37,16 +38,6 @@ Request WithDataOptions(Request request, const Profile& profile) {
     SetOption(flag.substr(2), value, request);
   }
   return request;
-}
-
-Pin ExactPin(const std::string& name, int bits, Pin::Sign sign = Pin::Sign::kByRule) {
-  Pin pin{.bits = bits, .sign = sign};
-  for (const char c : name)
-    (pin.glob += std::string_view("*?[\\").find(c) == std::string_view::npos ? "" : "\\") += c;
-  const char* prefix = sign == Pin::Sign::kByRule ? "" : sign == Pin::Sign::kSigned ? "s" : "u";
-  pin.text =
-      std::format("{}={}{}", pin.glob, prefix, bits == kFloatBits ? "float" : std::to_string(bits));
-  return pin;
 }
 
 // Whether a grid's range may be wider than a new measurement would make it: the profile fixed it,
@@ -92,8 +83,9 @@ Request RequestForEdits(const StoredPlan& stored, Request request) {
     if (!before.is_float() && quantizer.integers.is_signed != before.quantizer.integers.is_signed) {
       sign = quantizer.integers.is_signed ? Pin::Sign::kSigned : Pin::Sign::kUnsigned;
     }
-    request.goal.pins.push_back(
-        ExactPin(grid.tensors[0], now.format.bits, now.is_float() ? Pin::Sign::kByRule : sign));
+    request.goal.pins.push_back(ExactPin(grid.tensors[0],
+                                         now.format.bits,
+                                         now.is_float() ? Pin::Sign::kByRule : sign));
     const bool moved = quantizer.scale != before.quantizer.scale ||
                        quantizer.zero_point != before.quantizer.zero_point;
     const bool kept = now.format == before.format &&
@@ -116,7 +108,7 @@ void RequireLegal(std::vector<Violation> violations) {
                         "; "));
 }
 
-void AddExports(const StoredPlan& stored, ExportResult& result) {
+void AddExports(const StoredPlan& stored, const fs::path& folder, ExportResult& result) {
   result.files.merge(
       ModelFiles(stored.model, stored.profile, stored.verified, stored.parameters, stored.target));
   if (!stored.tflite.empty()) result.files["model.tflite"] = stored.tflite;
@@ -125,6 +117,12 @@ void AddExports(const StoredPlan& stored, ExportResult& result) {
         "This plan has no .tflite. Plan from the model again, which writes one or says why not.");
   if (HasFirmware(stored)) result.files.merge(FirmwareFiles(stored, result.notes));
   result.files.merge(EncodingFiles(stored, result.notes));
+  if (std::string program = ProgramOf(stored, ReadFile(folder / "plan.json")); !program.empty()) {
+    result.files["program.gp"] = std::move(program);
+  } else {
+    result.notes.emplace_back(
+        "There is no program.gp, as this plan has no program with an optimum.");
+  }
   Files adjusted = OnnxFiles(stored.model, "adjusted_float.onnx");
   if (adjusted.size() == 1) {
     result.files.merge(adjusted);
@@ -141,7 +139,7 @@ ExportResult ExportPlan(const fs::path& folder, const Request& request, const Pr
   if (request.model.given()) RequireSameModel(stored.profile, request.model);
   ExportResult result;
   if (stored.edited.empty()) {
-    AddExports(stored, result);
+    AddExports(stored, folder, result);
     return result;
   }
   // The scales beside an edited width are those of the old one, so only widths can be judged yet.
@@ -167,7 +165,7 @@ ExportResult ExportPlan(const fs::path& folder, const Request& request, const Pr
   result.notes.push_back(
       std::format("plan.json was edited ({}), so it was fitted and verified again.", names));
   WriteTogether(scratch / "plan", result.files);
-  AddExports(ReadStoredPlan(scratch / "plan"), result);
+  AddExports(ReadStoredPlan(scratch / "plan"), scratch / "plan", result);
   return result;
 }
 

@@ -13,7 +13,6 @@ namespace quantplan {
 namespace {
 
 using std::numbers::ln2;
-using Posynomial = std::vector<gp::Term>;
 
 // A series of local programs ends at this length, or at a step that gains less than this share.
 constexpr int kMostLocalPrograms = 60;
@@ -45,8 +44,11 @@ struct Line {
   // 2^((size - cap) / unit)
   [[nodiscard]] gp::Term Excess(const ErrorProgram& base, double cap, double unit) const {
     gp::Term term{ln2 * (offset - cap) / unit, {}};
-    for (const auto& [tensor, slope] : slopes)
-      term = Times(std::move(term), base.x[tensor], slope / unit);
+    for (const auto& [tensor, slope] : slopes) {
+      const gp::Term part = Times({}, base.x[tensor], slope / unit);
+      term.log_coefficient += part.log_coefficient;
+      term.powers.insert(term.powers.end(), part.powers.begin(), part.powers.end());
+    }
     return term;
   }
 };
@@ -89,60 +91,65 @@ class LocalProgram {
  public:
   LocalProgram(const ErrorProgram& base, const AllocationProblem& problem,
                const std::vector<double>& about)
-      : base_(base), problem_(problem), about_(about), program_(base.program) {}
+      : base_(base),
+        problem_(problem),
+        about_(about),
+        built_{base.program, base.variable_labels, base.row_labels} {}
 
   void Cap(Resource resource, double cap) {
     if (resource == kError) {
       const double least = std::reduce(base_.least_errors.begin(), base_.least_errors.end());
-      return AddRow(resource, TotalError(base_),
+      return CapSum(resource, TotalError(base_),
                     std::max(cap - problem_.converter_error, 1.0001 * least));
     }
     if (IsPairwise(problem_, resource))
-      return AddRow(resource, PairwiseBound(resource), cap * (1 + 1e-7));
+      return CapSum(resource, PairwiseBound(resource), cap * (1 + 1e-7));
     for (const Row& row : problem_.rows.at(resource)) {
       const Line line(problem_, row);
       if (line.most <= cap || line.slopes.empty()) continue;
       // The dual is with respect to 2^(cap / unit).
-      priced_.push_back({resource, program_.inequalities.size(), ln2 * cap / line.total_slope});
-      program_.inequalities.push_back({line.Excess(base_, cap + kSlack, line.total_slope)});
+      built_.caps.push_back(
+          {resource, cap, built_.rows.size(), ln2 * cap / line.total_slope, true});
+      Add(resource, {line.Excess(base_, cap + kSlack, line.total_slope)});
     }
   }
 
   void Minimize(Resource objective) {
+    gp::Program& program = built_.program;
+    built_.objective = objective;
     if (objective == kError || IsPairwise(problem_, objective)) {
-      program_.objective = objective == kError ? TotalError(base_) : PairwiseBound(objective);
+      program.objective = objective == kError ? TotalError(base_) : PairwiseBound(objective);
       return;
     }
-    unit_ = problem_.Value(objective, problem_.Highest()) / 8;
-    if (unit_ == 0) return;
+    built_.unit = problem_.Value(objective, problem_.Highest()) / 8;
+    if (built_.unit == 0) return;
     // Minimises t = 2^(size / unit), which no row may exceed.
-    const gp::Term t{0, {{program_.variable_count++, 1}}};
-    program_.objective = {t};
-    for (const Row& row : problem_.rows.at(objective)) {
-      program_.inequalities.push_back({Times(Line(problem_, row).Excess(base_, 0, unit_), t, -1)});
-    }
+    const gp::Term t{0, {{program.variable_count++, 1}}};
+    built_.variables.push_back({"size_power"});
+    program.objective = {t};
+    for (const Row& row : problem_.rows.at(objective))
+      Add(objective, {Times(Line(problem_, row).Excess(base_, 0, built_.unit), t, -1)});
   }
 
-  [[nodiscard]] std::optional<Continuous> Solve() const {
-    if (program_.objective.empty()) return std::nullopt;
-    const gp::Summary summary = gp::Solve(program_);
+  [[nodiscard]] std::optional<Continuous> Solve(bool is_local) && {
+    if (built_.program.objective.empty()) return std::nullopt;
+    const gp::Summary summary = gp::Solve(built_.program);
     if (summary.status != gp::Status::kOptimal) return std::nullopt;
-    Continuous result{unit_ > 0 ? unit_ * summary.log_cost / ln2 : std::exp(summary.log_cost)};
+    const double unit = built_.unit;
+    Continuous result{unit > 0 ? unit * summary.log_cost / ln2 : std::exp(summary.log_cost)};
     for (const gp::Term& x : base_.x) result.bits.push_back(LogValue(x, summary.log_x) / ln2);
-    for (const auto& [resource, row, factor] : priced_) {
-      result.elasticities[resource] -=
-          summary.duals[row] * factor / (unit_ > 0 ? summary.log_cost : 1);
+    for (const WidthProgram::Cap& cap : built_.caps) {
+      result.elasticities[cap.resource] -=
+          summary.duals[cap.row] * cap.rate / (unit > 0 ? summary.log_cost : 1);
     }
+    built_.is_local = is_local;
+    built_.log_cost = summary.log_cost;
+    built_.log_x = summary.log_x;
+    result.program = std::make_shared<const WidthProgram>(std::move(built_));
     return result;
   }
 
  private:
-  struct Priced {
-    Resource resource;
-    size_t row;
-    double factor;
-  };
-
   // A product of bits is not convex in log x. But u <= exp(u - 1), so for any b,
   // bits <= b (x / 2^b)^(1 / (b ln 2)), with equality at bits = b. Each local program is thus
   // feasible in the true one.
@@ -159,19 +166,23 @@ class LocalProgram {
     return bound;
   }
 
-  void AddRow(Resource resource, Posynomial terms, double cap) {
+  void Add(Resource resource, Posynomial row) {
+    built_.program.inequalities.push_back(std::move(row));
+    built_.rows.push_back({resource});
+  }
+
+  void CapSum(Resource resource, Posynomial terms, double cap) {
     if (terms.empty()) return;
-    for (gp::Term& term : terms) term.log_coefficient -= std::log(std::max(cap, 1e-300));
-    priced_.push_back({resource, program_.inequalities.size(), 1});
-    program_.inequalities.push_back(std::move(terms));
+    cap = std::max(cap, 1e-300);
+    for (gp::Term& term : terms) term.log_coefficient -= std::log(cap);
+    built_.caps.push_back({resource, cap, built_.rows.size()});
+    Add(resource, std::move(terms));
   }
 
   const ErrorProgram& base_;
   const AllocationProblem& problem_;
   const std::vector<double>& about_;
-  gp::Program program_;
-  std::vector<Priced> priced_;
-  double unit_ = 0;
+  WidthProgram built_;
 };
 
 }  // namespace
@@ -189,7 +200,7 @@ std::optional<Continuous> SolveContinuous(const Profile& profile, const Target& 
       LocalProgram program(base, problem, about);
       for (const auto& [resource, cap] : limits) program.Cap(resource, cap);
       program.Minimize(goal);
-      std::optional<Continuous> next = program.Solve();
+      std::optional<Continuous> next = std::move(program).Solve(local);
       if (!next) break;
       const bool settled = result && next->objective > result->objective * (1 - kLeastProgress);
       result = std::move(next);

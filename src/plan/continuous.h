@@ -14,6 +14,7 @@ struct Continuous {
   std::vector<double> bits;
   // For each cap, d log(objective) / d log(cap).
   Amounts elasticities;
+  std::shared_ptr<const WidthProgram> program;
 };
 
 // Below this, a dual is the residue of the interior-point method, and its row does not bind.

@@ -11,6 +11,10 @@ constexpr double kRuleMargin = 0.98;
 // Scales can still grow after the program: by symmetry, and by the search in compensated rounding.
 constexpr double kMultiplierMargin = 0.25;
 
+constexpr ErrorProgram::Roles kLevelRoles = {"levels", "narrowest", "widest"};
+constexpr ErrorProgram::Roles kRangeRoles = {"range", "least_range", "most_range"};
+constexpr ErrorProgram::Roles kStretchRoles = {"stretch", "least_stretch"};
+
 // Whether an output's range may have to be wider than any that was measured.
 bool MultiplierCanBind(const Profile& profile, const Target& target) {
   return target.most_multiplier > 0 &&
@@ -33,27 +37,16 @@ bool CanLowerMultiplier(const Structure& structure, int grid) {
 
 }  // namespace
 
-gp::Term Times(gp::Term a, const gp::Term& b, double power) {
-  a.log_coefficient += power * b.log_coefficient;
-  for (const auto& [variable, exponent] : b.powers)
-    a.powers.push_back({variable, power * exponent});
-  return a;
-}
-
-gp::Term Number(double value) { return {std::log(value), {}}; }
-
-double LogValue(const gp::Term& term, const std::vector<double>& log_x) {
-  double sum = term.log_coefficient;
-  for (const auto& [variable, exponent] : term.powers) sum += exponent * log_x[variable];
-  return sum;
-}
-
-gp::Term ErrorProgram::Bounded(double least, double most) {
+gp::Term ErrorProgram::Bounded(double least, double most, const Roles& roles, TensorId tensor) {
   if (most <= least * (1 + 1e-9)) return Number(least);
   gp::Term variable{0, {{program.variable_count++, 1}}};
   log_bounds_.emplace_back(std::log(least), std::log(most));
   program.inequalities.push_back({Times(Number(least), variable, -1)});
-  if (std::isfinite(most)) program.inequalities.push_back({Times(Number(1 / most), variable)});
+  variable_labels.push_back({roles.variable, tensor});
+  row_labels.push_back({roles.least, tensor});
+  if (std::isinf(most)) return variable;
+  program.inequalities.push_back({Times(Number(1 / most), variable)});
+  row_labels.push_back({roles.most, tensor});
   return variable;
 }
 
@@ -71,8 +64,10 @@ ErrorProgram::ErrorProgram(const Profile& profile, const Target& target,
       errors(extent.size()),
       least_errors(extent.size()),
       ruled(extent.size()) {
-  for (const auto& formats : problem.options)
-    x.push_back(Bounded(std::exp2(formats.front().bits), std::exp2(formats.back().bits)));
+  for (size_t t = 0; const auto& formats : problem.options) {
+    x.push_back(Bounded(std::exp2(formats.front().bits), std::exp2(formats.back().bits),
+                        kLevelRoles, problem.tensors[t++]));
+  }
   const bool may_widen = MultiplierCanBind(profile, target);
   for (size_t t = x.size(); t-- > 0;) {  // Grids first: the weights' rules refer to them.
     const TensorId id = problem.tensors[t];
@@ -80,19 +75,21 @@ ErrorProgram::ErrorProgram(const Profile& profile, const Target& target,
     if (id.is_weight()) {
       AddWeight(profile, target, problem, t);
     } else {
-      AddGrid(profile.grids[id.index], problem.options[t], t,
-              may_widen && CanLowerMultiplier(profile.structure, id.index));
+      AddGrid(profile, problem, t, may_widen && CanLowerMultiplier(profile.structure, id.index));
     }
   }
 }
 
-void ErrorProgram::AddGrid(const GridProfile& grid, const std::vector<NumberFormat>& formats,
-                           size_t tensor, bool may_widen) {
+void ErrorProgram::AddGrid(const Profile& profile, const AllocationProblem& problem, size_t tensor,
+                           bool may_widen) {
+  const TensorId id = problem.tensors[tensor];
+  const GridProfile& grid = profile.grids[id.index];
+  const std::vector<NumberFormat>& formats = problem.options[tensor];
   const int bits = formats.back().bits;
   const ErrorModel& model = formats.size() == 1 ? FindWidth(grid, bits)->model : grid.model;
   const bool matters = model.rounding > 0;
-  const gp::Term& c = extent[tensor] =
-      Bounded(matters ? model.least : model.most, may_widen ? INFINITY : model.most);
+  const gp::Term& c = extent[tensor] = Bounded(matters ? model.least : model.most,
+                                               may_widen ? INFINITY : model.most, kRangeRoles, id);
   if (matters || may_widen) {
     double rounding = matters ? model.rounding : 1e-12 * std::pow(model.most, -2);
     // The fit says nothing past the widest range that was tried, so only a rule may lead there.
@@ -176,11 +173,12 @@ void ErrorProgram::AddWeight(const Profile& profile, const Target& target,
   }
   const double factor = formats.size() == 1 ? widest.error : weight.factor;
   const double power = formats.size() == 1 ? 0 : weight.power;
-  if (ruled[tensor]) extent[tensor] = Bounded(1, INFINITY);
+  if (ruled[tensor]) extent[tensor] = Bounded(1, INFINITY, kStretchRoles, problem.tensors[tensor]);
   for (Pending& rule : pending) {
     for (gp::Term& term : rule.terms) term = Times(term, extent[tensor], rule.power);
     rules.push_back({rule.name, rule.layer, program.inequalities.size()});
     program.inequalities.push_back(std::move(rule.terms));
+    row_labels.push_back({.role = rule.name, .layer = rule.layer});
   }
   // Even where no error was seen, a stretch needs a price, or nothing would hold it down.
   if (factor > 0 || ruled[tensor]) {

@@ -4,27 +4,28 @@
 
 #include <vector>
 
-#include "solver/program.h"
 #include "src/plan/allocation_problem.h"
+#include "src/plan/width_program.h"
 #include "src/profile/profile.h"
 
 namespace quantplan {
-
-// a * b^power
-gp::Term Times(gp::Term a, const gp::Term& b, double power = 1);
-gp::Term Number(double value);
-double LogValue(const gp::Term& term, const std::vector<double>& log_x);
 
 struct ErrorProgram {
   // A tensor's width varies between those of its first and last option. The rows are not read.
   ErrorProgram(const Profile& profile, const Target& target, const AllocationProblem& problem);
 
+  // What a variable and its two bounds are called.
+  struct Roles {
+    std::string_view variable, least, most;
+  };
   // A new variable between two bounds, or a number if they meet.
-  gp::Term Bounded(double least, double most);
+  gp::Term Bounded(double least, double most, const Roles& roles = {}, TensorId tensor = {});
   // The most that a term can be within the bounds.
   [[nodiscard]] double LogLargest(const gp::Term& term) const;
 
   gp::Program program;  // With the bounds and the rules, and no objective.
+  std::vector<ProgramLabel> variable_labels;
+  std::vector<ProgramLabel> row_labels;
 
   // For each of the problem's tensors:
   std::vector<gp::Term> x;       // 2^bits
@@ -40,7 +41,7 @@ struct ErrorProgram {
   std::vector<Rule> rules;
 
  private:
-  void AddGrid(const GridProfile& grid, const std::vector<NumberFormat>& formats, size_t tensor,
+  void AddGrid(const Profile& profile, const AllocationProblem& problem, size_t tensor,
                bool may_widen);
   void AddWeight(const Profile& profile, const Target& target, const AllocationProblem& problem,
                  size_t tensor);

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <cmath>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "src/measure/accuracy.h"
 #include "src/plan/goal.h"
+#include "src/plan/width_program.h"
 #include "src/quantize/grid.h"
 
 namespace quantplan {
@@ -94,14 +97,25 @@ struct NextStep {
   std::vector<Change> changes;
 };
 
+// What planning again at a slightly looser limit gives.
+struct Slope {
+  double limit = 0;
+  double growth = 0;            // Of the limit, as a share of itself; for a criterion, of its loss.
+  double objective_change = 0;  // As a share of the objective.
+
+  // The percentage by which the objective changes for each 1% of that growth.
+  [[nodiscard]] double rate() const { return objective_change / growth; }
+};
+
 // One limit, in the user's units, and what it costs.
 struct Price {
   std::string name;
   std::optional<Resource> size;  // Else it is on the criterion.
   Criterion criterion = Criterion::kKl;
   double limit = 0;
-  double elasticity = 0;  // d log(objective) / d log(limit)
+  double elasticity = 0;  // d log(objective) / d log(limit), in the relaxation.
   std::optional<NextStep> next;
+  std::optional<Slope> slope;
 
   // Whether it counts bytes or operations. A time is in milliseconds.
   [[nodiscard]] bool is_whole() const {
@@ -199,6 +213,9 @@ struct Plan {
   // Of a written .tflite file. For a microcontroller, flash and RAM are estimates without `memory`.
   std::vector<PortPlan> ports;
   std::optional<MemoryUse> memory;
+  std::shared_ptr<const WidthProgram> program;  // That the elasticities are the duals of.
+  double budget = INFINITY;                     // Of predicted error, that it was planned within.
+  std::optional<Slope> adc_slope;
 
   [[nodiscard]] double MeanAdcBits() const;
   [[nodiscard]] bool HasRaisedTensors() const;

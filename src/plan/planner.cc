@@ -26,6 +26,14 @@ Choice RoundWidths(const AllocationProblem& problem, const std::vector<double>& 
   return choice;
 }
 
+// Each tensor's widest option that is no wider than in the plan.
+Choice NearestChoice(const AllocationProblem& problem, const Plan& plan) {
+  std::vector<double> bits;
+  bits.reserve(problem.tensors.size());
+  for (const TensorId id : problem.tensors) bits.push_back(plan[id].format.bits);
+  return RoundWidths(problem, bits, false);
+}
+
 // No measurement vouches for a weight that no sample reached. Unless a size needs it to, it does
 // not go below the widest of its formats.
 AllowedByTensor AllowCautiously(const Profile& profile, const Target& target, const Goal& goal) {
@@ -207,14 +215,20 @@ std::optional<discrete::Found> Planner::Best(const AllocationProblem& problem, R
   return found;
 }
 
-std::optional<Plan> Planner::Solve(const AllowedByTensor& allowed, const Amounts& caps) const {
+std::optional<Plan> Planner::Solve(const AllowedByTensor& allowed, const Amounts& caps,
+                                   const Plan* near) const {
   const AllocationProblem problem =
       MakeProblem(profile_, target_, allowed, Reserve::kWithout, converters_.error);
   const Resource objective = ObjectiveOfWidths();
   for (const auto& [resource, cap] : caps) {
     if (Bounds(problem.rows.at(resource)[0]).first > cap * (1 + 1e-12)) return std::nullopt;
   }
-  // The geometric program gives the limits' prices, and a start for the exact search.
+  if (near) {
+    const auto found =
+        Best(problem, objective, caps, NearestChoice(problem, *near), discrete::Patience::kQuick);
+    return found ? std::optional(TotalsOf(problem, found->choice)) : std::nullopt;
+  }
+  // The geometric program gives the limits' duals, and a start for the exact search.
   const std::optional<Continuous> relaxed =
       SolveContinuous(profile_, target_, problem, objective, caps);
   const Choice start =
@@ -222,16 +236,25 @@ std::optional<Plan> Planner::Solve(const AllowedByTensor& allowed, const Amounts
   const auto found = Best(problem, objective, caps, start);
   if (!found) return std::nullopt;
   Plan plan = Finish(allowed, problem, *found);
-  if (relaxed) plan.elasticities = relaxed->elasticities;
+  if (relaxed) {
+    plan.elasticities = relaxed->elasticities;
+    plan.program = relaxed->program;
+  }
   return plan;
 }
 
 std::optional<Plan> Planner::Within(double budget) const {
+  std::optional<Plan> plan = Propose(budget, nullptr);
+  if (plan) plan->budget = budget;
+  return plan;
+}
+
+std::optional<Plan> Planner::Propose(double budget, const Plan* near) const {
   Amounts caps = caps_;
   if (std::isfinite(budget)) caps[kError] = budget;
   std::optional<Plan> plan;
   const auto serves = [&](const AllowedByTensor& allowed) {
-    plan = Solve(allowed, caps);
+    plan = Solve(allowed, caps, near);
     return plan.has_value();
   };
   if (placer_) {
@@ -244,7 +267,14 @@ std::optional<Plan> Planner::Within(double budget) const {
   const AllocationProblem problem =
       MakeProblem(profile_, target_, Safest(), Reserve::kWith, converters_.error);
   const auto found = Best(problem, kPromotions, caps, {});
-  return found ? std::optional(Finish(Safest(), problem, *found)) : std::nullopt;
+  if (!found) return std::nullopt;
+  return near ? TotalsOf(problem, found->choice) : Finish(Safest(), problem, *found);
+}
+
+Plan Planner::TotalsOf(const AllocationProblem& problem, const Choice& choice) const {
+  Plan plan{.totals = CostModel{profile_.structure, target_}.Totals(problem.AllocationOf(choice))};
+  plan.totals[kError] = problem.Value(kError, choice);
+  return plan;
 }
 
 TensorPlan Planner::PlanTensor(TensorId id, const AllowedFormats& allowed,
@@ -307,14 +337,13 @@ Plan Planner::Finish(const AllowedByTensor& allowed, const AllocationProblem& pr
   Plan plan{.target = target_.name,
             .objective = goal_.objective(),
             .converters = converters_.layers,
-            .totals = costs.Totals(allocation),
+            .totals = TotalsOf(problem, found.choice).totals,
             .totals_at_8_bits = costs.TotalsAt8Bits(),
             .gap = found.gap,
             .rules = scales.binding,
             .adc_limit = goal_.max_adc_bits.value_or(kDefaultAdcBits),
             .onnx = {OnnxStyle::kLatestWriter, goal_.opset, target_.runtime, goal_.opset != 0},
             .totals_in_float = costs.TotalsInFloat()};
-  plan.totals[kError] = problem.Value(kError, found.choice);
   plan.adc_elasticity = converters_.elasticity * converters_.error / std::max(plan.error(), 1e-300);
   for (const auto& [id, extent] : scales.extents) {
     const TensorPlan tensor = PlanTensor(id, allowed.at(id), allocation.at(id));

@@ -34,6 +34,10 @@ class Planner {
   // limit that set the plan's budget.
   void AddPrices(Plan& plan, Criterion binding) const;
 
+  // Gives a plan the program and the duals of the tensors that are free to move: those that were
+  // raised stay where they are, and so does its placement.
+  void Relax(Plan& plan) const;
+
   // The least that a size can come to.
   [[nodiscard]] double Least(Resource size) const;
 
@@ -41,8 +45,14 @@ class Planner {
   [[nodiscard]] std::optional<discrete::Found> Best(
       const AllocationProblem& problem, Resource objective, Amounts caps, const Choice& start,
       discrete::Patience patience = discrete::Patience::kThorough) const;
-  [[nodiscard]] std::optional<Plan> Solve(const AllowedByTensor& allowed,
-                                          const Amounts& caps) const;
+  // Given a `near` plan, these start from its widths, and give only the totals, which is quicker.
+  [[nodiscard]] std::optional<Plan> Propose(double budget, const Plan* near) const;
+  [[nodiscard]] std::optional<Plan> Solve(const AllowedByTensor& allowed, const Amounts& caps,
+                                          const Plan* near) const;
+  [[nodiscard]] Plan TotalsOf(const AllocationProblem& problem, const Choice& choice) const;
+  [[nodiscard]] AllocationProblem ProblemAround(const Plan& plan) const;
+  [[nodiscard]] Amounts CapsAround(const Plan& plan) const;
+  void AddSlopes(Plan& plan, Criterion binding) const;
   [[nodiscard]] const AllowedByTensor& Safest() const {
     return placer_ ? placer_->safest() : allowed_;
   }

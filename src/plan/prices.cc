@@ -1,5 +1,6 @@
-// What each limit costs: its elasticity in the continuous program, and the next step in whole
-// widths. Time has no place in that program, so its elasticities are slopes between two plans.
+// What each limit costs: its elasticity in the continuous program, the next step in whole widths,
+// and what planning again with a little more of it gives. Time has no place in that program, so its
+// elasticities are slopes between two plans.
 #include <algorithm>
 #include <cmath>
 
@@ -10,6 +11,10 @@ namespace quantplan {
 namespace {
 
 constexpr double kSecantStep = 1.1;  // The second of those plans has this much more of the limit.
+
+// The frontier of whole widths is a staircase. A slope over much less than this is mostly zero or
+// one jump, and over much more it is no longer the price of a small change.
+constexpr double kSlopeStep = 0.05;
 
 NextStep Describe(const Profile& profile, const Plan& plan, const AllocationProblem& problem,
                   const Choice& next, Resource loosened) {
@@ -27,25 +32,75 @@ NextStep Describe(const Profile& profile, const Plan& plan, const AllocationProb
 
 }  // namespace
 
-void Planner::AddPrices(Plan& plan, Criterion binding) const {
-  const Resource objective = plan.objective;
-  Amounts caps = placer_ ? placer_->caps() : caps_;
-  if (!goal_.accuracy.empty() && objective != kError) caps[kError] = plan.error();
-
-  // Prices are for the tensors that are free to move. Those that were raised stay where they are.
-  const bool raised = plan.HasRaisedTensors();
+AllocationProblem Planner::ProblemAround(const Plan& plan) const {
   AllowedByTensor allowed = placer_ ? placer_->Place(plan.allocation()) : allowed_;
   for (auto& [id, own] : allowed) {
     if (plan[id].reason == Reason::kRaised) own.defaults = {plan[id].format};
   }
-  const AllocationProblem problem =
-      MakeProblem(profile_, target_, allowed, Reserve::kWithout, converters_.error);
-  if (raised && objective != kLatency) {
-    Amounts untimed = caps;
-    untimed.erase(kLatency);
-    const auto relaxed = SolveContinuous(profile_, target_, problem, objective, untimed);
-    if (relaxed) plan.elasticities = relaxed->elasticities;
+  return MakeProblem(profile_, target_, allowed, Reserve::kWithout, converters_.error);
+}
+
+Amounts Planner::CapsAround(const Plan& plan) const {
+  Amounts caps = placer_ ? placer_->caps() : caps_;
+  if (!goal_.accuracy.empty() && plan.objective != kError) caps[kError] = plan.error();
+  return caps;
+}
+
+void Planner::Relax(Plan& plan) const {
+  Amounts caps = CapsAround(plan);
+  caps.erase(kLatency);
+  const auto relaxed =
+      SolveContinuous(profile_, target_, ProblemAround(plan), ObjectiveOfWidths(), caps);
+  if (!relaxed) return;
+  plan.program = relaxed->program;
+  if (plan.objective != kLatency) plan.elasticities = relaxed->elasticities;
+}
+
+void Planner::AddSlopes(Plan& plan, Criterion binding) const {
+  const double now = plan.totals.at(plan.objective);
+  if (!(now > 0)) return;
+  const auto slope = [&](const Planner& planner, double budget, double limit,
+                         double growth) -> std::optional<Slope> {
+    const std::optional<Plan> next = planner.Propose(budget, &plan);
+    if (!next) return std::nullopt;
+    return Slope{limit, growth, next->totals.at(plan.objective) / now - 1};
+  };
+  for (Price& price : plan.prices) {
+    Goal looser = goal_;
+    if (price.size) {
+      const double limit = std::ceil(price.limit * (1 + kSlopeStep));
+      looser.sizes[*price.size] = {limit};
+      if (price.size == kFileSize) looser.max_bits_per_weight.reset();
+      if (price.limit > 0) {
+        price.slope =
+            slope(Planner(profile_, target_, looser), plan.budget, limit, limit / price.limit - 1);
+      }
+      continue;
+    }
+    const Criterion criterion = price.criterion;
+    const double limit = InUsersUnits(criterion, LossOf(criterion, price.limit) * (1 + kSlopeStep));
+    looser.accuracy[criterion] = limit;
+    // A budget that measurements have corrected is taken to follow the limit that set it.
+    double budget = looser.TightestBudget(profile_.conversion);
+    if (plan.measured) {
+      const double power = criterion == binding ? ErrorPower(criterion) : 0;
+      budget = plan.budget * std::pow(1 + kSlopeStep, power);
+    }
+    price.slope = slope(*this, std::max(budget, plan.budget), limit, kSlopeStep);
   }
+  if (plan.converters.empty()) return;
+  Goal looser = goal_;
+  looser.max_adc_bits = plan.adc_limit * (1 + kSlopeStep);
+  plan.adc_slope =
+      slope(Planner(profile_, target_, looser), plan.budget, *looser.max_adc_bits, kSlopeStep);
+}
+
+void Planner::AddPrices(Plan& plan, Criterion binding) const {
+  const Resource objective = plan.objective;
+  const Amounts caps = CapsAround(plan);
+  const AllocationProblem problem = ProblemAround(plan);
+  const bool raised = plan.HasRaisedTensors();
+  if (raised) Relax(plan);
 
   // The next step is the least of the loosened resource that a better objective needs.
   const auto add = [&](Price price, Resource loosened) -> Price& {
@@ -100,6 +155,7 @@ void Planner::AddPrices(Plan& plan, Criterion binding) const {
     const double growth = std::pow(added.next->limit / plan.error(), 1 / ErrorPower(criterion));
     added.next->limit = InUsersUnits(criterion, LossOf(criterion, limit) * growth);
   }
+  AddSlopes(plan, binding);
 }
 
 }  // namespace quantplan

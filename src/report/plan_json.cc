@@ -213,11 +213,19 @@ OrderedJson Rules(const Structure& structure, const Plan& plan) {
   return rules;
 }
 
+OrderedJson SlopeEntry(const Slope& slope, bool is_whole) {
+  return {{"limit", is_whole ? Whole(slope.limit) : OrderedJson(slope.limit)},
+          {"objective_change", slope.objective_change},
+          {"slope", slope.rate()}};
+}
+
 OrderedJson Sensitivities(const Structure& structure, const Plan& plan) {
   OrderedJson limits = OrderedJson::object();
+  OrderedJson slopes = OrderedJson::object();
   OrderedJson next_steps = OrderedJson::object();
   for (const Price& price : plan.prices) {
     limits[price.name] = price.elasticity;
+    if (price.slope) slopes[price.name] = SlopeEntry(*price.slope, price.is_whole());
     if (!price.next) continue;
     OrderedJson changes = OrderedJson::array();
     for (const NextStep::Change& change : price.next->changes) {
@@ -239,7 +247,9 @@ OrderedJson Sensitivities(const Structure& structure, const Plan& plan) {
     shares[structure.layers[converter.layer].name + "/adc"] =
         converter.error > 0 ? converter.error / plan.error() : 0;
   }
+  if (plan.adc_slope) slopes["max_adc_bits"] = SlopeEntry(*plan.adc_slope, false);
   return {{"limits", limits},
+          {"slopes", slopes},
           {"rules", Rules(structure, plan)},
           {"next_steps", next_steps},
           {"tensors", OrderedJson::object_t(shares.begin(), shares.end())}};

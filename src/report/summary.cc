@@ -32,6 +32,16 @@ std::string Milliseconds(double value) {
   return value >= 100 ? Grouped(value) + " ms" : std::format("{:.3g} ms", value);
 }
 
+std::string DescribeSlope(const Slope& slope, std::string_view unit, Resource objective,
+                          const std::string& limit) {
+  if (slope.objective_change == 0) return std::format("the {} is the same at {}", objective, limit);
+  // The average hides the stairs, so the whole step is named too.
+  return std::format("each 1% more {} {} the {} by about {} on average: {} in all, at {}", unit,
+                     slope.rate() < 0 ? "lowers" : "raises", objective,
+                     Slight(std::abs(slope.rate()) / 100), Slight(std::abs(slope.objective_change)),
+                     limit);
+}
+
 const Price* FindPrice(const Plan& plan, const std::string& name) {
   const auto price = std::ranges::find(plan.prices, name, &Price::name);
   return price == plan.prices.end() ? nullptr : &*price;
@@ -128,11 +138,10 @@ void DescribeRules(const Structure& structure, const Plan& plan, Names& sentence
         std::format("If the target could pair any widths, the {} would be {} lower.",
                     plan.objective, Slight(plan.pairing_cost)));
   }
-  if (!plan.converters.empty()) {
-    sentences.push_back(
-        std::format("--max-adc-bits: the mean is {:.2f} of {:g}, and each 1% more lowers the error "
-                    "by about {:.2g}%.",
-                    plan.MeanAdcBits(), plan.adc_limit, -plan.adc_elasticity));
+  if (const std::optional<Slope>& slope = plan.adc_slope) {
+    sentences.push_back(std::format(
+        "--max-adc-bits: the mean is {:.2f} of {:g}, and {}.", plan.MeanAdcBits(), plan.adc_limit,
+        DescribeSlope(*slope, "bits", plan.objective, std::format("{:g}", slope->limit))));
   }
 }
 
@@ -236,21 +245,24 @@ std::string DescribePrice(const Plan& plan, const Price& price) {
   const Resource objective = plan.objective;
   if (!price.size && plan.HasRaisedTensors())
     return flag + ": a looser limit would need fewer tensors above their default widths.";
-  if (!price.next)
-    return std::format("{}: loosening it alone would not lower the {}.", flag, objective);
-  const NextStep& next = *price.next;
+  const auto limit_text = [&](double value) {
+    return price.size ? LimitText(price, value) : InUnits(price.criterion, value);
+  };
   std::string text = flag + ": ";
-  if (price.elasticity < 0) {
-    text +=
-        std::format("each 1% more {} lowers the {} by about {:.2g}%. ",
-                    price.size ? FindSize(*price.size).unit : "loss", objective, -price.elasticity);
+  if (price.slope && price.slope->objective_change != 0) {
+    text += DescribeSlope(*price.slope, price.size ? FindSize(*price.size).unit : "loss", objective,
+                          limit_text(price.slope->limit));
+    if (!price.next) return text + ".";
+    text += ". ";
   }
+  if (!price.next)
+    return text + std::format("loosening it alone would not lower the {}.", objective);
+  const NextStep& next = *price.next;
   if (price.is_whole()) {
     text += std::format("The plan next changes at {} ({} more)", Grouped(next.limit),
                         Grouped(next.limit - price.limit));
   } else {
-    text += "The plan next changes at about " +
-            (price.size ? LimitText(price, next.limit) : InUnits(price.criterion, next.limit));
+    text += "The plan next changes at about " + limit_text(next.limit);
   }
   Names changes;
   for (const auto& change : next.changes | std::views::take(kChangesNamed)) {

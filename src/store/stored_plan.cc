@@ -8,6 +8,7 @@
 #include "src/base/files.h"
 #include "src/data/npy.h"
 #include "src/export/parameters.h"
+#include "src/export/program_text.h"
 #include "src/formats/onnx/onnx.h"
 #include "src/formats/onnx/qdq.h"
 #include "src/formats/tflite/vela.h"
@@ -251,6 +252,7 @@ std::string WeightsNpz(const Model& model, const Profile& profile, const Plan& p
     if (values.byte_size() >= kLeastArrayBytes) set_aside("constant", name, values);
   }
   arrays["graph"] = AsTensor(WriteOnnx(graph));
+  if (plan.program) arrays["program"] = AsTensor(ProgramText(profile.structure, plan));
   if (written.contains("model.tflite")) arrays["tflite"] = AsTensor(written.at("model.tflite"));
   if (written.contains(tflite::kVelaFile)) arrays["vela"] = AsTensor(written.at(tflite::kVelaFile));
   return WriteNpz(arrays);
@@ -281,6 +283,7 @@ StoredPlan ReadStoredPlan(const std::filesystem::path& folder) try {
   stored.edited = Differences(structure, stored.verified, stored.plan);
 
   if (arrays.contains("tflite")) stored.tflite = array("tflite").bytes();
+  if (arrays.contains("program")) stored.program = array("program").bytes();
   if (arrays.contains("vela")) stored.compiled = array("vela").bytes();
   stored.model = ReadOnnx(array("graph").bytes());
   Model& model = stored.model;

@@ -29,6 +29,7 @@ struct StoredPlan {
   Model model;  // After its rewrites, with the weights and biases that the integers stand for.
   std::string tflite;
   std::string compiled;  // What Vela made of that, if it ran.
+  std::string program;   // The text of program.gp. Early plans lack it.
 };
 
 // Reads what `plan -o` wrote. Throws InputError if a file is missing or damaged, or if they belong

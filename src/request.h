@@ -36,6 +36,8 @@ struct Request {
   EditedScales edited_scales;
   // To measure as a stored plan was: this takes the place of the defaults.
   std::optional<MeasurementKey> defaults;
+  // That plan's float model, if its channels were scaled by rules of thumb.
+  std::shared_ptr<const Model> earlier_model;
   // Told, before any measuring starts, of what the target cannot run. The plan repeats it.
   std::function<void(const std::string& warning)> warn;
 };

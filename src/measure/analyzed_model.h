@@ -47,6 +47,7 @@ struct Effort {
   int most_fit_runs;
   int most_check_runs;
   int most_fisher_runs;
+  int most_channel_runs;  // For the peaks of channels.
   int least_patches;      // For a layer's covariance,
   int patches_per_input;  // or this many times a patch's length, if that is more.
   int scale_trials;

@@ -50,9 +50,12 @@ Gradients::Gradients(const AnalyzedModel& analyzed, const Scorer& scorer, const 
   for (const std::string& name : exposed_)
     backward->shapes.push_back(analyzed.trace.at(name).shape);
   recent_.push_back(backward);
-  workers.For(backward->adjoint.gradients.empty() ? 0 : 2, [&](int which) {
-    which == 0 ? backward->session = Session(backward->adjoint.model)
-               : forward_ = Expose(analyzed.model, exposed_);
+  workers.For(backward->adjoint.gradients.empty() ? 1 : 2, [&](int which) {
+    if (which == 0) {
+      forward_ = Expose(analyzed.model, exposed_);
+    } else {
+      backward->session = Session(backward->adjoint.model);
+    }
   });
 }
 
@@ -101,8 +104,8 @@ std::string Gradients::Obstacle(const Weight& weight) const {
 
 Gradients::Run Gradients::Take(const Tensors& feed, int probes, unsigned seed) const {
   Run run{{}, std::vector<Tensors>(probes)};
-  if (!forward_) return run;
   run.values = RunExposed(*forward_, feed);
+  if (probes == 0) return run;
   const std::shared_ptr<const Backward> backward = BackwardFor(feed, run.values);
   if (!backward->session) return run;
   const Adjoint& adjoint = backward->adjoint;

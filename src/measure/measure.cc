@@ -118,15 +118,6 @@ Measurement Measure(const AnalyzedModel& analyzed, const Outputs& outputs,
                           .outputs = statistics.outputs,
                           .scorer = scorer,
                           .hessians = std::move(hessians)};
-  const auto keep_shares = [&](TensorId::Kind kind, const auto& tensors) {
-    for (int i = 0; const auto& trials : tensors) {
-      const auto best =
-          std::ranges::min_element(trials.all, {}, [](const auto& t) { return t.error; });
-      measurement.error_shares[{kind, i++}] = best->shares;
-    }
-  };
-  keep_shares(TensorId::kWeight, experiment.weights);
-  keep_shares(TensorId::kGrid, experiment.grids);
   Profile& profile = measurement.profile;
   profile.temperature = scorer.temperature();
   profile.conversion = scorer.conversion();

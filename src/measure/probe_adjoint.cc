@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "src/measure/probes.h"
 #include "src/passes/weight_layout.h"
@@ -91,9 +90,7 @@ void ProbeAdjoint(const AnalyzedModel& analyzed, const Gradients& gradients, con
   const auto store = [&](auto& tensors) {
     for (auto& trials : tensors) {
       for (auto& trial : trials.all) {
-        for (const auto& run : squares)
-          trial.shares.push_back(run[next] / (probes * samples.size()));
-        trial.error = std::reduce(trial.shares.begin(), trial.shares.end());
+        for (const auto& run : squares) trial.error += run[next] / (probes * samples.size());
         if (!std::isfinite(trial.error)) trials.obstacle = "an infinite slope";
         ++next;
       }

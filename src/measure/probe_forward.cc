@@ -33,10 +33,7 @@ void PriceTrials(const AnalyzedModel& analyzed, const Scorer& scorer, const Samp
     for (size_t t = 0; t < trials.size(); ++t) {
       Tensors values = reference;
       perturb(t, values);
-      const double share = scorer.Error(reference, rest.Run(values)) / samples.size();
-      trials[t].error += share;
-      trials[t].shares.resize(samples.size());
-      trials[t].shares[run] += share;
+      trials[t].error += scorer.Error(reference, rest.Run(values)) / samples.size();
     }
   }
 }
@@ -78,10 +75,7 @@ void ProbeForward(const AnalyzedModel& analyzed, const Scorer& scorer, const Sam
                   const Workers& workers, Experiment& experiment) {
   const Structure& structure = analyzed.structure;
   // The adjoint probe may have priced a part of a tensor before it met the obstacle.
-  const auto forget = [](auto& trial) {
-    trial.error = 0;
-    trial.shares.clear();
-  };
+  const auto forget = [](auto& trial) { trial.error = 0; };
   std::vector<std::function<void()>> tasks;
   for (size_t w = 0; w < experiment.weights.size(); ++w) {
     if (experiment.weights[w].obstacle.empty()) continue;

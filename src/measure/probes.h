@@ -15,14 +15,12 @@ struct WeightTrial {
   RoundingMethod method{};
   RoundedWeights rounded;
   double error = 0;
-  std::vector<double> shares;  // Of that error, from each sample.
 };
 
 struct GridTrial {
   double range = 0;
   Quantizer quantizer;
   double error = 0;
-  std::vector<double> shares;
 };
 
 template <typename Trial>

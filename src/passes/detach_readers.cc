@@ -1,13 +1,12 @@
 #include "src/passes/detach_readers.h"
 
 #include <algorithm>
-#include <cmath>
-
-#include "src/passes/weight_layout.h"
 
 namespace quantplan {
 
 namespace {
+
+constexpr const char* kRoundedSuffix = "/rounded";
 
 // Renames one side's uses in `nodes`, and returns the node that joins the two names.
 Node Detach(const FloatSource& source, const Model& model, NameSource& fresh,
@@ -19,7 +18,7 @@ Node Detach(const FloatSource& source, const Model& model, NameSource& fresh,
       producer && !model.IsOutput(source.tensor) &&
       std::ranges::all_of(graph.Consumers(source.tensor),
                           [](const Node* reader) { return reader->captures.empty(); });
-  const std::string other = fresh(source.tensor + (keeps_name ? "/float" : "/rounded"));
+  const std::string other = fresh(source.tensor + (keeps_name ? "/float" : kRoundedSuffix));
   trace[other] = trace.at(source.tensor);
   if (keeps_name)
     std::ranges::replace(nodes[graph.IndexOf(*producer)].outputs, source.tensor, other);
@@ -67,34 +66,20 @@ std::vector<FloatSource> FindFloatSources(const Model& model, const Structure& s
   return sources;
 }
 
-// s = sqrt(|x_c| / |W_c|) leaves both sides the same ranges. It is relative to the typical channel,
-// and never below that: a channel that the samples barely excite is not trusted to stay small.
-std::vector<float> SmoothingFactors(const FloatSource& source, const std::vector<float>& largest,
-                                    const Model& model, const Structure& structure) {
-  std::vector<float> weights(largest.size());
-  for (const int l : source.dense_layers) {
-    const Weight& weight = structure.weights[structure.layers[l].weight];
-    const Matrix by_input = ChannelRows(model.constants.at(weight.name), weight.block_axis());
-    for (size_t c = 0; c < weights.size(); ++c) {
-      weights[c] = std::max(weights[c], LargestMagnitude(by_input.Row(c)));
-    }
+std::string NameBeforeMul(const Structure& structure, const std::string& tensor) {
+  if (!tensor.ends_with(kRoundedSuffix)) return tensor;
+  std::string input = tensor.substr(0, tensor.rfind(kRoundedSuffix));
+  bool has_mul = false;
+  for (const Step& step : structure.steps) {
+    if (std::ranges::count(step.inputs, input) == 0 || step.ops[0] == "Shape") continue;
+    if (step.ops[0] != "Mul" || step.outputs[0] != tensor) return tensor;
+    has_mul = true;
   }
-  const float least_weight = std::ranges::max(weights) / 256 + 1e-30F;
-  std::vector<float> factors;
-  factors.reserve(weights.size());
-  for (size_t c = 0; c < weights.size(); ++c) {
-    factors.push_back(std::sqrt(largest[c] / std::max(weights[c], least_weight)));
-  }
-  std::vector<float> sorted = factors;
-  std::ranges::sort(sorted);
-  const float typical = std::max(sorted[sorted.size() / 2], sorted.back() / 256) + 1e-30F;
-  for (float& factor : factors) factor = std::max(factor / typical, 1.0F);
-  return factors;
+  return has_mul ? input : tensor;
 }
 
 void DetachReaders(const std::vector<FloatSource>& sources,
-                   const std::vector<std::vector<float>>& factors, const Structure& structure,
-                   Model& model, Trace& trace) {
+                   const std::vector<std::vector<float>>& factors, Model& model, Trace& trace) {
   NameSource fresh(model);
   std::vector<Node> nodes = model.graph.nodes();
   const Graph& graph = model.graph;
@@ -110,14 +95,9 @@ void DetachReaders(const std::vector<FloatSource>& sources,
       Tensor inverse = Tensor::Floats({std::ssize(factors[i])}, factors[i]);
       for (float& value : inverse.floats()) value = 1 / value;
       copy.op = "Mul";
-      copy.inputs.push_back(fresh(source.tensor + "/smoothing"));
+      copy.inputs.push_back(fresh(source.tensor + kSmoothingSuffix));
       model.constants[copy.inputs[1]] = inverse;
       trace[copy.inputs[1]] = {Type::kFloat, inverse.shape()};
-      for (const int l : source.dense_layers) {
-        const Weight& weight = structure.weights[structure.layers[l].weight];
-        Tensor& values = model.constants.at(weight.name);
-        values = ScaleChannels(values, weight.block_axis(), factors[i]);
-      }
     }
   }
   model.SetNodes(std::move(nodes));

@@ -2,8 +2,8 @@
 // After:   LayerNorm -> f -> Mul(1 / s) -> x -> MatMul(s W),   f -> Add
 //
 // A tensor that float operators compute is rounded for the layers alone, and the others keep its
-// exact values. On the way, a channel of outliers can be divided by s > 1, which moves its range
-// into the weights (SmoothQuant, Xiao et al. 2023).
+// exact values. On the way, each channel can be divided by a factor s, which moves the range of
+// outliers into the weights (SmoothQuant, Xiao et al. 2023).
 #pragma once
 
 #include "src/model/model.h"
@@ -11,6 +11,9 @@
 #include "src/runtime/session.h"
 
 namespace quantplan {
+
+// In the name of the constant that holds 1 / s.
+inline constexpr const char* kSmoothingSuffix = "/smoothing";
 
 // A grid's first tensor, where a float step or the caller provides it.
 struct FloatSource {
@@ -24,14 +27,13 @@ struct FloatSource {
 
 std::vector<FloatSource> FindFloatSources(const Model& model, const Structure& structure);
 
-// s for each channel, from the largest magnitude that it takes.
-std::vector<float> SmoothingFactors(const FloatSource& source, const std::vector<float>& largest,
-                                    const Model& model, const Structure& structure);
+// If this is an input of the model after a Mul that was added for it alone, the input's name.
+// Otherwise the tensor's own. Pins are read before there is a Mul, so they use that name.
+std::string NameBeforeMul(const Structure& structure, const std::string& tensor);
 
-// `factors` has s for each source, or nothing for it to keep its values. The structure is then out
-// of date.
+// `factors` has s for each source, or nothing for it to keep its values. The caller multiplies
+// the weights. The structure is then out of date.
 void DetachReaders(const std::vector<FloatSource>& sources,
-                   const std::vector<std::vector<float>>& factors, const Structure& structure,
-                   Model& model, Trace& trace);
+                   const std::vector<std::vector<float>>& factors, Model& model, Trace& trace);
 
 }  // namespace quantplan

@@ -8,6 +8,7 @@
 
 #include "src/base/errors.h"
 #include "src/base/text.h"
+#include "src/passes/detach_readers.h"
 
 namespace quantplan {
 namespace {
@@ -30,6 +31,8 @@ Names NamesOfWeight(const Weight& weight, const Structure& structure) {
 // stored.
 Names NamesOfGrid(int grid, const Structure& structure, const std::vector<Pin>& pins) {
   Names names = structure.grids[grid].tensors;
+  if (std::string input = NameBeforeMul(structure, names[0]); input != names[0])
+    names.push_back(std::move(input));
   if (!structure.deployment) return names;
   const std::map<std::string, int>& aliases = structure.deployment->aliases;
   for (const Pin& pin : pins) {

@@ -5,8 +5,10 @@
 
 #include "src/base/text.h"
 #include "src/formats/onnx/onnx.h"
+#include "src/measure/scale_channels.h"
 #include "src/pipeline/deploy.h"
 #include "src/plan/allowed_formats.h"
+#include "src/plan/placement.h"
 #include "src/store/cache.h"
 
 namespace quantplan {
@@ -38,36 +40,35 @@ WantedWidths WidthsToMeasure(const PlanningInputs& inputs) {
   return widths;
 }
 
-// Makes the rewrites that help, and says so.
-Names TryRewrites(PlanningInputs& inputs) {
-  const Setting setting = inputs.setting();
-  const Target& target = inputs.target;
-  const Goal& goal = inputs.goal;
-  const std::vector<int>& weights =
-      goal.weight_bits.empty() ? target.weights.default_bits : goal.weight_bits;
-  std::vector<int> grids =
-      goal.activation_bits.empty() ? target.activations.default_bits : goal.activation_bits;
-  const bool weights_only = grids == std::vector{kFloatBits};
-  // At wider formats a rewrite has too little error to gain on.
-  std::erase_if(grids, [&](int bits) { return bits > std::max(8, grids[0]); });
-  // Uneven weights hurt most at their narrowest. Activations seldom get their narrowest width.
-  RewriteTrial trial{inputs.outputs,
-                     inputs.key.metric,
-                     weights[0],
-                     std::min(grids[(grids.size() - 1) / 2], 16),
-                     inputs.samples.calibration,
-                     setting};
+Editable EditableIn(const PlanningInputs& inputs, const ChannelWidths& widths) {
+  // A TFLite file takes its other constants from its source.
+  if (inputs.blueprint) return Editable::kLayers;
+  const bool has_float_steps = !inputs.key.integer_io && !inputs.target.products_write_integers;
+  return has_float_steps && !widths.activations.empty() ? Editable::kGraph : Editable::kConstants;
+}
+
+// Gives the channels their factors, and says so.
+Names ScaleChannelsAndNote(PlanningInputs& inputs) {
+  if (!inputs.key.channels_by_program && !inputs.earlier_model) return {};
+  ChannelWidths widths{inputs.goal.weight_bits, inputs.goal.activation_bits};
+  if (widths.weights.empty()) widths.weights = inputs.target.weights.default_bits;
+  if (widths.activations.empty()) widths.activations = inputs.target.activations.default_bits;
+  const Goal unlimited{.activation_bits = inputs.goal.activation_bits,
+                       .integer_io = inputs.goal.integer_io};
+  const bool float_was_named = std::erase(widths.activations, kFloatBits) > 0;
+  widths.may_stay_float = float_was_named || MayStayFloat(inputs.target, unlimited);
+  const ChannelScaling scaling{inputs.outputs, inputs.key.metric, widths,
+                               EditableIn(inputs, widths), inputs.earlier_model.get()};
+  const auto [pairs, moved] =
+      ScaleChannelsOf(inputs.analyzed, scaling, inputs.samples.calibration.fit, inputs.setting());
   Names notes;
-  if (const int pairs = TryEqualizing(inputs.analyzed, trial); pairs > 0) {
+  if (pairs > 0) {
     notes.push_back(
         std::format("Channels were equalised between {} pair{} of layers; the scales are for the "
                     "equalised weights.",
                     pairs, pairs > 1 ? "s" : ""));
   }
-  if (weights_only || inputs.key.integer_io || target.products_write_integers) return notes;
-  // Outliers matter where the weights are wide enough for the activations' error to show.
-  trial.weight_bits = std::clamp(8, weights.front(), weights.back());
-  if (const int moved = TrySmoothing(inputs.analyzed, trial); moved > 0) {
+  if (moved > 0) {
     notes.push_back(std::format("The outliers of {} layer input{} were moved into the weights.",
                                 moved, moved > 1 ? "s" : ""));
   }
@@ -82,7 +83,7 @@ int64_t GraphBytes(const PlanningInputs& inputs) {
 }
 
 Measurement MeasureAfresh(PlanningInputs& inputs) {
-  const Names rewrites = TryRewrites(inputs);
+  const Names rewrites = ScaleChannelsAndNote(inputs);
   Measurement measurement = Measure(inputs.analyzed, inputs.outputs, WidthsToMeasure(inputs),
                                     inputs.samples.calibration, inputs.setting(), inputs.key);
   Profile& profile = measurement.profile;
@@ -115,7 +116,7 @@ std::string CacheKey(const PlanningInputs& inputs) {
 }  // namespace
 
 Measurement MeasureOrRecall(PlanningInputs& inputs) {
-  if (inputs.cache.empty()) return MeasureAfresh(inputs);
+  if (inputs.cache.empty() || !inputs.key.channels_by_program) return MeasureAfresh(inputs);
   const CacheEntry entry(inputs.cache, CacheKey(inputs), inputs.workers);
   if (std::optional<Measurement> kept = entry.Read(inputs.outputs, inputs.analyzed))
     return std::move(*kept);

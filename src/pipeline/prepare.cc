@@ -206,8 +206,8 @@ void FindStructure(int batch, PlanningInputs& inputs) {
   if (inputs.key.integer_io || inputs.target.products_write_integers) sources.clear();
   if (inputs.goal.pins.empty() && std::ranges::none_of(sources, &FloatSource::has_float_readers))
     return;
-  DetachReaders(sources, std::vector<std::vector<float>>(sources.size()), analyzed.structure,
-                analyzed.model, analyzed.trace);
+  DetachReaders(sources, std::vector<std::vector<float>>(sources.size()), analyzed.model,
+                analyzed.trace);
   analyzed.structure = analyzed.analyze(analyzed.model, analyzed.trace);
 }
 
@@ -278,7 +278,8 @@ PlanningInputs ReadOptions(const Request& request, bool from_tflite) {
           .goal = goal,
           .target = target,
           .cache = request.cache,
-          .edited_scales = request.edited_scales};
+          .edited_scales = request.edited_scales,
+          .earlier_model = request.earlier_model};
 }
 
 }  // namespace

@@ -15,6 +15,7 @@ struct PlanningInputs {
   Workers workers;
   std::filesystem::path cache;
   EditedScales edited_scales;
+  std::shared_ptr<const Model> earlier_model;
 
   // The float model as the user gave it: its file, and what was read from that if the runtime
   // cannot load the file's bytes.

@@ -10,6 +10,7 @@
 #include "src/export/encodings.h"
 #include "src/export/firmware.h"
 #include "src/formats/onnx/onnx.h"
+#include "src/passes/detach_readers.h"
 #include "src/pipeline/prepare.h"
 #include "src/pipeline/stored_program.h"
 #include "src/quantplan.h"
@@ -57,6 +58,11 @@ Request RequestForEdits(const StoredPlan& stored, Request request) {
   const Profile& profile = stored.profile;
   request = WithDataOptions(std::move(request), profile);
   request.defaults = profile.key;
+  const auto tells_of_factors = [](const std::string& note) {
+    return note.starts_with("Channels were equalised") || note.starts_with("The outliers of");
+  };
+  if (!profile.key.channels_by_program && std::ranges::any_of(profile.notes, tells_of_factors))
+    request.earlier_model = std::make_shared<const Model>(stored.model);
   std::istringstream shapes(profile.key.shapes);
   for (std::string shape; shapes >> shape;) SetOption("shape", shape, request);
   request.goal = {.weight_bits = profile.key.weight_bits,
@@ -83,7 +89,7 @@ Request RequestForEdits(const StoredPlan& stored, Request request) {
     if (!before.is_float() && quantizer.integers.is_signed != before.quantizer.integers.is_signed) {
       sign = quantizer.integers.is_signed ? Pin::Sign::kSigned : Pin::Sign::kUnsigned;
     }
-    request.goal.pins.push_back(ExactPin(grid.tensors[0],
+    request.goal.pins.push_back(ExactPin(NameBeforeMul(profile.structure, grid.tensors[0]),
                                          now.format.bits,
                                          now.is_float() ? Pin::Sign::kByRule : sign));
     const bool moved = quantizer.scale != before.quantizer.scale ||

@@ -134,6 +134,8 @@ struct MeasurementKey {
   // those of a built-in target.
   std::string target_file;
   int tflite_rules = kLatestTfliteRules;
+  // Early profiles have their channels' factors from rules of thumb.
+  bool channels_by_program = true;
 };
 
 // It never changes once it is made. What a run learns from its candidates stays with that run.

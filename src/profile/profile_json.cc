@@ -53,7 +53,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Conversion, has_classes, kl_per_error, noise_
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MeasurementKey, model_hash, data_hash, target, metric, effort,
                                    seed, samples, samples_hash, weight_bits, activation_bits,
                                    sign_pins, block_size, integer_io, shapes, data_options,
-                                   held_out_a_quarter, target_file, tflite_rules)
+                                   held_out_a_quarter, target_file, tflite_rules,
+                                   channels_by_program)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Profile, temperature, conversion, structure, weights, grids,
                                    largest_biases, converters, notes, warnings)
 
@@ -179,6 +180,7 @@ void Validate(const Profile& profile) {
 // Adds the fields that format 1 has gained, where a profile lacks them.
 void AddLaterFields(nlohmann::json& json) {
   json.emplace("samples_hash", "");
+  json.emplace("channels_by_program", false);
   json.emplace("tflite_rules", MeasurementKey::kFirstTfliteRules);
   json.at("structure").emplace("deployment", nullptr);
   json.at("structure").emplace("graph_bytes", json.at("structure").at("other_constant_bytes"));

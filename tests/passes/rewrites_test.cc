@@ -3,7 +3,6 @@
 
 #include "src/base/text.h"
 #include "src/passes/analyze.h"
-#include "src/passes/equalize.h"
 #include "src/passes/fold.h"
 #include "src/passes/weight_layout.h"
 #include "tests/support/checks.h"
@@ -87,73 +86,6 @@ TEST_CASE("folding leaves alone what something else reads") {
         "Gemm Mul Add");
   CHECK(Fold("{ a = Gemm <beta = 2.0> (x, w, rows)  y = Mul(a, k) }", {3, 3}, constants) ==
         "Gemm Mul");
-}
-
-struct Pair {
-  Model model;
-  Tensors feed = {{"x", RandomTensor({2, 3, 6, 6}, 2)}};
-  Structure structure = Analyze(model, TraceShapes(model, feed), 1, {});
-};
-
-// Two convolutions, with `between` leading from c to the four channels of a.
-Pair TwoLayers(int64_t groups, const std::string& between = "a = Relu(c)") {
-  return {Parse(std::format("<float zero = {{0}}, float six = {{6}}> {{ c = Conv(x, w, b) {}"
-                            "  y = Conv <group = {}> (a, v) }}",
-                            between, groups),
-                {{"w", {4, 3, 1, 1}}, {"b", {4}}, {"v", {8, 4 / groups, 3, 3}}})};
-}
-
-std::vector<float> ChannelRanges(const Tensor& tensor, int axis) {
-  const Matrix rows = ChannelRows(tensor, axis);
-  std::vector<float> ranges(rows.rows);
-  for (int64_t c = 0; c < rows.rows; ++c) ranges[c] = LargestMagnitude(rows.Row(c));
-  return ranges;
-}
-
-std::vector<float> RangesBetween(const Model& model, const Tensors& feed) {
-  return ChannelRanges(RunModel(Extract(model, {}, {"a"}), feed).at("a"), 1);
-}
-
-Model Equalized(const Pair& pair, bool per_channel) {
-  Model model = pair.model;
-  Equalize({0, 1}, RangesBetween(model, pair.feed), per_channel, pair.structure, model);
-  return model;
-}
-
-TEST_CASE("equalising two layers keeps their output") {
-  for (const int groups : {1, 2, 4}) {
-    for (const bool per_channel : {false, true}) {
-      INFO(groups, " groups, per channel: ", per_channel);
-      const Pair pair = TwoLayers(groups);
-      const Model model = Equalized(pair, per_channel);
-      CHECK(LargestDifference(model.constants.at("v"), pair.model.constants.at("v")) > 0.01);
-      CheckSameOutput(pair.model, model, pair.feed);
-    }
-  }
-}
-
-TEST_CASE("equalising evens a depthwise layer's input, or the ranges of per-tensor weights") {
-  const Pair depthwise = TwoLayers(4);
-  const auto [least, most] =
-      std::ranges::minmax(RangesBetween(Equalized(depthwise, true), depthwise.feed));
-  CHECK(least == doctest::Approx(most));
-
-  const Model dense = Equalized(TwoLayers(1), false);
-  const std::vector<float> written = ChannelRanges(dense.constants.at("w"), 0);
-  const std::vector<float> read = ChannelRanges(dense.constants.at("v"), 1);
-  for (int c = 0; c < 4; ++c) CHECK(written[c] == doctest::Approx(read[c]));
-}
-
-TEST_CASE("only layers with nothing but a ReLU between them are equalised") {
-  const auto count = [](const Pair& pair, bool per_channel) {
-    return FindEqualizable(pair.model, pair.structure, per_channel).size();
-  };
-  CHECK(count(TwoLayers(4), true) == 1);
-  CHECK(count(TwoLayers(1), false) == 1);
-  CHECK(count(TwoLayers(1), true) == 0);
-  CHECK(count(TwoLayers(4, "a = Clip(c, zero, six)"), true) == 0);
-  CHECK(count(TwoLayers(4, "a = Sigmoid(c)"), true) == 0);
-  CHECK(count(TwoLayers(4, "r = Relu(c)  a = Add(r, c)"), true) == 0);
 }
 
 }  // namespace

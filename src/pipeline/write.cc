@@ -12,7 +12,7 @@
 namespace quantplan {
 namespace {
 
-constexpr double kSecondsToReport = 0.05;
+constexpr double kSecondsToReport = 0.1;
 
 double OnnxFileBytes(const Files& files) {
   const size_t external = files.contains(kExternalFile) ? files.at(kExternalFile).size() : 0;

@@ -18,7 +18,8 @@ constexpr double kLargestExponent = 1e5;
 
 constexpr std::string_view kProgramHeading =
     R"(# The geometric program of this plan, in which widths need not be whole. An exact search then
-# chose the plan's own. Add a constraint or change a limit, and run `quantplan solve program.gp`.
+# chose the plan's own. Add a constraint, and run `quantplan solve program.gp`. Its flags --set
+# and --sweep change a limit.
 #
 #   T.levels   2^bits of the tensor T. `T.levels >= 2^6` asks for at least 6 bits.
 #   T.range    the range that an activation is clipped to, so that its scale is range / levels
@@ -148,11 +149,9 @@ class ProgramWriter {
         text += "\n# The predicted error that the limits on accuracy allow.\n";
       } else if (cap.is_linear) {
         text += std::format(
-            "\n# A sum of bits is a power of the levels, so this is e^(limit / the plan's - 1). "
-            "To change\n# the limit, edit the first {0:.0f}. It is in {1}, as the cost model "
-            "counts them.\nconst {2} = {3}^({0:.0f}/{0:.0f} - 1)\n",
-            cap.cap, FindSize(cap.resource).unit, name, std::numbers::e);
-        continue;
+            "\n# In {}, as the cost model counts them. A sum of bits is the logarithm of a product "
+            "of\n# levels, so this limit enters its rows through exp().\n",
+            FindSize(cap.resource).unit);
       }
       text += std::format("const {} = {:.12g}\n", name, cap.cap);
     }
@@ -205,7 +204,8 @@ class ProgramWriter {
       return SumText(row) + " <= " + name;
     }
     const double root = std::min(1.0, kLargestExponent / cap.rate);
-    return TermText(Times({}, row[0], root)) + " <= " + name + PowerText(cap.rate * root);
+    return std::format("{} <= exp({}/{:.12g} - 1){}", TermText(Times({}, row[0], root)), name,
+                       cap.cap, PowerText(cap.rate * root));
   }
 
   // c x <= 1 or c / x <= 1.

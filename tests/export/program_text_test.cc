@@ -83,16 +83,15 @@ TEST_CASE("a limit or a constraint that is typed into program.gp means what it s
   const Profile profile = RandomProfile(1, 5, kTextWidths);
   const Plan tight = PlanOfShares(profile, {{kWeights, 50}});
   const Plan loose = PlanOfShares(profile, {{kWeights, 70}});
-  std::string text = ProgramText(profile.structure, tight);
+  const std::string text = ProgramText(profile.structure, tight);
   const std::string levels = profile.structure.weights[0].name + ".levels";
 
   const gp::Solution forced = SolveProgramText(text + levels + " <= 2^2.5\n");
   CHECK(ValueNamed(forced.variables, levels) == doctest::Approx(std::exp2(2.5)));
   CHECK(forced.cost > RelaxedOptimum(tight));
 
-  const std::string cap = std::format("({:.0f}/", tight.program->caps[0].cap);
-  text.replace(text.find(cap), cap.size(), std::format("({:.0f}/", loose.program->caps[0].cap));
-  CHECK(SolveProgramText(text).cost / RelaxedOptimum(loose) == doctest::Approx(1));
+  const gp::Model loosened = gp::ReadModel(text, {{"max_weights", loose.program->caps[0].cap}});
+  CHECK(gp::Solve(loosened).cost / RelaxedOptimum(loose) == doctest::Approx(1));
 }
 
 TEST_CASE("any names, and coefficients beyond a double, leave program.gp the same program") {

@@ -141,6 +141,7 @@ core_sources = files(
   'quantize/patches.cc',
   'quantize/polish.cc',
   'quantize/round_weights.cc',
+  'quantize/rounding_options.cc',
   'quantize/uniform_integers.cc',
   'quantplan.cc',
   'recover/recover.cc',

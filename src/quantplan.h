@@ -2,8 +2,8 @@
 // Limits that cannot be met are an answer, and are reported in the plan.
 #pragma once
 
+#include "src/base/files.h"
 #include "src/export/vectors.h"
-
 #include "src/request.h"
 
 namespace quantplan {
@@ -16,11 +16,12 @@ struct PlanResult {
   // model.onnx and the weights, by file name. None if the plan is infeasible or came from a
   // profile.
   Files model_files;
+  StreamedFiles streamed_files;  // model.gguf, in place of those.
 };
 
 PlanResult PlanModel(const Request& request, const Progress& progress = {});
 
-// Everything that `plan -o` writes, by file name.
+// What `plan -o` writes besides the streamed files, by file name.
 Files FilesOf(const PlanResult& result);
 
 struct SweepResult {

@@ -40,6 +40,7 @@ struct Request {
   std::shared_ptr<const Model> earlier_model;
   // Told, before any measuring starts, of what the target cannot run. The plan repeats it.
   std::function<void(const std::string& warning)> warn;
+  std::optional<int> context;  // For a GGUF model, the tokens in a window of text.
 };
 
 // Reads the target's file, if there is one. Throws InputError.

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <iosfwd>
 #include <map>
 #include <string>
 
@@ -9,6 +11,9 @@ namespace quantplan {
 // Throws InputError with the system's reason.
 std::string ReadFile(const std::filesystem::path& path);
 void WriteFile(const std::filesystem::path& path, std::string_view bytes);
+
+// Files that are too large to hold in memory, by name. Each writes itself to a stream.
+using StreamedFiles = std::map<std::string, std::function<void(std::ostream&)>>;
 
 // Writes all the files into the folder or, on failure, none. Other files there are left alone.
 void WriteTogether(const std::filesystem::path& folder,

@@ -51,6 +51,10 @@ struct Accuracy {
   // Of one run on one thread, if the plan is timed.
   double seconds = 0;
   double float_seconds = 0;
+  // Of a language model, whose samples are windows of text: the tokens that were scored.
+  int64_t tokens = 0;
+  double perplexity = 0;
+  double float_perplexity = 0;
 };
 
 // One run's results. Those of classes are means over its rows.

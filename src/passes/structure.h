@@ -32,9 +32,10 @@ struct Weight {
   std::vector<int> layers;  // Several, if they share it.
   // Without layers, the nodes that read it, such as an LSTM or a Gather. They compute in float.
   Names readers;
-  std::string kind = "other";  // Or conv, depthwise, transposed, dense or table.
-  int64_t block_size = 0;      // If each run of this many inputs may have a scale of its own.
-  int64_t padding = 0;         // Elements that the target stores besides.
+  std::string kind = "other";    // Or conv, depthwise, transposed, dense or table.
+  int64_t block_size = 0;        // If each run of this many inputs may have a scale of its own.
+  int64_t padding = 0;           // Elements that the target stores besides.
+  int source_bits = kFloatBits;  // Of an element that stays float: 16 in most GGUF files.
 
   [[nodiscard]] int64_t elements() const { return ElementCount(shape); }
   [[nodiscard]] int64_t channels() const { return shape[axis]; }
@@ -120,7 +121,9 @@ struct Structure {
   int64_t other_constant_bytes = 0;  // Of all constants but the weights and the layers' biases.
   int64_t graph_bytes = 0;  // What the float model's file takes without the values of those two.
   std::optional<Deployment> deployment;  // If a .tflite file is written.
+  int64_t gguf_alignment = 0;  // If a GGUF file is written, each tensor is padded to a multiple.
 
+  [[nodiscard]] bool is_gguf() const { return gguf_alignment > 0; }
   [[nodiscard]] bool on_microcontroller() const {
     return deployment && deployment->on_microcontroller;
   }

@@ -136,6 +136,7 @@ struct MeasurementKey {
   int tflite_rules = kLatestTfliteRules;
   // Early profiles have their channels' factors from rules of thumb.
   bool channels_by_program = true;
+  int context = 0;  // For a GGUF model, the tokens in a window of text.
 };
 
 // It never changes once it is made. What a run learns from its candidates stays with that run.

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <string>
+#include <tuple>
 
 #include "src/passes/structure.h"
 
 namespace quantplan {
 
-struct Codec;  // See round_weights.h.
+struct Codec;      // See round_weights.h.
+struct BlockType;  // See block_types.h.
 
 // Formats are ordered from the narrowest to the widest. The default is float32.
 struct NumberFormat {
@@ -15,14 +17,28 @@ struct NumberFormat {
   // Each run of this many inputs has a scale of its own. With 0, a channel has one scale.
   int64_t block_size = 0;
   std::string name = "float32";
-  const Codec* codec = nullptr;  // Float needs none.
+  const Codec* codec = nullptr;  // Of uniform integers.
+  // Of one of ggml's types, whose blocks hold their own scales, and the bytes of such a block.
+  const BlockType* block_type = nullptr;
+  int64_t block_bytes = 0;
 
-  auto operator<=>(const NumberFormat&) const = default;
+  bool operator==(const NumberFormat&) const = default;
+  std::strong_ordering operator<=>(const NumberFormat& other) const {
+    constexpr int64_t kWholeBlocks = 256;  // Of any of ggml's types.
+    const auto key = [](const NumberFormat& format) {
+      return std::tuple(format.Bytes(kWholeBlocks), format.block_size,
+                        std::string_view(format.name));
+    };
+    return key(*this) <=> key(other);
+  }
 
-  [[nodiscard]] bool is_float() const { return codec == nullptr; }
+  [[nodiscard]] bool is_float() const { return codec == nullptr && block_type == nullptr; }
   [[nodiscard]] bool is_wide_integer() const { return bits > 8 && !is_float(); }
-  // Of so many values packed end to end, without their scales.
-  [[nodiscard]] int64_t Bytes(int64_t elements) const { return (elements * bits + 7) / 8; }
+  // Of so many values packed end to end. That leaves out the scales, unless blocks hold them.
+  [[nodiscard]] int64_t Bytes(int64_t elements) const {
+    if (block_type) return elements / block_size * block_bytes;
+    return (elements * bits + 7) / 8;
+  }
 };
 
 // Throws InputError if no row has that name.

@@ -5,25 +5,12 @@
 
 #include "src/base/matrix.h"
 #include "src/base/workers.h"
-#include "src/passes/structure.h"
-#include "src/quantize/grid.h"
 #include "src/quantize/moments.h"
-#include "src/quantize/number_format.h"
+#include "src/quantize/rounding_options.h"
 
 namespace quantplan {
 
 extern const Codec kUniformIntegers;
-
-// How a channel's weights, as [inputs, taps], are cut into blocks of inputs with a scale each.
-struct Blocks {
-  int64_t size = 0;  // 0 if the channel has one scale.
-  int64_t taps = 1;
-  int64_t count = 1;
-
-  [[nodiscard]] int64_t Of(int64_t k) const {
-    return size == 0 ? 0 : k / (size * taps) * taps + k % taps;
-  }
-};
 
 // A layer's weights on symmetric grids, one row a channel.
 struct RoundedWeights {
@@ -40,33 +27,6 @@ struct RoundedWeights {
   // In the shape that the model has them in.
   [[nodiscard]] Tensor Dequantized(const Weight& weight) const;
 };
-
-struct RoundingOptions {
-  CodeRange integers;
-  bool per_channel = true;
-  // How many scales compensated rounding tries.
-  int scale_trials = 1;
-  Blocks blocks;
-  bool power_of_two = false;
-  float least_scale = 0;
-
-  // Whether each channel has one scale, which may be any number.
-  [[nodiscard]] bool free_scales() const {
-    return per_channel && !power_of_two && blocks.size == 0;
-  }
-  [[nodiscard]] int64_t ScaleCount(const Weight& weight) const {
-    return per_channel ? weight.channels() * blocks.count : 1;
-  }
-  // The least legal scale that is no finer.
-  [[nodiscard]] float Legal(float scale) const;
-};
-
-// What a width means for one weight on a target, which may give it blocks.
-NumberFormat WeightFormat(const Target& target, const Weight& weight, int bits);
-
-// What the target allows this weight in this format.
-RoundingOptions RoundingFor(const Target& target, const Weight& weight, const NumberFormat& format,
-                            int scale_trials = 1);
 
 // How a family of number formats holds weights, which come one row a channel.
 struct Codec {

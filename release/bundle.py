@@ -26,6 +26,8 @@ COMPILED_IN = (
 )
 # The solver's users link against these, and their compiler's own C++ library may be too old.
 LINKED_BY_USERS = ("libcholmod.so", "libstdc++.so")
+# Inside the main one. libggml-base comes from it.
+LLAMA_CPP_ENVIRONMENT = "llama.cpp"
 WITH_DEBUG_SYMBOLS = ("libgcc_s", "libgfortran", "libgomp", "libquadmath", "libstdc++")
 
 NOTICE = """\
@@ -80,9 +82,14 @@ def copy_libraries(libraries: dict[str, Path], folder: Path, for_linking: bool) 
 def packages_of(
     libraries: dict[str, Path], environment: Path, compiled_in: tuple[str, ...]
 ) -> list[Package]:
-    files = {str(path.relative_to(environment)) for path in libraries.values()}
-    records = (json.loads(path.read_text()) for path in environment.glob("conda-meta/*.json"))
-    used = (r for r in records if r["name"] in compiled_in or files.intersection(r["files"]))
+    files = set(libraries.values())
+    used = []
+    for prefix in (environment, environment / LLAMA_CPP_ENVIRONMENT):
+        for path in prefix.glob("conda-meta/*.json"):
+            record = json.loads(path.read_text())
+            is_linked = files.intersection(prefix / file for file in record["files"])
+            if is_linked or record["name"] in compiled_in:
+                used.append(record)
     return sorted(used, key=lambda record: record["name"])
 
 

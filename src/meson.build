@@ -3,8 +3,10 @@ subdir('formats/tflite')
 
 onnx = dependency('ONNX', method: 'cmake', modules: ['ONNX::onnx', 'ONNX::onnx_proto'],
   include_type: 'system')
+# The GGUF container and the decoders of its block types. libllama would bring in MKL and Vulkan.
+ggml = cpp.find_library('ggml-base')
 core_dependencies = [
-  discrete, flatbuffers, json, openblas, solver, threads, onnx,
+  discrete, flatbuffers, ggml, json, openblas, solver, threads, onnx,
   dependency('openmp'),
   dependency('protobuf', include_type: 'system'),
   dependency('onnxruntime', method: 'cmake', modules: ['onnxruntime::onnxruntime'],

@@ -58,7 +58,8 @@ test('quantplan', executable('quantplan_tests',
     '-DDOCTEST_COUNTER=__COUNTER__',
   ],
   dependencies: [
-    doctest, flatbuffers, httplib, onnx, dependency('protobuf', include_type: 'system'), server,
+    doctest, flatbuffers, ggml, httplib, onnx, dependency('protobuf', include_type: 'system'),
+    server,
   ],
   # Test bodies gain nothing from optimisation, and compile in half the time without.
   override_options: ['optimization=0'],

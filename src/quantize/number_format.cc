@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "src/base/errors.h"
+#include "src/quantize/block_types.h"
 #include "src/quantize/round_weights.h"
 
 namespace quantplan {
@@ -13,6 +14,7 @@ const NumberFormat& FindFormat(const std::string& name) {
     // Weights and activations have up to 16 bits, and biases up to 64.
     for (int bits = 2; bits <= 64; ++bits)
       rows.push_back({bits, 0, std::format("int{}", bits), &kUniformIntegers});
+    rows.insert(rows.end(), BlockFormats().begin(), BlockFormats().end());
     return rows;
   }();
   const auto row = std::ranges::find(kFormats, name, &NumberFormat::name);

@@ -129,8 +129,8 @@ using V = std::string_view;
 // All but the limits on size.
 const Option kOptions[] = {
     {"target", "NAME",
-     "The chip or runtime: `quantplan targets` lists them. By default onnx or tflite, as the model "
-     "is",
+     "The chip or runtime: `quantplan targets` lists them. By default onnx, tflite or gguf, as the "
+     "model is",
      [](V v, Request& r) { r.target = FindTarget(Lower(v)).name; }},
 
     {kMaxBitsPerWeight, "BITS", "The written model's size, as 8 x its bytes / its weights",
@@ -157,8 +157,9 @@ const Option kOptions[] = {
            ParseNumber(v, {{"", 1}, {"%", 1}}, 0, 100, "percentage points, such as 0.5");
      }},
     {"minimize", "WHAT",
-     "error, weights, flash, ram, traffic, bops, size or latency; by default flash under an "
-     "accuracy limit, else error",
+     "error, weights, flash, ram, traffic, bops, size or latency; under an accuracy limit by "
+     "default "
+     "flash, or size for a GGUF model, and else error",
      [](V v, Request& r) { r.goal.minimize = Lower(v) == "error" ? kError : FindSize(v).name; }},
     {"weight_bits", "LIST", "Widths to choose from, such as 2,4,8",
      [](V v, Request& r) { r.goal.weight_bits = ParseWidths(v); }},
@@ -176,6 +177,10 @@ const Option kOptions[] = {
      "The input shape that sizes are counted for, such as 1x3x640x640; by default the largest "
      "sample's",
      SetShape},
+    {"context", "N", "For a GGUF model: the tokens in each window of text",
+     [](V v, Request& r) {
+       r.context = static_cast<int>(ParseWhole(v, kLeastContext, kMostContext));
+     }},
     {"resize", "SIZE",
      "For images: 256 scales the shorter side, 240x320 stretches, and 256,crop=224 also crops",
      [](V v, Request& r) { SetResize(r.data, v); }},
@@ -186,7 +191,8 @@ const Option kOptions[] = {
     {"channel_order", "ORDER", "For images: rgb (the default) or bgr",
      [](V v, Request& r) { SetChannelOrder(r.data, v); }},
     {"pin", "GLOB=BITS",
-     "Fix the width of layers or tensors, or keep them float; repeats, and the last match wins",
+     "Fix the width or the GGUF type of layers or tensors, or keep them float; repeats, and the "
+     "last match wins",
      [](V v, Request& r) { r.goal.pins.push_back(ParsePin(std::string(v))); }},
     {"metric", "NAME", "What plans are ranked by: auto, kl or sqnr", SetMetric},
     {"effort", "LEVEL", "fast or normal",
@@ -218,6 +224,7 @@ std::vector<std::pair<std::string, std::string>> FlagsOf(const MeasurementKey& k
           {"--block-size", key.block_size > 0 ? std::to_string(key.block_size) : ""},
           {"--io", key.integer_io ? "integer" : "float"},
           {"--shape", key.shapes},
+          {"--context", std::to_string(key.context)},
           {"these flags for images:", key.data_options},
           {"--effort", key.effort},
           {"--seed", std::to_string(key.seed)},
@@ -260,6 +267,7 @@ MeasurementKey KeyOf(const Request& request, MeasurementKey key) {
   key.effort = request.effort.value_or(key.effort);
   key.seed = request.seed.value_or(key.seed);
   key.block_size = request.block_size.value_or(key.block_size);
+  key.context = request.context.value_or(key.context);
   key.integer_io = request.integer_io.value_or(key.integer_io);
   if (!request.goal.weight_bits.empty()) key.weight_bits = request.goal.weight_bits;
   if (!request.goal.activation_bits.empty()) key.activation_bits = request.goal.activation_bits;
@@ -277,6 +285,11 @@ MeasurementKey KeyOf(const Request& request, MeasurementKey key) {
 }
 
 void RequireMeasuredAs(const Request& request, const MeasurementKey& measured) {
+  if (TargetOf(measured).file_format == "gguf") {
+    RequireFitsGguf(request);
+  } else {
+    RequireNothingOfGguf(request);
+  }
   const MeasurementKey asked = KeyOf(request, measured);
   auto wanted = FlagsOf(asked);
   // Two targets can have one name and different rules.

@@ -51,6 +51,11 @@ MeasurementKey KeyOf(const Request& request, MeasurementKey key);
 // Throws InputError, naming the flag, if the request needs another measurement than this one.
 void RequireMeasuredAs(const Request& request, const MeasurementKey& measured);
 
+// These throw InputError, naming the flag, if the request has one that means nothing for a GGUF
+// model, or one that is only for such a model.
+void RequireFitsGguf(const Request& request);
+void RequireNothingOfGguf(const Request& request);
+
 // An option that is not a file: --max-weights on the command line, max_weights over HTTP.
 struct Option {
   std::string name;

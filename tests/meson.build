@@ -28,6 +28,8 @@ planner_tests = files(
   'pipeline/promise_test.cc',
   'pitfalls_test.cc',
   'plan/continuous_test.cc',
+  'plan/gguf_plan_test.cc',
+  'plan/gguf_profile.cc',
   'plan/planner_test.cc',
   'plan/random_profile.cc',
   'plan/search_test.cc',

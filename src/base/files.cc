@@ -24,6 +24,17 @@ void ForEachBlock(const fs::path& path, const std::function<void(std::string_vie
   if (!file.eof()) throw InputError("cannot read {}: {}", path.string(), std::strerror(errno));
 }
 
+// The stream throws at its first failure, so that a full disk ends a long writer at once.
+void WriteStream(const fs::path& path, const fs::path& label,
+                 const std::function<void(std::ostream&)>& write) try {
+  std::ofstream file(path, std::ios::binary);
+  file.exceptions(std::ios::failbit | std::ios::badbit);
+  write(file);
+  file.close();
+} catch (const std::ios::failure&) {
+  throw InputError("cannot write {}: {}", label.string(), std::strerror(errno));
+}
+
 }  // namespace
 
 std::string ReadFile(const fs::path& path) {
@@ -45,27 +56,31 @@ std::string HashFile(const fs::path& path) {
 }
 
 void WriteFile(const fs::path& path, std::string_view bytes) {
-  std::ofstream file(path, std::ios::binary);
-  file << bytes;
-  file.close();
-  if (!file) throw InputError("cannot write {}: {}", path.string(), std::strerror(errno));
+  WriteStream(path, path, [&](std::ostream& file) { file << bytes; });
 }
 
 void WriteTogether(const fs::path& folder, const std::map<std::string, std::string>& files) {
+  WriteTogether(folder, files, {});
+}
+
+void WriteTogether(const fs::path& folder, const std::map<std::string, std::string>& files,
+                   const StreamedFiles& streamed) {
+  StreamedFiles all = streamed;
+  for (const auto& [name, bytes] : files) all[name] = [&](std::ostream& file) { file << bytes; };
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) throw InputError("cannot create {}: {}", folder.string(), error.message());
   const ScratchFolder staging(folder);
-  for (const auto& [name, bytes] : files) {
+  for (const auto& [name, write] : all) {
     if (fs::is_directory(folder / name)) {
       throw InputError("cannot write {}: a folder has that name", (folder / name).string());
     }
     for (const fs::path& path : {staging / name, folder / name})
       fs::create_directories(path.parent_path(), error);
     if (error) throw InputError("cannot write {}: {}", (folder / name).string(), error.message());
-    WriteFile(staging / name, bytes);
+    WriteStream(staging / name, folder / name, write);
   }
-  for (const auto& [name, bytes] : files) fs::rename(staging / name, folder / name);
+  for (const auto& [name, write] : all) fs::rename(staging / name, folder / name);
 }
 
 ScratchFolder::ScratchFolder(const fs::path& parent) {

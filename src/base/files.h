@@ -18,6 +18,8 @@ using StreamedFiles = std::map<std::string, std::function<void(std::ostream&)>>;
 // Writes all the files into the folder or, on failure, none. Other files there are left alone.
 void WriteTogether(const std::filesystem::path& folder,
                    const std::map<std::string, std::string>& files);
+void WriteTogether(const std::filesystem::path& folder,
+                   const std::map<std::string, std::string>& files, const StreamedFiles& streamed);
 
 // A new private folder, removed with its contents when this goes out of scope.
 class ScratchFolder {

@@ -22,6 +22,7 @@ class Checker {
   std::vector<Violation> Run() && {
     for (size_t w = 0; w < plan_.weights.size(); ++w)
       CheckWeight(structure_.weights[w], plan_.weights[w]);
+    if (structure_.is_gguf()) return std::move(found_);  // Only its weights are planned.
 
     std::map<int, std::string> reader;
     for (const Layer& layer : structure_.layers) reader.emplace(layer.input_grid, layer.name);
@@ -62,9 +63,18 @@ class Checker {
   void CheckWeight(const Weight& weight, const WeightPlan& planned) {
     place_ = weight.layers.empty() ? weight.name : structure_.layers[weight.layers[0]].name;
     const Target::Operator rules = target_.RulesFor(weight.kind);
-    RequireWidth("weight_bits", planned.format.bits,
+    const NumberFormat& format = planned.format;
+    if (structure_.is_gguf()) place_ = weight.name;
+    RequireWidth("weight_bits", format.bits,
                  rules.weight_bits.empty() ? target_.weights.bits : rules.weight_bits);
     if (planned.is_float()) return;
+    Require((format.block_type != nullptr) == (target_.file_format == "gguf"), "file_format",
+            "a file of the format {} cannot hold {}", target_.file_format, format.name);
+    if (format.block_type) {
+      return Require(weight.shape.back() % format.block_size == 0, "row_length",
+                     "{} needs a multiple of {}, and its rows have {} weights", format.name,
+                     format.block_size, weight.shape.back());
+    }
     const bool per_channel =
         target_.per_channel && planned.format.bits >= rules.per_channel_from_bits;
     Require(per_channel || planned.scales.size() == 1, "granularity", "{} scales instead of one",

@@ -41,7 +41,25 @@ Names NamesOfGrid(int grid, const Structure& structure, const std::vector<Pin>& 
   return names;
 }
 
+// A GGUF file has no grids, and its tensors' names are the ones that its users know.
+void RequireMatchInGguf(const Pin& pin, const Structure& structure) {
+  Names examples;
+  for (const Weight& weight : structure.weights) {
+    if (Matches(pin, NamesOfWeight(weight, structure))) return;
+    examples.push_back(weight.name);
+  }
+  throw InputError(
+      "the pin '{}' matches no weight matrix. Names here are like {}; `quantplan inspect` lists "
+      "them all",
+      pin.text, Join(examples | std::views::take(3)));
+}
+
 void RequireMatch(const Pin& pin, const Structure& structure) {
+  if (structure.is_gguf()) return RequireMatchInGguf(pin, structure);
+  if (!pin.type.empty()) {
+    throw InputError("the pin '{}' names a type of GGUF files: here, write NAME=BITS or NAME=float",
+                     pin.text);
+  }
   Names names;
   for (const Layer& layer : structure.layers) names.push_back(layer.name);
   for (const Weight& weight : structure.weights) {
@@ -77,14 +95,26 @@ Pin ParsePin(const std::string& text) {
   std::string_view width =
       equals == std::string::npos ? "" : Trim(std::string_view(text).substr(equals + 1));
   if (width == "float") return pin;
+  const std::string type = LowerCase(width);
+  if (type == "f16" || type == "bf16" || type == "f32") {
+    pin.type = type;
+    return pin;
+  }
+  // The name of a block type has the width of its codes after the Q.
+  if (type.starts_with('q') || type.starts_with("iq")) {
+    pin.type = type;
+    width = width.substr(type.find('q') + 1, 1);
+  }
   if (width.starts_with('u') || width.starts_with('s')) {
     pin.sign = width[0] == 'u' ? Pin::Sign::kUnsigned : Pin::Sign::kSigned;
     width.remove_prefix(1);
   }
   const auto [end, error] = std::from_chars(width.begin(), width.end(), pin.bits);
   if (error != std::errc() || end != width.end()) {
-    throw InputError("cannot read the pin '{}': write NAME=BITS or NAME=float, as in conv*=8",
-                     text);
+    throw InputError(
+        "cannot read the pin '{}': write NAME=BITS or NAME=float, as in conv*=8, or for a GGUF "
+        "model NAME=TYPE, as in *ffn_down*=Q6_K",
+        text);
   }
   return pin;
 }
@@ -105,6 +135,10 @@ Pinned PropagatePins(const Structure& structure, const std::vector<Pin>& pins) {
       throw InputError("the pin '{}' matches {}, but weights are signed", pin->text, weight.name);
     }
     pinned.weights.push_back(pin ? std::optional(*pin) : std::nullopt);
+  }
+  if (structure.is_gguf()) {
+    pinned.grids.resize(structure.grids.size());
+    return pinned;
   }
   for (int g = 0; const Grid& grid : structure.grids) {
     std::optional<Pin>& chosen = pinned.grids.emplace_back();

@@ -8,7 +8,8 @@
 
 namespace quantplan {
 
-// GLOB=BITS or GLOB=float. For activations, uBITS and sBITS also set the sign.
+// GLOB=BITS or GLOB=float. For activations, uBITS and sBITS also set the sign. For a GGUF
+// model, GLOB=TYPE names one of ggml's types.
 struct Pin {
   enum class Sign { kByRule, kUnsigned, kSigned };
 
@@ -16,6 +17,7 @@ struct Pin {
   int bits = kFloatBits;
   Sign sign = Sign::kByRule;
   std::string text;  // As typed.
+  std::string type;  // In lower case, as "q4_k" or "f16", if it names one.
 };
 
 // Throws InputError.

@@ -262,6 +262,7 @@ void ChooseOpset(PlanningInputs& inputs) {
 
 // The request's options, with the defaults for a model of this format.
 PlanningInputs ReadOptions(const Request& request, bool from_tflite) {
+  RequireNothingOfGguf(request);
   const Target usual = TargetOf(request, from_tflite ? "tflite" : "onnx");
   const MeasurementKey defaults{.target = usual.name,
                                 .effort = "normal",

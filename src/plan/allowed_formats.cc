@@ -6,7 +6,8 @@
 
 #include "src/base/errors.h"
 #include "src/base/text.h"
-#include "src/quantize/round_weights.h"
+#include "src/plan/allowed_types.h"
+#include "src/quantize/rounding_options.h"
 
 namespace quantplan {
 namespace {
@@ -152,6 +153,7 @@ std::vector<Pairing> Pairings(const Structure& structure, const Target& target) 
 }
 
 AllowedByTensor AllowFormats(const Structure& structure, const Target& target, const Goal& goal) {
+  if (structure.is_gguf()) return AllowBlockTypes(structure, target, goal);
   Pinned pinned = PropagatePins(structure, goal.pins);
   const std::map<int, Pin> between_layers = TakeFloatPinsBetweenLayers(structure, pinned);
   AllowedByTensor allowed;

@@ -30,10 +30,11 @@ struct Line {
 
   Line(const AllocationProblem& problem, const Row& row) : offset(row.fixed), most(row.fixed) {
     for (const auto& [tensor, costs] : row.unary) {
-      const int narrowest = problem.levels[tensor].front();
+      const double narrowest = problem.options[tensor].front().stored_bits();
+      const double span = problem.options[tensor].back().stored_bits() - narrowest;
       // A file or an arena can even shrink as a weight widens, since 8 bits need no unpacking.
       const double least = std::min(costs.front(), costs.back());
-      const double slope = (costs.back() - least) / (problem.levels[tensor].back() - narrowest);
+      const double slope = span > 0 ? (costs.back() - least) / span : 0;
       offset += least - slope * narrowest;
       most += costs.back();
       total_slope += slope;

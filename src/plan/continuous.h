@@ -1,5 +1,6 @@
 // The geometric program. For tensor i, x = 2^bits, and c is an activation's clipping range, so that
 // its scale is c / x. A weight's scales are those that the profile found, times a stretch >= 1.
+// The bits of a block type include its scales, so that a file's size is linear in them.
 #pragma once
 
 #include <optional>

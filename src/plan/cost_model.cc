@@ -6,10 +6,11 @@
 
 #include "src/base/errors.h"
 #include "src/base/text.h"
+#include "src/plan/allowed_types.h"
 #include "src/plan/deployment_costs.h"
 #include "src/plan/storage.h"
 #include "src/plan/time_model.h"
-#include "src/quantize/round_weights.h"
+#include "src/quantize/rounding_options.h"
 
 namespace quantplan {
 namespace {
@@ -33,9 +34,8 @@ bool IsStorageOnly(const CostModel& model, const AllocationProblem& problem, con
 std::vector<Row> PackedWeightRows(const CostModel& model, const AllocationProblem& problem) {
   Row row;
   for (int w = 0; const Weight& weight : model.structure.weights) {
-    problem.Charge(row, {TensorId::kWeight, w++}, [&](const NumberFormat& format) {
-      return format.Bytes(weight.stored_elements());
-    });
+    problem.Charge(row, {TensorId::kWeight, w++},
+                   [&](const NumberFormat& format) { return WeightBytes(weight, format); });
   }
   return {row};
 }
@@ -75,7 +75,8 @@ int64_t ConstantBytes(const CostModel& model, const AllocationProblem& problem, 
   // A grid stores a scale and a zero point.
   if (!id.is_weight()) return format.is_float() ? 0 : kScaleBytes + format.Bytes(1);
   const Weight& weight = model.structure.weights[id.index];
-  return format.Bytes(weight.stored_elements()) + SideBytes(model, problem, weight, format);
+  if (model.structure.is_gguf()) return WeightBytes(weight, format);
+  return WeightBytes(weight, format) + SideBytes(model, problem, weight, format);
 }
 
 std::vector<Row> FlashRows(const CostModel& model, const AllocationProblem& problem) {
@@ -105,7 +106,19 @@ int64_t OnnxBytes(const CostModel& model, const AllocationProblem& problem, Tens
   return bytes + weight.elements() * (type_bits - format.bits) / 8;
 }
 
+// The header has one length whatever the tensors' types, so this is exact.
+Row GgufFileRow(const Structure& structure, const AllocationProblem& problem) {
+  Row row{static_cast<double>(structure.graph_bytes)};
+  for (int w = 0; const Weight& weight : structure.weights) {
+    problem.Charge(row, {TensorId::kWeight, w++}, [&](const NumberFormat& format) {
+      return RoundUp(WeightBytes(weight, format), structure.gguf_alignment);
+    });
+  }
+  return row;
+}
+
 std::vector<Row> FileRows(const CostModel& model, const AllocationProblem& problem) {
+  if (model.structure.is_gguf()) return {GgufFileRow(model.structure, problem)};
   if (model.structure.deployment) return {TfliteFileRow(model, problem)};
   Row row{static_cast<double>(model.structure.graph_bytes)};
   for (const TensorId id : problem.tensors) {
@@ -173,7 +186,20 @@ constexpr auto kSizes = std::to_array<Size>({
 });
 constexpr size_t kSizesOfFile = 2;
 
+// Each weight has its smallest block type of that width, or stays float if there is none.
+Allocation UniformGgufAllocation(const Structure& structure, int bits) {
+  Allocation allocation;
+  for (int w = 0; const Weight& weight : structure.weights) {
+    const std::vector<NumberFormat> types = BlockTypesFor(weight);
+    const auto type = std::ranges::find(types, bits, &NumberFormat::bits);
+    allocation[{TensorId::kWeight, w++}] = type == types.end() ? NumberFormat{} : *type;
+  }
+  for (int g = 0; g < std::ssize(structure.grids); ++g) allocation[{TensorId::kGrid, g}] = {};
+  return allocation;
+}
+
 Allocation UniformAllocation(const Structure& structure, const Target& target, int bits) {
+  if (structure.is_gguf()) return UniformGgufAllocation(structure, bits);
   Allocation allocation;
   for (int w = 0; const Weight& weight : structure.weights)
     allocation[{TensorId::kWeight, w++}] = WeightFormat(target, weight, bits);
@@ -183,6 +209,11 @@ Allocation UniformAllocation(const Structure& structure, const Target& target, i
 }
 
 }  // namespace
+
+int64_t WeightBytes(const Weight& weight, const NumberFormat& format) {
+  if (format.is_float()) return weight.stored_elements() * weight.source_bits / 8;
+  return format.Bytes(weight.stored_elements());
+}
 
 std::span<const Size> Sizes() { return AllSizes().first(kSizes.size() - kSizesOfFile); }
 

@@ -34,6 +34,9 @@ struct CostModel {
                               const AllocationProblem& problem) const;
 };
 
+// Of a weight's values in that format, without the scales that are stored apart from them.
+int64_t WeightBytes(const Weight& weight, const NumberFormat& format);
+
 // A resource that users can limit. Its flag, its JSON fields and its line in the report all come
 // from this row.
 struct Size {
@@ -50,7 +53,8 @@ std::span<const Size> Sizes();
 // Those, then the file's size and its time.
 std::span<const Size> AllSizes();
 
-// Whether the cost model has only an estimate of a size, which a written file corrects.
+// Whether the cost model has only an estimate of a size, which a written file corrects. A GGUF
+// file's size is treated as one, though it never needs correcting.
 bool IsEstimated(Resource size, const Structure& structure);
 
 inline constexpr const char* kMaxBitsPerWeight = "max_bits_per_weight";

@@ -65,14 +65,17 @@ ErrorProgram::ErrorProgram(const Profile& profile, const Target& target,
       least_errors(extent.size()),
       ruled(extent.size()) {
   for (size_t t = 0; const auto& formats : problem.options) {
-    x.push_back(Bounded(std::exp2(formats.front().bits), std::exp2(formats.back().bits),
-                        kLevelRoles, problem.tensors[t++]));
+    x.push_back(Bounded(std::exp2(formats.front().stored_bits()),
+                        std::exp2(formats.back().stored_bits()), kLevelRoles,
+                        problem.tensors[t++]));
   }
   const bool may_widen = MultiplierCanBind(profile, target);
   for (size_t t = x.size(); t-- > 0;) {  // Grids first: the weights' rules refer to them.
     const TensorId id = problem.tensors[t];
     if (problem.options[t][0].is_float()) continue;
-    if (id.is_weight()) {
+    if (problem.options[t][0].block_type) {
+      AddWeightInBlocks(profile, problem, t);
+    } else if (id.is_weight()) {
       AddWeight(profile, target, problem, t);
     } else {
       AddGrid(profile, problem, t, may_widen && CanLowerMultiplier(profile.structure, id.index));
@@ -105,6 +108,19 @@ void ErrorProgram::AddGrid(const Profile& profile, const AllocationProblem& prob
         Times(Number(model.clipping), Times(c, Number(model.reference), -1), -model.power));
   }
   least_errors[tensor] = model.At(model.BestRange(bits), bits);
+}
+
+// Blocks hold their own scales, so no rule of the target can bind on them.
+void ErrorProgram::AddWeightInBlocks(const Profile& profile, const AllocationProblem& problem,
+                                     size_t tensor) {
+  const TensorId id = problem.tensors[tensor];
+  const std::vector<NumberFormat>& types = problem.options[tensor];
+  const WeightProfile& weight = profile.weights[id.index];
+  const bool is_fixed = types.size() == 1;
+  const double factor = is_fixed ? ErrorOf(profile, id, types[0]) : weight.factor;
+  const double power = is_fixed ? 0 : weight.power;
+  if (factor > 0) errors[tensor] = {Times(Number(factor), x[tensor], -power)};
+  least_errors[tensor] = factor * std::exp2(-power * types.back().stored_bits());
 }
 
 // The rules are stated for the coarsest channel's scale. A finer channel that would break one has

@@ -45,6 +45,7 @@ struct ErrorProgram {
                bool may_widen);
   void AddWeight(const Profile& profile, const Target& target, const AllocationProblem& problem,
                  size_t tensor);
+  void AddWeightInBlocks(const Profile& profile, const AllocationProblem& problem, size_t tensor);
 
   // The scale of a grid, within the factor that GridProfile::GridFor allows itself.
   [[nodiscard]] gp::Term ScaleOf(size_t tensor) const {

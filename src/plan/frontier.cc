@@ -3,14 +3,23 @@
 #include <algorithm>
 #include <cmath>
 
+#include "src/base/errors.h"
 #include "src/plan/planner.h"
 
 namespace quantplan {
 
 constexpr double kNoLimit = 1e18;
 
+Resource SweptSize(Resource asked, bool is_gguf) {
+  if (asked.empty()) return is_gguf ? kFileSize : kWeights;
+  if (is_gguf && asked != kFileSize && asked != kWeights && asked != kFlash)
+    throw InputError("--over {} does not apply to a GGUF model: sweep its size or weights", asked);
+  return asked;
+}
+
 std::vector<Plan> Frontier(const Profile& profile, const Target& target, Goal goal, Resource size,
                            int points, const Workers& workers) {
+  size = SweptSize(size, profile.structure.is_gguf());
   goal.minimize = kError;
   goal.sizes.try_emplace(size, kNoLimit);  // What a goal limits decides which formats are open.
   if (auto conflicts = SizeConflicts(profile.structure, target, goal); !conflicts.empty()) {

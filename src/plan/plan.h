@@ -90,6 +90,7 @@ struct NextStep {
     std::string tensor;
     int from_bits, to_bits;
     double error_change;
+    std::string from_type, to_type;  // In a GGUF file, as TypeName gives them.
   };
 
   double limit = 0;
@@ -224,6 +225,11 @@ struct Plan {
   [[nodiscard]] const TensorPlan& operator[](TensorId id) const;
   [[nodiscard]] Allocation allocation() const;
 };
+
+// A GGUF tensor's type, as "Q4_K", or "float" for the one that it has in the source.
+inline std::string TypeName(const NumberFormat& format) {
+  return format.is_float() ? "float" : format.name;
+}
 
 // The rules that bind in the program for the scales, and those that raised single channels after
 // it.

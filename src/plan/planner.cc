@@ -8,7 +8,7 @@
 #include "src/plan/continuous.h"
 #include "src/plan/remarks.h"
 #include "src/plan/storage.h"
-#include "src/quantize/round_weights.h"
+#include "src/quantize/rounding_options.h"
 
 namespace quantplan {
 namespace {
@@ -19,8 +19,9 @@ Choice RoundWidths(const AllocationProblem& problem, const std::vector<double>& 
   Choice choice;
   for (size_t t = 0; t < bits.size(); ++t) {
     const double edge = up ? bits[t] - kTolerance : bits[t] + kTolerance;
-    const int64_t below =
-        std::ranges::count_if(problem.levels[t], [&](int width) { return width < edge; });
+    const int64_t below = std::ranges::count_if(
+        problem.options[t],
+        [&](const NumberFormat& format) { return format.stored_bits() < edge; });
     choice.push_back(std::clamp<int>(up ? below : below - 1, 0, problem.options[t].size() - 1));
   }
   return choice;
@@ -30,7 +31,7 @@ Choice RoundWidths(const AllocationProblem& problem, const std::vector<double>& 
 Choice NearestChoice(const AllocationProblem& problem, const Plan& plan) {
   std::vector<double> bits;
   bits.reserve(problem.tensors.size());
-  for (const TensorId id : problem.tensors) bits.push_back(plan[id].format.bits);
+  for (const TensorId id : problem.tensors) bits.push_back(plan[id].format.stored_bits());
   return RoundWidths(problem, bits, false);
 }
 
@@ -71,6 +72,17 @@ void RaiseEstimatedCaps(const Structure& structure, const AllocationProblem& pro
     const double least = problem.Value(size, Search(problem, size, caps).value().choice);
     caps[size] = std::max(asked.at(size), least);
   }
+}
+
+// A GGUF file's size is known before it is written, and so before the long work of measuring.
+std::optional<Conflict> GgufSizeConflict(const Structure& structure, const Goal& goal, double cap,
+                                         double least) {
+  if (least <= cap) return std::nullopt;
+  const bool is_by_weight =
+      goal.max_bits_per_weight && BitsPerWeight(structure, cap + 1) > *goal.max_bits_per_weight;
+  if (!is_by_weight) return Conflict{LimitName(kFileSize), cap, least};
+  return Conflict{kMaxBitsPerWeight, *goal.max_bits_per_weight,
+                  std::ceil(1000 * BitsPerWeight(structure, least)) / 1000};
 }
 
 }  // namespace
@@ -143,6 +155,9 @@ Planner::Planner(const Profile& profile, const Target& target, Goal goal)
     throw InputError(
         "the model's first output is not a row of class scores, so only --min-sqnr applies");
   }
+  // What a language model's user pays for is the file, with its tokenizer and its padding.
+  if (profile.structure.is_gguf() && !goal_.minimize && !goal_.accuracy.empty())
+    goal_.minimize = kFileSize;
   const auto time = caps_.extract(kLatency);
   // This also refuses a width that was not measured.
   const AllocationProblem problem =
@@ -174,6 +189,11 @@ std::vector<Conflict> SizeConflicts(const Structure& structure, const Target& ta
     if (caps.contains(size) && !IsEstimated(size, structure) && least.at(size) > caps.at(size))
       conflicts.push_back({LimitName(size), caps.at(size), least.at(size)});
   }
+  if (structure.is_gguf() && caps.contains(kFileSize)) {
+    if (const auto conflict =
+            GgufSizeConflict(structure, goal, caps.at(kFileSize), least.at(kFileSize)))
+      conflicts.push_back(*conflict);
+  }
   if (target.tiles.rows == 0 && goal.max_adc_bits) {
     throw InputError("--max-adc-bits needs a target with converters, such as analog");
   }
@@ -194,8 +214,11 @@ double Planner::LeastError(Reserve reserve) const {
 std::optional<discrete::Found> Planner::Best(const AllocationProblem& problem, Resource objective,
                                              Amounts caps, const Choice& start,
                                              discrete::Patience patience) const {
-  double budget = INFINITY;
-  if (objective == kError && caps.contains(objective)) budget = caps.extract(objective).mapped();
+  // A cap on the objective cannot change the best choice, so it is checked afterwards. That often
+  // leaves a single cap, under which the search is exact.
+  double most = INFINITY;
+  const bool checks_afterwards = objective == kError || profile_.structure.is_gguf();
+  if (checks_afterwards && caps.contains(objective)) most = caps.extract(objective).mapped();
   std::optional<discrete::Found> found = Search(problem, objective, caps, start, patience);
   // A search that is cut short may miss the few choices that fit. It finds them from the most
   // accurate one.
@@ -205,7 +228,7 @@ std::optional<discrete::Found> Planner::Best(const AllocationProblem& problem, R
     if (const auto accurate = Search(problem, kError, sizes, {}, patience))
       found = Search(problem, objective, caps, accurate->choice, patience);
   }
-  if (!found || problem.Value(kError, found->choice) > budget * (1 + 1e-12)) return std::nullopt;
+  if (!found || problem.Value(objective, found->choice) > most * (1 + 1e-12)) return std::nullopt;
   if (objective == kError) return found;
   caps.erase(kError);
   caps[objective] = problem.Value(objective, found->choice);
@@ -263,10 +286,12 @@ std::optional<Plan> Planner::Propose(double budget, const Plan* near) const {
     serves(allowed_);
   }
   if (plan) return plan;
-  // The default formats cannot meet the budget, so as few tensors as possible are raised.
+  // The default formats cannot meet the budget, so as few tensors as possible are raised. In a GGUF
+  // file, a float tensor costs nothing but its bytes.
+  const bool by_size = profile_.structure.is_gguf() && goal_.objective() != kError;
   const AllocationProblem problem =
       MakeProblem(profile_, target_, Safest(), Reserve::kWith, converters_.error);
-  const auto found = Best(problem, kPromotions, caps, {});
+  const auto found = Best(problem, by_size ? goal_.objective() : kPromotions, caps, {});
   if (!found) return std::nullopt;
   return near ? TotalsOf(problem, found->choice) : Finish(Safest(), problem, *found);
 }
@@ -305,6 +330,7 @@ WeightPlan Planner::PlanWeight(TensorPlan tensor, int index, const Allocation& a
   const Weight& weight = profile_.structure.weights[index];
   const WeightWidth& measured = *FindWidth(profile_.weights[index], format);
   planned.method = measured.method;
+  if (format.block_type) return planned;
   if (stretch > 1.0001) planned.stretch = stretch;  // Less is the solver's tolerance.
   const RoundingOptions rounding = RoundingFor(target_, weight, format);
   for (const float scale : measured.scales)

@@ -78,7 +78,7 @@ class Planner {
 };
 
 // The limits on size that even the narrowest widths break. This needs no measurement. Estimated
-// sizes are left out, as only a written file can tell.
+// sizes are left out, as only a written file can tell, but not that of a GGUF file.
 std::vector<Conflict> SizeConflicts(const Structure& structure, const Target& target,
                                     const Goal& goal);
 

@@ -25,6 +25,9 @@ NextStep Describe(const Profile& profile, const Plan& plan, const AllocationProb
     step.changes.push_back(
         {profile.structure.NameOf(id), plan[id].format.bits, format.bits,
          (ErrorOf(profile, id, format) - plan[id].error) / std::max(plan.error(), 1e-300)});
+    if (!profile.structure.is_gguf()) continue;
+    step.changes.back().from_type = TypeName(plan[id].format);
+    step.changes.back().to_type = TypeName(format);
   }
   std::ranges::stable_sort(step.changes, {}, &NextStep::Change::error_change);
   return step;

@@ -67,6 +67,10 @@ const GridWidth* FindWidth(const GridProfile& grid, int bits) {
 
 double ErrorOf(const Profile& profile, TensorId id, const NumberFormat& format) {
   if (format.is_float()) return 0;
+  if (format.block_type && !FindWidth(profile.weights[id.index], format)) {
+    throw InputError("the profile does not have {} as {}: plan from the model again",
+                     profile.structure.NameOf(id), format.name);
+  }
   const auto error = [&](const auto& tensor, const auto& wanted) {
     if (const auto* width = FindWidth(tensor, wanted)) return width->error;
     const auto measured =

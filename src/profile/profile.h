@@ -79,16 +79,16 @@ inline Target ConverterTarget() { return {.symmetric_from_bits = 0}; }
 struct WeightWidth {
   int bits = 0;
   double error = 0;
-  RoundingMethod method{};  // The one that did best on samples that it had not seen.
-  std::vector<float> scales;
-  std::string format;  // Its name.
+  RoundingMethod method{};    // The one that did best on samples that it had not seen.
+  std::vector<float> scales;  // None for a block type.
+  std::string format;         // Its name.
 };
 
 struct WeightProfile {
   float largest = 0;      // Magnitude of any weight.
   float largest_sum = 0;  // Of the magnitudes in any channel.
   std::vector<WeightWidth> widths;
-  // Across the widths, error is about factor * (2^bits)^-power.
+  // Across the widths, error is about factor * (2^bits)^-power, in the format's stored bits.
   double factor = 0;
   double power = 2;
   Probe probe = Probe::kAdjoint;
@@ -104,6 +104,10 @@ struct Conversion {
   double noise_per_error = 1;
   double disagreement_per_root_error = 0;
 };
+
+// Of the tokens in a window of text.
+inline constexpr int kLeastContext = 16;
+inline constexpr int kMostContext = 8192;
 
 // All that a measurement depends on, and so no limit. It names the measurement in the cache, it is
 // what a request to a stored profile must agree with, and it is enough to measure again.

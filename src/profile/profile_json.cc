@@ -6,6 +6,7 @@
 #include "src/base/json_text.h"
 #include "src/base/text.h"
 #include "src/profile/profile.h"
+#include "src/quantize/block_types.h"
 
 namespace quantplan {
 
@@ -18,7 +19,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(RoundingMethod, {{RoundingMethod::kNearest, "neares
                                               {RoundingMethod::kCompensated, "compensated"},
                                               {RoundingMethod::kRefitted, "refitted"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Weight, name, shape, axis, layers, readers, kind, block_size,
-                                   padding)
+                                   padding, source_bits)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layer, name, op, weight, input, input_grid, bias,
                                    bias_in_accumulator, product, sum, output, macs, output_grid)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Grid, tensors, never_negative, signed_storage, fixed,
@@ -40,7 +41,7 @@ void from_json(const nlohmann::json& json, std::optional<Deployment>& deployment
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Structure, steps, layers, weights, grids, activations, live,
-                                   other_constant_bytes, graph_bytes, deployment)
+                                   other_constant_bytes, graph_bytes, deployment, gguf_alignment)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ErrorModel, rounding, clipping, power, reference, least, most)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GridWidth, bits, error, model, ranges, errors)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GridProfile, low, high, histogram, widths, model, probe)
@@ -54,7 +55,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MeasurementKey, model_hash, data_hash, target
                                    seed, samples, samples_hash, weight_bits, activation_bits,
                                    sign_pins, block_size, integer_io, shapes, data_options,
                                    held_out_a_quarter, target_file, tflite_rules,
-                                   channels_by_program)
+                                   channels_by_program, context)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Profile, temperature, conversion, structure, weights, grids,
                                    largest_biases, converters, notes, warnings)
 
@@ -116,6 +117,7 @@ void Validate(const Structure& s) {
     Require(Indexes(weight.axis, weight.shape) && elements < kMostElements &&
                 weight.shape.size() > 1 && weight.block_size >= 0 && weight.padding >= 0 &&
                 weight.padding < kMostElements &&
+                (weight.source_bits == 16 || weight.source_bits == kFloatBits) &&
                 std::ranges::all_of(
                     weight.layers, [&](int l) { return Indexes(l, s.layers); }),
             "weight", weight.name);
@@ -139,9 +141,30 @@ void Validate(const Structure& s) {
   for (const Step& step : s.steps)
     Require(!step.nodes.empty() && Indexes(step.layer, s.layers, kNone), "step");
   Require(!s.weights.empty() && !s.live.empty() && s.live.size() == s.steps.size() &&
-              s.other_constant_bytes >= 0 && s.graph_bytes >= 0,
+              s.other_constant_bytes >= 0 && s.graph_bytes >= 0 && s.gguf_alignment >= 0 &&
+              s.gguf_alignment < kMostElements,
           "structure");
   if (s.deployment) Validate(*s.deployment, s);
+}
+
+// Its widths are block types that fit the rows, ascending, and its activations have none.
+void ValidateGguf(const Profile& profile) {
+  const Structure& s = profile.structure;
+  Require(profile.key.context >= kLeastContext && profile.key.context <= kMostContext, "context");
+  Require(!s.deployment && profile.converters.empty(), "structure");
+  for (size_t w = 0; w < s.weights.size(); ++w) {
+    const WeightProfile& weight = profile.weights[w];
+    const std::string& name = s.weights[w].name;
+    Require(weight.factor >= 0, "measurement of", name);
+    auto type = BlockFormats().begin();
+    for (const WeightWidth& width : weight.widths) {
+      type = std::ranges::find(type, BlockFormats().end(), width.format, &NumberFormat::name);
+      Require(type != BlockFormats().end() && type->bits == width.bits && width.error >= 0 &&
+                  s.weights[w].shape.back() % type->block_size == 0,
+              "measurement of", name);
+      ++type;
+    }
+  }
 }
 
 void Validate(const Profile& profile) {
@@ -153,6 +176,9 @@ void Validate(const Profile& profile) {
   Require(profile.weights.size() == s.weights.size() && profile.grids.size() == s.grids.size() &&
               profile.largest_biases.size() == s.layers.size(),
           "number of measurements");
+  Require(s.is_gguf() == (TargetOf(profile.key).file_format == "gguf"), "target",
+          profile.key.target);
+  if (s.is_gguf()) return ValidateGguf(profile);
   for (size_t w = 0; w < s.weights.size(); ++w) {
     const WeightProfile& weight = profile.weights[w];
     Require(Ascend(weight.widths) && weight.factor >= 0 && weight.largest >= 0 &&
@@ -182,7 +208,11 @@ void AddLaterFields(nlohmann::json& json) {
   json.emplace("samples_hash", "");
   json.emplace("channels_by_program", false);
   json.emplace("tflite_rules", MeasurementKey::kFirstTfliteRules);
+  json.emplace("context", 0);
   json.at("structure").emplace("deployment", nullptr);
+  json.at("structure").emplace("gguf_alignment", 0);
+  for (nlohmann::json& weight : json.at("structure").at("weights"))
+    weight.emplace("source_bits", kFloatBits);
   json.at("structure").emplace("graph_bytes", json.at("structure").at("other_constant_bytes"));
   for (nlohmann::json& weight : json.at("weights")) {
     for (nlohmann::json& width : weight.at("widths"))

@@ -34,6 +34,11 @@ struct NumberFormat {
 
   [[nodiscard]] bool is_float() const { return codec == nullptr && block_type == nullptr; }
   [[nodiscard]] bool is_wide_integer() const { return bits > 8 && !is_float(); }
+  // For each value, with its share of the scales that a block holds: 4.5 for Q4_K.
+  [[nodiscard]] double stored_bits() const {
+    if (!block_type) return bits;
+    return 8.0 * static_cast<double>(block_bytes) / static_cast<double>(block_size);
+  }
   // Of so many values packed end to end. That leaves out the scales, unless blocks hold them.
   [[nodiscard]] int64_t Bytes(int64_t elements) const {
     if (block_type) return elements / block_size * block_bytes;

@@ -74,6 +74,11 @@ OrderedJson Measured(const Plan& plan) {
     json["top1"] = 100 * accuracy.top1;
     json["float_top1"] = 100 * accuracy.float_top1;
   }
+  if (accuracy.tokens > 0) {
+    json["tokens"] = accuracy.tokens;
+    json["perplexity"] = accuracy.perplexity;
+    json["float_perplexity"] = accuracy.float_perplexity;
+  }
   json["bounds"] = bounds;
   return json;
 }
@@ -105,15 +110,36 @@ OrderedJson TensorEntry(const std::string& name, const char* kind, const Names& 
       {"why", why}};
 }
 
-OrderedJson AllTensors(const Structure& structure, const Plan& plan) {
+Names ReadersOf(const Structure& structure, const Weight& weight) {
+  Names readers = weight.readers;
+  for (const int l : weight.layers) readers.push_back(structure.layers[l].name);
+  return readers;
+}
+
+// The blocks of model.gguf hold the scales, so this has none.
+OrderedJson GgufTensors(const Structure& structure, const Plan& plan) {
   OrderedJson tensors = OrderedJson::array();
   for (size_t w = 0; w < plan.weights.size(); ++w) {
     const Weight& weight = structure.weights[w];
     const WeightPlan& planned = plan.weights[w];
-    Names layers = weight.readers;
-    for (const int l : weight.layers) layers.push_back(structure.layers[l].name);
+    OrderedJson entry = TensorEntry(weight.name, "weight", ReadersOf(structure, weight),
+                                    planned.format, weight.elements(), {}, 0, Why(planned));
+    entry["format"] = TypeName(planned.format);
+    entry["bytes"] = WeightBytes(weight, planned.format);
+    entry["shape"] = weight.shape;
+    tensors.push_back(std::move(entry));
+  }
+  return tensors;
+}
+
+OrderedJson AllTensors(const Structure& structure, const Plan& plan) {
+  if (structure.is_gguf()) return GgufTensors(structure, plan);
+  OrderedJson tensors = OrderedJson::array();
+  for (size_t w = 0; w < plan.weights.size(); ++w) {
+    const Weight& weight = structure.weights[w];
+    const WeightPlan& planned = plan.weights[w];
     OrderedJson entry =
-        TensorEntry(weight.name, "weight", layers, planned.format, weight.stored_elements(),
+        TensorEntry(weight.name, "weight", ReadersOf(structure, weight), planned.format, weight.stored_elements(),
                     planned.scales, weight.axis, Why(planned));
     entry["shape"] = weight.shape;
     if (planned.stored_unsigned) {
@@ -233,6 +259,9 @@ OrderedJson Sensitivities(const Structure& structure, const Plan& plan) {
                          {"from_bits", change.from_bits},
                          {"to_bits", change.to_bits},
                          {"error_change", change.error_change}});
+      if (change.to_type.empty()) continue;
+      changes.back()["from_format"] = change.from_type;
+      changes.back()["to_format"] = change.to_type;
     }
     next_steps[price.name] = {
         {"limit", price.is_whole() ? Whole(price.next->limit) : OrderedJson(price.next->limit)},
@@ -240,8 +269,10 @@ OrderedJson Sensitivities(const Structure& structure, const Plan& plan) {
         {"changes", changes}};
   }
   std::map<std::string, double> shares;  // Sorted, since an ordered object inserts in linear time.
-  for (const auto& [id, format] : plan.allocation())
+  for (const auto& [id, format] : plan.allocation()) {
+    if (structure.is_gguf() && !id.is_weight()) continue;
     shares[structure.NameOf(id)] = plan[id].error > 0 ? plan[id].error / plan.error() : 0;
+  }
   for (const ConverterPlan& converter : plan.converters) {
     limits["max_adc_bits"] = plan.adc_elasticity;
     shares[structure.layers[converter.layer].name + "/adc"] =
@@ -253,6 +284,20 @@ OrderedJson Sensitivities(const Structure& structure, const Plan& plan) {
           {"rules", Rules(structure, plan)},
           {"next_steps", next_steps},
           {"tensors", OrderedJson::object_t(shares.begin(), shares.end())}};
+}
+
+// For a point of a sweep.
+OrderedJson WidthsByName(const Structure& structure, const Plan& plan) {
+  std::map<std::string, int> bits;
+  std::map<std::string, std::string> types;
+  for (const auto& [id, format] : plan.allocation()) {
+    if (structure.is_gguf() && !id.is_weight()) continue;
+    bits[structure.NameOf(id)] = format.bits;
+    if (structure.is_gguf()) types[structure.NameOf(id)] = TypeName(format);
+  }
+  OrderedJson json = {{"bits", OrderedJson::object_t(bits.begin(), bits.end())}};
+  if (!types.empty()) json["formats"] = OrderedJson::object_t(types.begin(), types.end());
+  return json;
 }
 
 OrderedJson Heading(const Profile& profile, const Plan& plan) {
@@ -296,10 +341,12 @@ std::string PlanJson(const Profile& profile, const Plan& plan) {
     for (const auto& [layer, rule, value] : plan.violations) {
       json["violations"].push_back({{"layer", layer}, {"rule", rule}, {"value", value}});
     }
-    json["onnx"] = Style(plan.onnx);
-    AddDeployment(profile.structure, plan, json);
-    json["layers"] = Layers(profile.structure, plan);
-    json["float_operators"] = FloatOperators(profile.structure);
+    if (!profile.structure.is_gguf()) {
+      json["onnx"] = Style(plan.onnx);
+      AddDeployment(profile.structure, plan, json);
+      json["layers"] = Layers(profile.structure, plan);
+      json["float_operators"] = FloatOperators(profile.structure);
+    }
     json["tensors"] = AllTensors(profile.structure, plan);
     if (!plan.converters.empty()) {
       json["limits"]["max_adc_bits"] = plan.adc_limit;
@@ -329,13 +376,10 @@ std::string FrontierJson(const Profile& profile, const std::vector<Plan>& plans,
   json["points"] = OrderedJson::array();
   for (const Plan& plan : plans) {
     if (!plan.feasible()) continue;
-    std::map<std::string, int> bits;
-    for (const auto& [id, format] : plan.allocation())
-      bits[profile.structure.NameOf(id)] = format.bits;
     json["points"].push_back({{"totals", AllTotals(profile.structure, plan.totals)},
                               {"predicted", Predicted(profile, plan)},
-                              {"optimality_gap", plan.gap},
-                              {"bits", OrderedJson::object_t(bits.begin(), bits.end())}});
+                              {"optimality_gap", plan.gap}});
+    json["points"].back().update(WidthsByName(profile.structure, plan));
   }
   json["notes"] = plans[0].notes;
   json["warnings"] = plans[0].warnings;

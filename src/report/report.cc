@@ -46,12 +46,12 @@ std::string Body(const Profile& profile, const Plan& plan) {
   const Summary summary = Summarize(profile, plan);
   Names notes = summary.sentences;
   notes.insert(notes.end(), summary.notes.begin(), summary.notes.end());
+  const bool is_gguf = profile.structure.is_gguf();
   std::string html = std::format("<header><h1>Plan for the target {}</h1>\n{}</header>\n",
-                                 Escaped(plan.target), Legend(plan)) +
+                                 Escaped(plan.target), is_gguf ? TypeLegend(plan) : Legend(plan)) +
                      ListHtml("Warnings", "warnings", plan.warnings);
   if (!plan.feasible()) return html + ListHtml("No plan meets the limits", "warnings", notes);
 
-  const std::vector<StepFigures> steps = FiguresOf(profile.structure, plan);
   html += "<div class=pairs>\n";
   std::string tables_of_words;
   for (const TextTable& table : summary.tables) {
@@ -59,11 +59,17 @@ std::string Body(const Profile& profile, const Plan& plan) {
     const bool has_numbers = table.alignment.find('r') != std::string::npos;
     (has_numbers ? html : tables_of_words) += TableHtml(table);
   }
+  const std::string words = "<div class=words>" +
+                            ListHtml("What each limit costs", "costs", summary.costs) +
+                            ListHtml("Notes", "notes", notes) + tables_of_words + "</div></div>\n";
+  if (is_gguf) {
+    const std::vector<StepFigures> tensors = FiguresOfTensors(profile.structure, plan);
+    return html + FrontierChart(profile, plan, kFileSize) + ErrorChart(tensors, "tensor") + words +
+           TensorTable(profile, plan, tensors);
+  }
+  const std::vector<StepFigures> steps = FiguresOf(profile.structure, plan);
   return html + FrontierChart(profile, plan, kWeights) + FrontierChart(profile, plan, kTraffic) +
-         ErrorChart(steps) + MemoryChart(steps, plan) + "<div class=words>" +
-         ListHtml("What each limit costs", "costs", summary.costs) +
-         ListHtml("Notes", "notes", notes) + tables_of_words + "</div></div>\n" +
-         GraphTable(profile, plan, steps);
+         ErrorChart(steps) + MemoryChart(steps, plan) + words + GraphTable(profile, plan, steps);
 }
 
 }  // namespace

@@ -104,7 +104,7 @@ std::vector<discrete::Tradeoff> FrontierCorners(const Profile& profile, const Pl
       profile.structure, target,
       {.weight_bits = profile.key.weight_bits, .activation_bits = profile.key.activation_bits});
   for (auto& [id, own] : allowed) {
-    const bool varies = id.is_weight() == (size == kWeights) && plan[id].reason != Reason::kPinned;
+    const bool varies = id.is_weight() == (size != kTraffic) && plan[id].reason != Reason::kPinned;
     if (!varies) own.defaults.clear();
     if (!std::ranges::binary_search(own.defaults, plan[id].format))
       own.defaults.push_back(plan[id].format);
@@ -118,7 +118,7 @@ std::vector<discrete::Tradeoff> FrontierCorners(const Profile& profile, const Pl
 
 std::string FrontierChart(const Profile& profile, const Plan& plan, Resource size) {
   const std::vector<discrete::Tradeoff> corners = FrontierCorners(profile, plan, size);
-  const bool weights = size == kWeights;
+  const bool weights = size != kTraffic;
   if (corners.size() == 1 && !weights) return "";
   const Criterion criterion = CriterionOf(profile.key.metric);
   const auto log_loss = [&](double error) {
@@ -143,17 +143,22 @@ std::string FrontierChart(const Profile& profile, const Plan& plan, Resource siz
       "<polyline class=frontier points='{}'/><circle class=here cx={:.1f} cy={:.1f} r=5 />"
       "<text class='mark {}' x={:.1f} y={:.1f}>this plan</text>",
       line, at_x, at_y, near_edge ? "end" : "", at_x + (near_edge ? 0 : 8), at_y - 9);
+  if (size == kFileSize) {
+    return Figure("Frontier of the file", svg,
+                  "The best predicted KL at each size, with the pins as planned.");
+  }
   return Figure(weights ? "Frontier of the weights" : "Frontier of the activations", svg,
                 std::format("The best predicted {} at each size, with the {} and pins as planned.",
                             criterion == Criterion::kKl ? "KL" : "SQNR",
                             weights ? "activations" : "weights"));
 }
 
-std::string ErrorChart(const std::vector<StepFigures>& steps) {
+std::string ErrorChart(const std::vector<StepFigures>& steps, std::string_view noun) {
   const size_t worst =
       std::ranges::max_element(steps, {}, &StepFigures::error_share) - steps.begin();
   const auto label = [](double share) { return std::format("{:.3g}%", 100 * share); };
-  return Figure("Share of the error, by step", Bars(steps, &StepFigures::error_share, label, true),
+  return Figure(std::format("Share of the error, by {}", noun),
+                Bars(steps, &StepFigures::error_share, label, true),
                 std::format("The largest, {}, is at {}.", Percent(steps[worst].error_share),
                             LinkTo(steps, worst)));
 }

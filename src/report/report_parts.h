@@ -26,19 +26,25 @@ struct StepFigures {
 int BitsOf(const Activation& activation, const Plan& plan);
 std::vector<StepFigures> FiguresOf(const Structure& structure, const Plan& plan);
 
-// The corners of the lower convex hull of error against the bytes of the weights, or of the
-// activations, with the other kind and every pin as the plan has them. No choice of widths has
-// less error in as few bytes as a corner.
+// The corners of the lower convex hull of error against the bytes of the weights, the file
+// or the activations, with the other kind and every pin as the plan has them. No choice of widths
+// has less error in as few bytes as a corner.
 std::vector<discrete::Tradeoff> FrontierCorners(const Profile& profile, const Plan& plan,
                                                 Resource size);
 
 // Each is a <figure>, or empty if there is nothing to show.
-std::string ErrorChart(const std::vector<StepFigures>& steps);
+std::string ErrorChart(const std::vector<StepFigures>& steps, std::string_view noun = "step");
 std::string MemoryChart(const std::vector<StepFigures>& steps, const Plan& plan);
 std::string FrontierChart(const Profile& profile, const Plan& plan, Resource size);
 
 // A row for each step, beside the graph.
 std::string GraphTable(const Profile& profile, const Plan& plan,
                        const std::vector<StepFigures>& steps);
+
+// A GGUF model is shown by its tensors, in place of its steps.
+std::vector<StepFigures> FiguresOfTensors(const Structure& structure, const Plan& plan);
+std::string TypeLegend(const Plan& plan);
+std::string TensorTable(const Profile& profile, const Plan& plan,
+                        const std::vector<StepFigures>& tensors);
 
 }  // namespace quantplan::report

@@ -6,6 +6,7 @@
 
 #include "src/base/text.h"
 #include "src/report/deployment.h"
+#include "src/report/summary_gguf.h"
 
 namespace quantplan {
 namespace {
@@ -181,6 +182,10 @@ TextTable ResultTable(const Profile& profile, const Plan& plan) {
 
   const Accuracy accuracy = plan.measured.value_or(Accuracy{});
   if (accuracy.drop) add("Top-1 accuracy", accuracy.top1, accuracy.float_top1, Percent, "");
+  if (accuracy.tokens > 0) {
+    const auto text = [](double perplexity) { return std::format("{:.3f}", perplexity); };
+    add("Perplexity", accuracy.perplexity, accuracy.float_perplexity, text, "");
+  }
   const Criterion criterion = CriterionOf(profile.key.metric);
   double loss = plan.measured ? 0 : PredictLoss(criterion, plan.error(), profile.conversion);
   for (const auto& [part, noise] : accuracy.noise) loss = std::max(loss, noise.value);
@@ -188,6 +193,7 @@ TextTable ResultTable(const Profile& profile, const Plan& plan) {
   const char* measure = criterion == Criterion::kKl ? "KL divergence"
                         : accuracy.noise.size() > 1 ? "Least SQNR"
                                                     : "SQNR";
+  if (profile.structure.is_gguf()) measure = "KL divergence per token";
   const Price* price = FindPrice(plan, NameOf(criterion));
   table.rows.push_back({measure + guess, Loss(criterion, loss), "exact", "",
                         price ? InUnits(criterion, price->limit) : ""});
@@ -198,6 +204,7 @@ TextTable TotalsTable(const Structure& structure, const Plan& plan) {
   TextTable table{"Totals", "lrrr", {{"Total", "This plan", "Of 8-bit", "Limit"}}};
   for (const Size& size : Sizes()) {
     const Price* price = FindPrice(plan, LimitName(size.name));
+    if (structure.is_gguf() && !price) continue;  // The file's size says it all.
     const double total = plan.totals.at(size.name);
     std::string label = size.label;
     if (size.name == kRam && structure.on_microcontroller()) label = "Arena bytes";
@@ -266,6 +273,11 @@ std::string DescribePrice(const Plan& plan, const Price& price) {
   }
   Names changes;
   for (const auto& change : next.changes | std::views::take(kChangesNamed)) {
+    if (!change.to_type.empty()) {
+      changes.push_back(
+          std::format("{} {} -> {}", change.tensor, change.from_type, change.to_type));
+      continue;
+    }
     changes.push_back(std::format("{} {} -> {}{}", change.tensor, BitsText(change.from_bits),
                                   BitsText(change.to_bits),
                                   change.to_bits == kFloatBits ? "" : " bits"));
@@ -278,6 +290,7 @@ std::string DescribePrice(const Plan& plan, const Price& price) {
 
 std::string DescribeEvidence(const Structure& structure, const Plan& plan) {
   if (!plan.measured) return "Planned from a profile: no model was written or measured.";
+  if (structure.is_gguf()) return DescribeText(*plan.measured);
   const Evidence& evidence = plan.measured->evidence;
   const char* how =
       structure.on_microcontroller() ? "with TFLite Micro's integer arithmetic" : "in ONNX Runtime";
@@ -288,6 +301,20 @@ std::string DescribeEvidence(const Structure& structure, const Plan& plan) {
          std::format(
              " That gives an estimate: a bound needs {} distinct samples that no fit has seen.",
              evidence.samples_for_bound);
+}
+
+// As "3 at 4, 5 at 8", of the tensors that count in this size.
+std::string CountWidths(const Plan& plan, Resource size) {
+  std::map<int, int> counts;
+  const bool weights = size != kRam && size != kTraffic;
+  const bool grids = size != kWeights && size != kFlash && size != kFileSize;
+  for (const WeightPlan& weight : plan.weights) counts[weight.format.bits] += weights;
+  for (const GridPlan& grid : plan.grids) counts[grid.format.bits] += grids;
+  Names widths;
+  for (const auto& [bits, count] : counts) {
+    if (count > 0) widths.push_back(std::format("{} at {}", count, BitsText(bits)));
+  }
+  return Join(widths);
 }
 
 Summary MessagesOf(const Plan& plan) {
@@ -316,11 +343,16 @@ Names DescribeConflicts(const Plan& plan) {
 Summary Summarize(const Profile& profile, const Plan& plan) {
   Summary summary = MessagesOf(plan);
   if (!plan.feasible()) return summary;
-  summary.tables = {ResultTable(profile, plan), LayerTable(profile.structure, plan),
-                    TotalsTable(profile.structure, plan), AccuracyTable(profile, plan)};
-  if (const TextTable floats = FloatTable(profile.structure); floats.rows.size() > 1) {
-    summary.tables.insert(summary.tables.begin() + 2, floats);
+  summary.tables = {ResultTable(profile, plan)};
+  if (profile.structure.is_gguf()) {
+    summary.tables.push_back(KindTable(profile.structure, plan));
+  } else {
+    summary.tables.push_back(LayerTable(profile.structure, plan));
+    summary.tables.push_back(FloatTable(profile.structure));
   }
+  summary.tables.push_back(TotalsTable(profile.structure, plan));
+  summary.tables.push_back(AccuracyTable(profile, plan));
+  std::erase_if(summary.tables, [](const TextTable& table) { return table.rows.size() == 1; });
   summary.sentences.push_back(DescribeEvidence(profile.structure, plan));
   AddDeployment(plan, summary);
   if (plan.timed) {
@@ -339,28 +371,20 @@ Summary Summarize(const Profile& profile, const Plan& plan) {
 Summary SummarizeFrontier(const Profile& profile, const std::vector<Plan>& plans, Resource size) {
   Summary summary = MessagesOf(plans[0]);
   const Criterion criterion = CriterionOf(profile.key.metric);
-  TextTable table{
-      "Frontier",
-      "rrrl",
-      {{FlagOf(LimitName(size)), size == kLatency ? "Of float" : "Of 8-bit",
-        criterion == Criterion::kKl ? "Predicted KL" : "Predicted SQNR", "Tensors at each width"}}};
+  const bool is_gguf = profile.structure.is_gguf();
+  TextTable table{"Frontier",
+                  "rrrl",
+                  {{FlagOf(LimitName(size)), size == kLatency ? "Of float" : "Of 8-bit",
+                    criterion == Criterion::kKl ? "Predicted KL" : "Predicted SQNR",
+                    is_gguf ? "Tensors of each type" : "Tensors at each width"}}};
   for (const Plan& plan : plans) {
     if (!plan.feasible()) continue;
-    std::map<int, int> counts;
-    const bool weights = size != kRam && size != kTraffic;
-    const bool grids = size != kWeights && size != kFlash && size != kFileSize;
-    for (const WeightPlan& weight : plan.weights) counts[weight.format.bits] += weights;
-    for (const GridPlan& grid : plan.grids) counts[grid.format.bits] += grids;
-    Names widths;
-    for (const auto& [bits, count] : counts) {
-      if (count > 0) widths.push_back(std::format("{} at {}", count, BitsText(bits)));
-    }
     const double total = plan.totals.at(size);
     const Amounts& whole = size == kLatency ? plan.totals_in_float : plan.totals_at_8_bits;
     table.rows.push_back({size == kLatency ? Milliseconds(1e-6 * total) : Grouped(total),
                           Percent(total / whole.at(size)),
                           Loss(criterion, PredictLoss(criterion, plan.error(), profile.conversion)),
-                          Join(widths)});
+                          is_gguf ? CountTypes(plan) : CountWidths(plan, size)});
   }
   if (plans[0].feasible()) summary.tables.push_back(std::move(table));
 

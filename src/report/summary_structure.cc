@@ -2,6 +2,7 @@
 
 #include "src/base/text.h"
 #include "src/report/summary.h"
+#include "src/report/summary_gguf.h"
 
 namespace quantplan {
 namespace {
@@ -28,6 +29,7 @@ TextTable StepTable(const Structure& structure) {
 }  // namespace
 
 Summary SummarizeStructure(const Structure& structure, const std::vector<Pin>& pins) {
+  if (structure.is_gguf()) return SummarizeGgufStructure(structure, pins);
   const Pinned pinned = PropagatePins(structure, pins);
   const auto pin_text = [](const std::optional<Pin>& pin) { return pin ? pin->text : ""; };
   TextTable weights{

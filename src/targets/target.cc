@@ -149,7 +149,12 @@ void ValidateVela(const Target::Vela& vela) {
 
 void Validate(Target& t) {
   RequireKey(!t.name.empty(), "name", "given");
-  RequireKey(t.file_format == "onnx" || t.file_format == "tflite", "file_format", "onnx or tflite");
+  RequireKey(t.file_format == "onnx" || t.file_format == "tflite" || t.file_format == "gguf",
+             "file_format", "onnx, tflite or gguf");
+  if (t.file_format == "gguf") {
+    RequireKey(t.tiles.rows == 0, "tiles.rows", "0 for a GGUF file");
+    RequireKey(t.most_multiplier == 0, "most_multiplier", "0 for a GGUF file");
+  }
   RequireKey(
       t.tflite_runtime == "litert" || t.tflite_runtime == "micro" || t.tflite_runtime == "ethos-u",
       "tflite_runtime", "litert, micro or ethos-u");

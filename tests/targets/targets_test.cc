@@ -28,6 +28,7 @@ TEST_CASE("every built-in target gives a legal plan whose simulation is close to
   for (const std::string& name : TargetNames()) {
     INFO(name);
     CHECK(WriteTarget(ReadTarget(TargetText(name))) == TargetText(name));
+    if (name == "gguf") continue;  // It takes no ONNX model.
 
     const PlanResult result = job.Plan({{"target", name}, {"effort", "fast"}});
 

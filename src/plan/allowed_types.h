@@ -1,0 +1,15 @@
+// Which of ggml's block types each tensor of a GGUF file may take.
+#pragma once
+
+#include "src/plan/allowed_formats.h"
+
+namespace quantplan {
+
+// Those whose blocks divide the weight's rows, ascending.
+std::vector<NumberFormat> BlockTypesFor(const Weight& weight);
+
+// AllowFormats for a GGUF file. A width stands for every type whose codes have it, and activations
+// stay float.
+AllowedByTensor AllowBlockTypes(const Structure& structure, const Target& target, const Goal& goal);
+
+}  // namespace quantplan

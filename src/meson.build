@@ -135,6 +135,8 @@ core_sources = files(
   'plan/time_model.cc',
   'profile/profile.cc',
   'profile/profile_json.cc',
+  'quantize/block_rounding.cc',
+  'quantize/block_search.cc',
   'quantize/block_types.cc',
   'quantize/grid.cc',
   'quantize/moments.cc',

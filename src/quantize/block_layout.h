@@ -15,6 +15,10 @@
 
 namespace quantplan {
 
+inline constexpr float kLargestHalf = 65504;
+inline constexpr int kSmallestGroup = 16;
+inline constexpr int kLargestGroup = 32;
+
 // The only levels of IQ4_NL and IQ4_XS. They are closer together where weights are common.
 inline constexpr std::array<float, 16> kNonlinearLevels = {
     -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
@@ -31,6 +35,11 @@ struct BlockFields {
   std::array<int8_t, 16> scales{};
   std::array<int8_t, 16> offsets{};
   std::array<int8_t, 256> levels{};
+
+  [[nodiscard]] float Value(int group, int i) const {
+    const float step = unit * static_cast<float>(scales[group]);
+    return step * static_cast<float>(levels[i]) - offset_unit * static_cast<float>(offsets[group]);
+  }
 };
 
 struct BlockType {
@@ -49,6 +58,8 @@ struct BlockType {
   Range scales;  // And of the offsets.
   // Appends a block's bytes.
   void (*pack)(const BlockFields& block, std::vector<uint8_t>& bytes);
+
+  [[nodiscard]] bool has_one_group() const { return group_size == block_size; }
 };
 
 }  // namespace quantplan

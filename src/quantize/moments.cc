@@ -6,6 +6,8 @@
 #include <numeric>
 
 #include "src/base/errors.h"
+#include "src/quantize/block_layout.h"
+#include "src/quantize/block_types.h"
 
 namespace quantplan {
 namespace {
@@ -22,10 +24,29 @@ constexpr int64_t kMostCoupledChannels = 4096;
 // The share of each correlation between channels that is believed.
 constexpr float kChannelCoupling = 0.4F;
 
+// FactorDamped adds this many median variances for each share of an input's own.
+constexpr double kMedianDamping = 2.5;
+
+using SortInputs = void (*)(std::span<const float> variances, std::vector<int>& order);
+
+void SortByVariance(std::span<const float> variances, std::vector<int>& order) {
+  std::ranges::stable_sort(order, {}, [&](int i) { return variances[i]; });
+}
+
+// The same, but the inputs that share a scale in any of ggml's types stay together.
+void SortGroupsByVariance(std::span<const float> variances, std::vector<int>& order) {
+  SortByVariance(variances, order);
+  for (const int size : {kSmallestGroup, kLargestGroup}) {
+    std::vector<double> sums(variances.size() / size + 1);
+    for (size_t i = 0; i < variances.size(); ++i) sums[i / size] += variances[i];
+    std::ranges::stable_sort(order, {}, [&](int i) { return std::pair(sums[i / size], i / size); });
+  }
+}
+
 // Factors the symmetric matrix whose lower triangle `entry` gives, plus `damping` on the diagonal.
 // The damping grows tenfold until the sum is positive definite.
 template <typename Entry>
-Curvature Decompose(int size, Entry entry, double damping) {
+Curvature Decompose(int size, Entry entry, double damping, SortInputs sort = SortByVariance) {
   // A constant input's variance is only the rounding error of a subtraction, and a compiler may
   // fuse that subtraction in one place and not in another. Sorting needs one value for each input.
   std::vector<float> diagonal(size);
@@ -35,7 +56,7 @@ Curvature Decompose(int size, Entry entry, double damping) {
   Curvature curvature{std::vector<int>(size), Matrix(size, size)};
   std::vector<int>& order = curvature.order;
   std::iota(order.begin(), order.end(), 0);
-  if (finite) std::ranges::stable_sort(order, {}, [&](int i) { return diagonal[i]; });
+  if (finite) sort(diagonal, order);
   damping = std::max(damping, 1e-30);
   while (finite && damping < FLT_MAX) {
     for (int i = 0; i < size; ++i) {
@@ -119,6 +140,20 @@ std::vector<Curvature> Factor(const Moments& moments, bool centred, const Fisher
     groups.push_back(Decompose(size, blend, damping));
   }
   return groups;
+}
+
+Curvature FactorDamped(const Matrix& covariance, double damping) {
+  // The mean variance would be that of a few outliers, and the median of all might be a dead input.
+  std::vector<float> live;
+  for (int64_t i = 0; i < covariance.rows; ++i) {
+    if (covariance(i, i) > 0) live.push_back(covariance(i, i));
+  }
+  std::ranges::sort(live);
+  const double median = live.empty() ? 0 : live[live.size() / 2];
+  const auto growth = static_cast<float>(1 + damping);
+  const auto entry = [&](int i, int j) { return covariance(i, j) * (i == j ? growth : 1); };
+  return Decompose(static_cast<int>(covariance.rows), entry, kMedianDamping * damping * median,
+                   SortGroupsByVariance);
 }
 
 LayerHessian EstimateHessian(const Moments& moments, bool centred, const Fisher& fisher) {

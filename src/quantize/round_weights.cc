@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "src/passes/weight_layout.h"
+#include "src/quantize/compensation.h"
 #include "src/quantize/rounding.h"
 
 namespace quantplan {
@@ -17,24 +18,19 @@ constexpr int64_t kChannelsPerTask = 16;
 constexpr int64_t kChannelBlocks = 16;
 
 // Each column of `targets` is one channel's weights in the curvature's order, and `steps` holds the
-// scale of each. With H = L L', the error e' H e is the sum over k of (sum over j >= k of L_jk
-// e_j)^2. Going from the last input to the first, term k has one unknown left, and rounding makes
-// it least. Replaces the targets by the codes, and returns each column's error.
+// scale of each. Replaces the targets by the codes, and returns each column's error.
 std::vector<float> RoundColumns(const Matrix& lower, const CodeRange& integers,
                                 const std::vector<const float*>& steps, Matrix& targets) {
   const int64_t width = targets.columns;
   const auto low = static_cast<float>(integers.low());
   const auto high = static_cast<float>(integers.high());
-  Matrix errors(targets.rows, width);  // Row k holds the pull on input k until it is rounded.
+  Matrix errors(targets.rows, width);
   std::vector<float> cost(width);
   for (int64_t end = targets.rows; end > 0; end -= kInputsPerBlock) {
     const int64_t begin = std::max<int64_t>(0, end - kInputsPerBlock);
-    const int64_t later = targets.rows - end;
-    Multiply(lower.View().Rows(end, later).Columns(begin, end - begin).T(),
-             errors.View().Rows(end, later), errors.View().Rows(begin, end - begin));
-    for (int64_t k = end - 1; k >= begin; --k) {
+    AddPulls(lower, begin, end, targets.rows, errors);
+    RoundRun(lower, begin, errors.View().Rows(begin, end - begin), [&](int64_t k, float* error) {
       float* target = &targets(k, 0);
-      float* error = &errors(k, 0);
       const float* step = steps[k];
       const float pivot = lower(k, k);
       const float inverse = 1 / pivot;
@@ -49,13 +45,7 @@ std::vector<float> RoundColumns(const Matrix& lower, const CodeRange& integers,
           target[c] = code;
         }
       });
-      for (int64_t j = begin; j < k; ++j) {
-        float* pull = &errors(j, 0);
-        const float coupling = lower(k, j);
-#pragma omp simd
-        for (int64_t c = 0; c < width; ++c) pull[c] += coupling * error[c];
-      }
-    }
+    });
   }
   return cost;
 }

@@ -33,6 +33,7 @@ planner_tests = files(
   'plan/search_test.cc',
   'plan/slopes_test.cc',
   'plan/time_test.cc',
+  'quantize/block_types_test.cc',
   'quantize/grid_test.cc',
   'quantize/round_weights_test.cc',
   'quantplan_test.cc',

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "src/quantize/compensation.h"
 #include "src/quantize/rounding.h"
@@ -9,11 +10,22 @@
 namespace quantplan {
 namespace {
 
+// These constants were chosen on twelve layers of SmolLM2, by the error on text that the curvature
+// had not seen. Twice the trials would lower it by 3% at most, and for most types by under 1%.
 constexpr int kGridTrials = 32;
+// A symmetric grid is tried from so many steps narrower than its weights, to a share wider.
+constexpr float kSymmetricClipping = 2.4F;
+constexpr float kSymmetricSlack = 0.13F;
+// The same for each end of a grid with an offset.
+constexpr float kEndClipping = 0.9F;
+constexpr float kEndSlack = 0.04F;
+// Compensation pushes weights outwards, after their block's units have been fixed.
+constexpr float kUnitHeadroom = 1.1F;
+
 using PerTrial = std::array<float, kGridTrials>;
 
 // A trial's weights are step * level - offset.
-struct TrialGrids {
+struct alignas(64) TrialGrids {
   PerTrial steps{};
   PerTrial offsets{};
 };
@@ -25,7 +37,7 @@ float ToHalf(float value) {
   return std::copysign(static_cast<float>(static_cast<_Float16>(magnitude)), value);
 }
 
-float Ratio(float value, float unit) { return unit == 0 ? 0 : value / unit; }
+float RatioOrZero(float value, float unit) { return unit == 0 ? 0 : value / unit; }
 
 // Replaces each step or offset by one that a group can have.
 void MakeStorable(PerTrial& values, float unit, const BlockType& type) {
@@ -33,9 +45,12 @@ void MakeStorable(PerTrial& values, float unit, const BlockType& type) {
     for (float& value : values) value = ToHalf(value);
     return;
   }
-  const float inverse = Ratio(1, unit);
-  for (float& value : values)
-    value = unit * Clamp(std::nearbyint(value * inverse), type.scales.low, type.scales.high);
+  const float inverse = RatioOrZero(1, unit);
+  for (float& value : values) {
+    // Away from zero, or a group of small weights could be left with a step of 0.
+    const float scale = std::copysign(std::ceil(std::abs(value * inverse)), value);
+    value = unit * Clamp(scale, type.scales.low, type.scales.high);
+  }
 }
 
 BlockType::Range RangeToCover(std::span<const float> weights, const BlockType& type) {
@@ -50,58 +65,76 @@ float CoveringStep(BlockType::Range weights, const BlockType& type) {
   return std::max(weights.low / type.levels.low, weights.high / type.levels.high);
 }
 
+// Fractions that cover (0, 1) evenly.
+float EvenFraction(int trial) { return (static_cast<float>(trial) + 0.5F) / kGridTrials; }
+
+// The same in a scattered order, so that pairs of the two cover a square evenly.
+float ScatteredFraction(int trial) {
+  const float turns = static_cast<float>(trial) * std::numbers::phi_v<float> + 0.5F;
+  return turns - std::floor(turns);
+}
+
+// The share of the weights' range that a grid adds to it, or clips if negative.
+float GridMargin(float clipping, float slack, float fraction, const BlockType& type) {
+  const float least = -clipping / static_cast<float>(1 << type.bits);
+  return least + (slack - least) * fraction;
+}
+
+// The levels reach further below zero than above, so a negative step gives another grid.
 TrialGrids SymmetricTrials(BlockType::Range range, const BlockType& type,
                            const BlockFields& block) {
   const std::array<float, 2> covering = {CoveringStep(range, type),
                                          -CoveringStep({-range.high, -range.low}, type)};
   TrialGrids grids;
-  const float lo = 0.9F;
-  const float hi = 1.15F;
-  for (int t = 0; t < kGridTrials; ++t)
-    grids.steps[t] = covering[t % 2] * (lo + (hi - lo) * (t + 0.5F) / kGridTrials);
+  for (int t = 0; t < kGridTrials; ++t) {
+    const float margin = GridMargin(kSymmetricClipping, kSymmetricSlack, EvenFraction(t), type);
+    grids.steps[t] = covering[t % 2] * (1 + margin);
+  }
   MakeStorable(grids.steps, block.unit, type);
   return grids;
 }
 
+// The offset is made storable first, so that the step can make up for its rounding.
 TrialGrids OffsetTrials(BlockType::Range range, const BlockType& type, const BlockFields& block) {
   const float width = range.high - range.low;
-  const float lo = -0.05F;
-  const float hi = 0.05F;
   TrialGrids grids;
   for (int t = 0; t < kGridTrials; ++t)
-    grids.offsets[t] = width * (lo + (hi - lo) * (t + 0.5F) / kGridTrials) - range.low;
+    grids.offsets[t] =
+        width * GridMargin(kEndClipping, kEndSlack, EvenFraction(t), type) - range.low;
   MakeStorable(grids.offsets, block.offset_unit, type);
   for (int t = 0; t < kGridTrials; ++t) {
-    const float turns = t * 0.618034F + 0.5F;
-    const float top = range.high + width * (lo + (hi - lo) * (turns - std::floor(turns)));
-    grids.steps[t] = (top + grids.offsets[t]) / type.levels.high;
+    const float margin = GridMargin(kEndClipping, kEndSlack, ScatteredFraction(t), type);
+    grids.steps[t] = (range.high + width * margin + grids.offsets[t]) / type.levels.high;
   }
   MakeStorable(grids.steps, block.unit, type);
   return grids;
 }
 
+// Adds up the gaps whose middle lies below the value. In integers, that vectorises well.
 float NearestNonlinearLevel(float value) {
-  float level = kNonlinearLevels[0];
+  auto level = static_cast<int>(kNonlinearLevels[0]);
 #pragma GCC unroll 16
   for (size_t i = 1; i < kNonlinearLevels.size(); ++i) {
-    const float midpoint = (kNonlinearLevels[i - 1] + kNonlinearLevels[i]) / 2;
-    level = value > midpoint ? kNonlinearLevels[i] : level;
+    const float gap = kNonlinearLevels[i] - kNonlinearLevels[i - 1];
+    const bool is_past = value > kNonlinearLevels[i] - gap / 2;
+    level += static_cast<int>(gap) & -static_cast<int>(is_past);
   }
-  return level;
+  return static_cast<float>(level);
 }
 
-struct TrialResults {
-  PerTrial costs;
+struct alignas(64) TrialResults {
+  PerTrial costs;  // In proportion to the group's terms of e' H e.
   std::array<PerTrial, kLargestGroup> levels;
 };
 
+// The trials are the columns of the recursion, so they fill the vector lanes.
 template <typename Nearest>
 TrialResults RoundOnTrials(const BlockGroup& group, const TrialGrids& grids, Nearest nearest) {
-  PerTrial inverse_steps;
-  for (int t = 0; t < kGridTrials; ++t) inverse_steps[t] = Ratio(1, grids.steps[t]);
+  alignas(64) PerTrial inverse_steps;
+  for (int t = 0; t < kGridTrials; ++t) inverse_steps[t] = RatioOrZero(1, grids.steps[t]);
   TrialResults results;
   results.costs.fill(0);
-  alignas(32) std::array<float, kLargestGroup * kGridTrials> errors{};
+  alignas(64) std::array<float, kLargestGroup * kGridTrials> errors{};
   const MatrixView run(errors.data(), std::ssize(group.targets), kGridTrials);
   RoundRun(group.lower, group.begin, run, [&](int64_t k, float* error) {
     const float target = group.targets[k - group.begin];
@@ -140,11 +173,12 @@ void ChooseUnits(std::span<const float> weights, const BlockType& type, BlockFie
   float offset = 0;
   for (int start = 0; start < type.block_size; start += type.group_size) {
     const BlockType::Range range = RangeToCover(weights.subspan(start, type.group_size), type);
-    step = std::max(step, CoveringStep(range, type));
+    // Up to zero, so that even equal weights have a step to make up for their offset's rounding.
+    step = std::max(step, CoveringStep({range.low, std::max(range.high, 0.0F)}, type));
     offset = std::max(offset, -range.low);
   }
-  block.unit = ToHalf(step / type.scales.high);
-  block.offset_unit = ToHalf(offset / type.scales.high);
+  block.unit = ToHalf(kUnitHeadroom * step / type.scales.high);
+  block.offset_unit = ToHalf(kUnitHeadroom * offset / type.scales.high);
 }
 
 void RoundGroup(const BlockGroup& group, const BlockType& type, BlockFields& block) {
@@ -158,13 +192,14 @@ void RoundGroup(const BlockGroup& group, const BlockType& type, BlockFields& blo
     block.unit = grids.steps[best];
     block.offset_unit = grids.offsets[best];
   }
-  const int index = group.positions[0] % type.block_size / type.group_size;
-  block.scales[index] = static_cast<int8_t>(std::nearbyint(Ratio(grids.steps[best], block.unit)));
+  const int block_start = group.positions[0] / type.block_size * type.block_size;
+  const int index = (group.positions[0] - block_start) / type.group_size;
+  block.scales[index] =
+      static_cast<int8_t>(std::nearbyint(RatioOrZero(grids.steps[best], block.unit)));
   block.offsets[index] =
-      static_cast<int8_t>(std::nearbyint(Ratio(grids.offsets[best], block.offset_unit)));
+      static_cast<int8_t>(std::nearbyint(RatioOrZero(grids.offsets[best], block.offset_unit)));
   for (int i = 0; i < type.group_size; ++i) {
-    block.levels[group.positions[i] & (type.block_size - 1)] =
-        static_cast<int8_t>(results.levels[i][best]);
+    block.levels[group.positions[i] - block_start] = static_cast<int8_t>(results.levels[i][best]);
   }
 }
 

@@ -16,7 +16,7 @@ struct BlockGroup {
   const Matrix& lower;
   int64_t begin;
   std::span<const int> positions;  // In the row.
-  std::span<const float> targets;
+  std::span<const float> targets;  // The weights that would cancel all the errors made so far.
 };
 
 // Rounds the group with compensation on each of many grids, and writes the one that leaves the

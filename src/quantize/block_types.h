@@ -17,7 +17,8 @@ std::span<const NumberFormat> BlockFormats();
 int GgmlTypeOf(const NumberFormat& format);
 
 // Factors the lower triangle of a layer's input covariance. `damping` is about the share of the
-// diagonal that is added to it: more of it trusts the calibration less.
+// diagonal that is added to it: more of it trusts the calibration less. The order keeps together
+// the inputs that share a scale, as RoundToBlocks requires.
 Curvature FactorDamped(const Matrix& covariance, double damping);
 
 struct RoundedBlocks {

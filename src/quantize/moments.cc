@@ -8,6 +8,7 @@
 #include "src/base/errors.h"
 #include "src/quantize/block_layout.h"
 #include "src/quantize/block_types.h"
+#include "src/quantize/coupled_rows.h"
 
 namespace quantplan {
 namespace {
@@ -24,7 +25,7 @@ constexpr int64_t kMostCoupledChannels = 4096;
 // The share of each correlation between channels that is believed.
 constexpr float kChannelCoupling = 0.4F;
 
-// FactorDamped adds this many median variances for each share of an input's own.
+// DecomposeDamped adds this many median variances for each share of an input's own.
 constexpr double kMedianDamping = 2.5;
 
 using SortInputs = void (*)(std::span<const float> variances, std::vector<int>& order);
@@ -68,6 +69,20 @@ Curvature Decompose(int size, Entry entry, double damping, SortInputs sort = Sor
     damping *= 10;
   }
   throw InputError("the model's values overflow on these samples");
+}
+
+Curvature DecomposeDamped(const Matrix& covariance, double damping, SortInputs sort) {
+  // The mean variance would be that of a few outliers, and the median of all might be a dead input.
+  std::vector<float> live;
+  for (int64_t i = 0; i < covariance.rows; ++i) {
+    if (covariance(i, i) > 0) live.push_back(covariance(i, i));
+  }
+  std::ranges::sort(live);
+  const double median = live.empty() ? 0 : live[live.size() / 2];
+  const auto growth = static_cast<float>(1 + damping);
+  const auto entry = [&](int i, int j) { return covariance(i, j) * (i == j ? growth : 1); };
+  return Decompose(static_cast<int>(covariance.rows), entry, kMedianDamping * damping * median,
+                   sort);
 }
 
 }  // namespace
@@ -143,17 +158,11 @@ std::vector<Curvature> Factor(const Moments& moments, bool centred, const Fisher
 }
 
 Curvature FactorDamped(const Matrix& covariance, double damping) {
-  // The mean variance would be that of a few outliers, and the median of all might be a dead input.
-  std::vector<float> live;
-  for (int64_t i = 0; i < covariance.rows; ++i) {
-    if (covariance(i, i) > 0) live.push_back(covariance(i, i));
-  }
-  std::ranges::sort(live);
-  const double median = live.empty() ? 0 : live[live.size() / 2];
-  const auto growth = static_cast<float>(1 + damping);
-  const auto entry = [&](int i, int j) { return covariance(i, j) * (i == j ? growth : 1); };
-  return Decompose(static_cast<int>(covariance.rows), entry, kMedianDamping * damping * median,
-                   SortGroupsByVariance);
+  return DecomposeDamped(covariance, damping, SortGroupsByVariance);
+}
+
+Curvature FactorChannels(const Matrix& covariance, double damping) {
+  return DecomposeDamped(covariance, damping, SortByVariance);
 }
 
 LayerHessian EstimateHessian(const Moments& moments, bool centred, const Fisher& fisher) {

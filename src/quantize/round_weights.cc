@@ -6,6 +6,7 @@
 
 #include "src/passes/weight_layout.h"
 #include "src/quantize/compensation.h"
+#include "src/quantize/coupled_rows.h"
 #include "src/quantize/rounding.h"
 
 namespace quantplan {
@@ -108,16 +109,17 @@ void RoundIndependently(const Matrix& weights, const std::vector<Curvature>& gro
   });
 }
 
+}  // namespace
+
 // The same recursion across channels, a block at a time: with C = L L', the errors E of the
 // channels already rounded move the targets of block B by inverse(L_BB') L_EB' E.
-void RoundCoupled(const Matrix& weights, const LayerHessian& hessian, const CodeRange& integers,
-                  RoundedWeights& rounded) {
-  const Matrix& lower = hessian.channels.lower;
+void RoundCoupled(const Matrix& weights, const Curvature& channels, const RowRounder& round) {
   const int64_t block = (weights.rows + kChannelBlocks - 1) / kChannelBlocks;
+  const Matrix& lower = channels.lower;
   Matrix errors(weights.rows, weights.columns);
   for (int64_t end = weights.rows; end > 0; end -= block) {
     const int64_t begin = std::max<int64_t>(0, end - block);
-    const auto channels = std::span(hessian.channels.order).subspan(begin, end - begin);
+    const auto rows = std::span(channels.order).subspan(begin, end - begin);
     Matrix targets(end - begin, weights.columns);
     Multiply(lower.View().Rows(end, weights.rows - end).Columns(begin, end - begin).T(),
              errors.View().Rows(end, weights.rows - end), targets.View());
@@ -126,17 +128,12 @@ void RoundCoupled(const Matrix& weights, const LayerHessian& hessian, const Code
       for (int64_t j = 0; j < i; ++j)
         AddTo(targets.Row(j), targets.Row(i), -lower(begin + i, begin + j));
     }
-    AddTo(targets.values, RowsOf(weights, channels).values);
-    RoundChannels(targets, channels, hessian.inputs[0], 1, integers, rounded);
-    for (int64_t i = begin; const int c : channels) {
-      rounded.codec->decode(rounded, c, errors.Row(i));
-      for (int64_t k = 0; k < weights.columns; ++k) errors(i, k) = weights(c, k) - errors(i, k);
-      ++i;
-    }
+    Matrix lost = RowsOf(weights, rows);
+    AddTo(targets.values, lost.values);
+    AddTo(lost.values, round(targets, rows).values, -1);
+    std::ranges::copy(lost.values, &errors(begin, 0));
   }
 }
-
-}  // namespace
 
 Matrix RoundedWeights::Dequantized() const {
   Matrix weights(rows(), std::ssize(codes) / rows());
@@ -159,7 +156,15 @@ RoundedWeights RoundCompensated(const Matrix& weights, const LayerHessian& hessi
   RoundedWeights rounded{std::vector<int16_t>(weights.values.size()), scales, {}, options.blocks};
   if (trials > 1 || !coupled)
     RoundIndependently(weights, hessian.inputs, trials, options.integers, workers, rounded);
-  if (coupled) RoundCoupled(weights, hessian, options.integers, rounded);
+  if (!coupled) return rounded;
+
+  RoundCoupled(weights, hessian.channels, [&](const Matrix& targets, std::span<const int> rows) {
+    RoundChannels(targets, rows, hessian.inputs[0], 1, options.integers, rounded);
+    Matrix values(targets.rows, targets.columns);
+    for (int64_t i = 0; i < values.rows; ++i)
+      rounded.codec->decode(rounded, rows[i], values.Row(i));
+    return values;
+  });
   return rounded;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "src/quantize/coupled_rows.h"
 #include "tests/support/checks.h"
 #include "tests/support/matrices.h"
 
@@ -103,6 +104,24 @@ TEST_CASE("each block type matches ggml's quantizer, and beats it with compensat
     CHECK(error < 0.35 * ErrorUnder(correlated, weights, plain));
     CHECK(error < 0.35 * ErrorUnder(correlated, weights, peer));
   }
+}
+
+TEST_CASE("rows of blocks cancel one another's errors where their channels are coupled") {
+  const Matrix weights = RandomMatrix(100, 64, 10);
+  const Matrix coupling = SharedSignalCovariance(100);
+  const Curvature inputs = FactorDamped(Matrix(64, 64), 0.02);
+  const NumberFormat format = FindFormat("Q4_0");
+  Matrix together(100, 64);
+  const auto round = [&](const Matrix& targets, std::span<const int> rows) {
+    Matrix values = RoundAndDecode(targets, format, inputs);
+    for (int64_t i = 0; i < values.rows; ++i)
+      std::ranges::copy(values.Row(i), together.Row(rows[i]).begin());
+    return values;
+  };
+  RoundCoupled(weights, FactorChannels(coupling, 0.02), round);
+  const Matrix apart = RoundAndDecode(weights, format, inputs);
+  CHECK(ErrorUnder(coupling, Transposed(weights), Transposed(together)) <
+        0.5 * ErrorUnder(coupling, Transposed(weights), Transposed(apart)));
 }
 
 TEST_CASE("a row rounds to the same blocks alone as among others") {

@@ -5,6 +5,8 @@
 #include <numeric>
 
 #include "src/passes/weight_layout.h"
+#include "src/quantize/compensation.h"
+#include "src/quantize/coupled_rows.h"
 #include "src/quantize/rounding.h"
 
 namespace quantplan {
@@ -17,24 +19,19 @@ constexpr int64_t kChannelsPerTask = 16;
 constexpr int64_t kChannelBlocks = 16;
 
 // Each column of `targets` is one channel's weights in the curvature's order, and `steps` holds the
-// scale of each. With H = L L', the error e' H e is the sum over k of (sum over j >= k of L_jk
-// e_j)^2. Going from the last input to the first, term k has one unknown left, and rounding makes
-// it least. Replaces the targets by the codes, and returns each column's error.
+// scale of each. Replaces the targets by the codes, and returns each column's error.
 std::vector<float> RoundColumns(const Matrix& lower, const CodeRange& integers,
                                 const std::vector<const float*>& steps, Matrix& targets) {
   const int64_t width = targets.columns;
   const auto low = static_cast<float>(integers.low());
   const auto high = static_cast<float>(integers.high());
-  Matrix errors(targets.rows, width);  // Row k holds the pull on input k until it is rounded.
+  Matrix errors(targets.rows, width);
   std::vector<float> cost(width);
   for (int64_t end = targets.rows; end > 0; end -= kInputsPerBlock) {
     const int64_t begin = std::max<int64_t>(0, end - kInputsPerBlock);
-    const int64_t later = targets.rows - end;
-    Multiply(lower.View().Rows(end, later).Columns(begin, end - begin).T(),
-             errors.View().Rows(end, later), errors.View().Rows(begin, end - begin));
-    for (int64_t k = end - 1; k >= begin; --k) {
+    AddPulls(lower, begin, end, targets.rows, errors);
+    RoundRun(lower, begin, errors.View().Rows(begin, end - begin), [&](int64_t k, float* error) {
       float* target = &targets(k, 0);
-      float* error = &errors(k, 0);
       const float* step = steps[k];
       const float pivot = lower(k, k);
       const float inverse = 1 / pivot;
@@ -49,13 +46,7 @@ std::vector<float> RoundColumns(const Matrix& lower, const CodeRange& integers,
           target[c] = code;
         }
       });
-      for (int64_t j = begin; j < k; ++j) {
-        float* pull = &errors(j, 0);
-        const float coupling = lower(k, j);
-#pragma omp simd
-        for (int64_t c = 0; c < width; ++c) pull[c] += coupling * error[c];
-      }
-    }
+    });
   }
   return cost;
 }
@@ -118,16 +109,17 @@ void RoundIndependently(const Matrix& weights, const std::vector<Curvature>& gro
   });
 }
 
+}  // namespace
+
 // The same recursion across channels, a block at a time: with C = L L', the errors E of the
 // channels already rounded move the targets of block B by inverse(L_BB') L_EB' E.
-void RoundCoupled(const Matrix& weights, const LayerHessian& hessian, const CodeRange& integers,
-                  RoundedWeights& rounded) {
-  const Matrix& lower = hessian.channels.lower;
+void RoundCoupled(const Matrix& weights, const Curvature& channels, const RowRounder& round) {
   const int64_t block = (weights.rows + kChannelBlocks - 1) / kChannelBlocks;
+  const Matrix& lower = channels.lower;
   Matrix errors(weights.rows, weights.columns);
   for (int64_t end = weights.rows; end > 0; end -= block) {
     const int64_t begin = std::max<int64_t>(0, end - block);
-    const auto channels = std::span(hessian.channels.order).subspan(begin, end - begin);
+    const auto rows = std::span(channels.order).subspan(begin, end - begin);
     Matrix targets(end - begin, weights.columns);
     Multiply(lower.View().Rows(end, weights.rows - end).Columns(begin, end - begin).T(),
              errors.View().Rows(end, weights.rows - end), targets.View());
@@ -136,17 +128,12 @@ void RoundCoupled(const Matrix& weights, const LayerHessian& hessian, const Code
       for (int64_t j = 0; j < i; ++j)
         AddTo(targets.Row(j), targets.Row(i), -lower(begin + i, begin + j));
     }
-    AddTo(targets.values, RowsOf(weights, channels).values);
-    RoundChannels(targets, channels, hessian.inputs[0], 1, integers, rounded);
-    for (int64_t i = begin; const int c : channels) {
-      rounded.codec->decode(rounded, c, errors.Row(i));
-      for (int64_t k = 0; k < weights.columns; ++k) errors(i, k) = weights(c, k) - errors(i, k);
-      ++i;
-    }
+    Matrix lost = RowsOf(weights, rows);
+    AddTo(targets.values, lost.values);
+    AddTo(lost.values, round(targets, rows).values, -1);
+    std::ranges::copy(lost.values, &errors(begin, 0));
   }
 }
-
-}  // namespace
 
 Matrix RoundedWeights::Dequantized() const {
   Matrix weights(rows(), std::ssize(codes) / rows());
@@ -169,7 +156,15 @@ RoundedWeights RoundCompensated(const Matrix& weights, const LayerHessian& hessi
   RoundedWeights rounded{std::vector<int16_t>(weights.values.size()), scales, {}, options.blocks};
   if (trials > 1 || !coupled)
     RoundIndependently(weights, hessian.inputs, trials, options.integers, workers, rounded);
-  if (coupled) RoundCoupled(weights, hessian, options.integers, rounded);
+  if (!coupled) return rounded;
+
+  RoundCoupled(weights, hessian.channels, [&](const Matrix& targets, std::span<const int> rows) {
+    RoundChannels(targets, rows, hessian.inputs[0], 1, options.integers, rounded);
+    Matrix values(targets.rows, targets.columns);
+    for (int64_t i = 0; i < values.rows; ++i)
+      rounded.codec->decode(rounded, rows[i], values.Row(i));
+    return values;
+  });
   return rounded;
 }
 

@@ -172,8 +172,29 @@ core_sources = files(
   'targets/target.cc',
 )
 
+# For GGUF models.
+language_sources = files(
+  'formats/gguf/analyze.cc',
+  'formats/gguf/architecture.cc',
+  'formats/gguf/file.cc',
+  'formats/gguf/lower.cc',
+  'language/evaluate.cc',
+  'language/head.cc',
+  'language/input_rounding.cc',
+  'language/measure.cc',
+  'language/price_matrix.cc',
+  'language/round_matrix.cc',
+  'language/stage.cc',
+  'language/tokens.cc',
+  'language/weight_statistics.cc',
+  'pipeline/gguf.cc',
+  'store/file_lock.cc',
+  'store/mapped_bytes.cc',
+  'store/tensor_store.cc',
+)
+
 core = declare_dependency(
-  link_with: static_library('quantplan', core_sources, tflite_sources,
+  link_with: static_library('quantplan', core_sources, tflite_sources, language_sources,
     include_directories: root_include, dependencies: core_dependencies),
   include_directories: root_include,
   dependencies: [discrete, json, solver],

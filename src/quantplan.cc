@@ -7,6 +7,7 @@
 #include "src/base/files.h"
 #include "src/export/check.h"
 #include "src/pipeline/file_limits.h"
+#include "src/pipeline/gguf.h"
 #include "src/pipeline/measure.h"
 #include "src/pipeline/search.h"
 #include "src/pipeline/write.h"
@@ -55,11 +56,30 @@ Goal WithMeasuredWidths(Goal goal, const Profile& profile) {
   return goal;
 }
 
+// A size that no widths can meet is refused before the work of measuring.
+Plan EarlyRefusal(const Structure& structure, const Target& target, const Goal& goal) {
+  return {.target = target.name, .conflicts = SizeConflicts(structure, target, goal)};
+}
+
+PlanResult PlanFromGguf(const GgufInputs& inputs) {
+  const Plan refusal = EarlyRefusal(inputs.structure, inputs.target, inputs.goal);
+  if (!refusal.feasible()) return {{inputs.key}, refusal};
+
+  GgufMeasurement measurement(inputs);
+  const Profile& profile = measurement.profile();
+  Plan plan = SearchPlans(profile, inputs.target, inputs.goal, measurement.Builder()).plan;
+  StreamedFiles files;
+  if (plan.feasible()) files = measurement.ModelFile(plan);
+
+  plan.cached = measurement.cached();
+  plan.warnings.insert(plan.warnings.begin(), inputs.samples.warnings.begin(),
+                       inputs.samples.warnings.end());
+  AddMessages(profile, inputs.target, plan);
+  return {profile, std::move(plan), {}, std::move(files)};
+}
+
 PlanResult PlanFromModel(PlanningInputs inputs) {
-  // A size that no widths can meet is refused before the work of measuring.
-  const Plan refusal{
-      .target = inputs.target.name,
-      .conflicts = SizeConflicts(inputs.analyzed.structure, inputs.target, inputs.goal)};
+  const Plan refusal = EarlyRefusal(inputs.analyzed.structure, inputs.target, inputs.goal);
   if (!refusal.feasible()) return {{inputs.key}, refusal};
 
   const Measurement measurement = MeasureOrRecall(inputs);
@@ -87,6 +107,15 @@ PlanResult PlanFromProfile(Profile profile, const Goal& goal) {
   return {std::move(profile), std::move(plan)};
 }
 
+Profile ProfileOf(const Request& request, const Workers& workers) {
+  if (gguf::IsGguf(request.model.path))
+    return GgufMeasurement(PrepareGguf(request, workers)).profile();
+  const std::string bytes = ReadModelFile(request.model);
+  if (LooksLikeProfile(bytes)) return OpenProfile(bytes, request);
+  PlanningInputs inputs = Prepare(bytes, request, workers);
+  return MeasureOrRecall(inputs).profile;
+}
+
 // Drops a sweep's plans whose predicted size or time is over its limit. If that is all of them, one
 // refusal takes their place.
 void KeepWithinFileLimits(const Profile& profile, const Target& target, const Goal& goal,
@@ -109,6 +138,8 @@ void KeepWithinFileLimits(const Profile& profile, const Target& target, const Go
 }  // namespace
 
 PlanResult PlanModel(const Request& request, const Progress& progress) {
+  if (gguf::IsGguf(request.model.path))
+    return PlanFromGguf(PrepareGguf(request, WorkersOf(request, progress)));
   std::string bytes = ReadModelFile(request.model);
   if (LooksLikeProfile(bytes)) return PlanFromProfile(OpenProfile(bytes, request), request.goal);
   return PlanFromModel(Prepare(std::move(bytes), request, WorkersOf(request, progress)));
@@ -129,14 +160,7 @@ SweepResult SweepModel(const Request& request, Resource size, int points,
         "a sweep predicts the least error at each size, so it takes no accuracy limit, --minimize "
         "or --eval");
   }
-  const std::string bytes = ReadModelFile(request.model);
-  SweepResult result;
-  if (LooksLikeProfile(bytes)) {
-    result.profile = OpenProfile(bytes, request);
-  } else {
-    PlanningInputs inputs = Prepare(bytes, request, WorkersOf(request, progress));
-    result.profile = MeasureOrRecall(inputs).profile;
-  }
+  SweepResult result{ProfileOf(request, WorkersOf(request, progress))};
   const Profile& profile = result.profile;
   const Target target = TargetOf(profile.key);
   result.plans = Frontier(profile, target, WithMeasuredWidths(request.goal, profile), size, points,
@@ -148,6 +172,7 @@ SweepResult SweepModel(const Request& request, Resource size, int points,
 }
 
 Structure InspectModel(const Request& request) {
+  if (gguf::IsGguf(request.model.path)) return OpenGguf(request).structure;
   const std::string bytes = ReadModelFile(request.model);
   if (LooksLikeProfile(bytes)) return OpenProfile(bytes, request).structure;
   return Prepare(bytes, request, WorkersOf(request, {})).analyzed.structure;

@@ -78,11 +78,12 @@ void FitPowerLaw(const std::vector<WeightWidth>& widths, WeightProfile& profile)
   double n = 0, x = 0, y = 0, xx = 0, xy = 0;  // A straight line through (bits, log2 error).
   for (const WeightWidth& width : widths) {
     if (width.error <= 0) continue;
+    const double bits = width.format.empty() ? width.bits : FindFormat(width.format).stored_bits();
     n += 1;
-    x += width.bits;
+    x += bits;
     y += std::log2(width.error);
-    xx += width.bits * width.bits;
-    xy += width.bits * std::log2(width.error);
+    xx += bits * bits;
+    xy += bits * std::log2(width.error);
   }
   if (n == 0) return;
   if (n > 1) profile.power = std::max(0.1, (x * y - n * xy) / (n * xx - x * x));

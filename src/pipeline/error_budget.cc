@@ -135,9 +135,9 @@ class ErrorBudgetSearch {
     // With too few samples to keep some apart, a forecast is all that there can be.
     const bool is_final = plan.measured && plan.measured->evidence.is_estimate();
     if (stage_ == Stage::kSteering) {
-      if (!plan.measured) plan.measured = builder_->evaluator.Forecast(candidate, kAnchorRisk);
+      if (!plan.measured) plan.measured = builder_->forecast(candidate, kAnchorRisk);
     } else if (builder_ && !is_final) {
-      plan.measured = builder_->evaluator.Certify(candidate, Risk(plan));
+      plan.measured = builder_->certify(candidate, Risk(plan));
     }
     return ExcessOf(goal_, profile_.conversion, plan);
   }
@@ -161,9 +161,7 @@ class ErrorBudgetSearch {
       fails_ = plan.error();
       if (budget_ <= floor_) floor_ = least_;
     }
-    const PlanningInputs& inputs = builder_->inputs;
-    done |= round >= (anchor_ ? inputs.setting().effort.RoundsToImprove(inputs.analyzed)
-                              : kMostSteeringRounds);
+    done |= round >= (anchor_ ? builder_->rounds_to_improve : kMostSteeringRounds);
     budget_ = excess.CorrectedBudget(plan);
     if (anchor_ && (budget_ <= holds_ || budget_ >= fails_)) budget_ = std::sqrt(holds_ * fails_);
     if (!done) return;
@@ -185,8 +183,8 @@ class ErrorBudgetSearch {
   // If the steering samples outgrow the calibration, the error is clipping, which more bits do not
   // mend. The search then starts again, once, from a copy of the profile with those ranges wider.
   bool StretchRanges() {
-    if (std::exchange(checked_ranges_, true)) return false;
-    for (size_t g = 0; const double growth : builder_->evaluator.RangeGrowth()) {
+    if (!builder_->evaluator || std::exchange(checked_ranges_, true)) return false;
+    for (size_t g = 0; const double growth : builder_->evaluator->RangeGrowth()) {
       if (growth > kLeastGrowth && profile_.structure.grids[g].fixed.empty()) {
         if (!stretched_) stretched_ = std::make_unique<Profile>(profile_);
         StretchRange(growth, stretched_->grids[g]);

@@ -77,8 +77,8 @@ Candidate SearchWithinLimits(const Profile& profile, const Target& target, const
                              std::optional<CandidateBuilder> builder) {
   Plan refusal{.target = target.name, .conflicts = SizeConflicts(profile.structure, target, goal)};
   if (!refusal.feasible()) return {refusal};
-  FileLimits limits(profile, target, goal, builder ? &builder->inputs : nullptr,
-                    builder ? &builder->measurement : nullptr);
+  FileLimits limits(profile, target, goal, builder ? builder->inputs : nullptr,
+                    builder ? builder->measurement : nullptr);
   refusal.conflicts = limits.Settle();
   if (!refusal.feasible()) return {refusal};
   // The caps were settled on another plan, so the chosen one's file may yet be a little over.
@@ -111,7 +111,7 @@ double FirstWrittenSize(const Profile& profile, const Target& target, const Goal
   const double budget = goal.accuracy.empty() ? INFINITY : goal.TightestBudget(profile.conversion);
   const std::optional<Plan> plan = Planner(profile, target, goal).Within(budget);
   if (!plan) return INFINITY;
-  FileLimits objective(profile, target, goal, &builder.inputs, &builder.measurement);
+  FileLimits objective(profile, target, goal, builder.inputs, builder.measurement);
   return objective.WrittenSize(goal.objective(), *plan);
 }
 

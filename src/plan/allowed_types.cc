@@ -25,7 +25,8 @@ std::string TypeNames(std::span<const NumberFormat> types) {
 // The types that both the weight's rows and the target allow.
 BlockTypes LegalTypes(const Weight& weight, const Target& target) {
   const std::vector<int> of_kind = target.RulesFor(weight.kind).weight_bits;
-  return OfWidths(BlockTypesFor(weight), of_kind.empty() ? target.weights.bits : of_kind);
+  return OfWidths(BlockFormatsFor(weight.shape.back()),
+                  of_kind.empty() ? target.weights.bits : of_kind);
 }
 
 bool IsNamedBy(const Pin& pin, const NumberFormat& type) {
@@ -50,7 +51,7 @@ AllowedFormats AllowPinned(const Weight& weight, const Target& target, const Pin
   if (!allowed.defaults.empty()) return allowed;
 
   std::string reason = std::format("the target {} does not allow it", target.name);
-  if (std::ranges::none_of(BlockTypesFor(weight), is_named)) {
+  if (std::ranges::none_of(BlockFormatsFor(weight.shape.back()), is_named)) {
     reason = std::format("its rows have {} weights, and {} needs a multiple of {}",
                          weight.shape.back(), named->name, named->block_size);
   }
@@ -81,14 +82,6 @@ AllowedFormats AllowUnpinned(const Weight& weight, const Target& target, const G
 }
 
 }  // namespace
-
-std::vector<NumberFormat> BlockTypesFor(const Weight& weight) {
-  BlockTypes types;
-  for (const NumberFormat& type : BlockFormats()) {
-    if (weight.shape.back() % type.block_size == 0) types.push_back(type);
-  }
-  return types;
-}
 
 AllowedByTensor AllowBlockTypes(const Structure& structure, const Target& target,
                                 const Goal& goal) {

@@ -5,9 +5,6 @@
 
 namespace quantplan {
 
-// Those whose blocks divide the weight's rows, ascending.
-std::vector<NumberFormat> BlockTypesFor(const Weight& weight);
-
 // AllowFormats for a GGUF file. A width stands for every type whose codes have it, and activations
 // stay float.
 AllowedByTensor AllowBlockTypes(const Structure& structure, const Target& target, const Goal& goal);

@@ -6,10 +6,10 @@
 
 #include "src/base/errors.h"
 #include "src/base/text.h"
-#include "src/plan/allowed_types.h"
 #include "src/plan/deployment_costs.h"
 #include "src/plan/storage.h"
 #include "src/plan/time_model.h"
+#include "src/quantize/block_types.h"
 #include "src/quantize/rounding_options.h"
 
 namespace quantplan {
@@ -190,7 +190,7 @@ constexpr size_t kSizesOfFile = 2;
 Allocation UniformGgufAllocation(const Structure& structure, int bits) {
   Allocation allocation;
   for (int w = 0; const Weight& weight : structure.weights) {
-    const std::vector<NumberFormat> types = BlockTypesFor(weight);
+    const std::vector<NumberFormat> types = BlockFormatsFor(weight.shape.back());
     const auto type = std::ranges::find(types, bits, &NumberFormat::bits);
     allocation[{TensorId::kWeight, w++}] = type == types.end() ? NumberFormat{} : *type;
   }

@@ -176,6 +176,14 @@ std::span<const NumberFormat> BlockFormats() {
   return kFormats;
 }
 
+std::vector<NumberFormat> BlockFormatsFor(int64_t row_length) {
+  std::vector<NumberFormat> formats;
+  for (const NumberFormat& format : BlockFormats()) {
+    if (row_length % format.block_size == 0) formats.push_back(format);
+  }
+  return formats;
+}
+
 int GgmlTypeOf(const NumberFormat& format) { return format.block_type->ggml_type; }
 
 }  // namespace quantplan

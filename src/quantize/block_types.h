@@ -13,6 +13,9 @@ namespace quantplan {
 // Their rows of the table of number formats, ascending. Each has ggml's name, such as "Q4_K".
 std::span<const NumberFormat> BlockFormats();
 
+// Those whose blocks divide a row of this length.
+std::vector<NumberFormat> BlockFormatsFor(int64_t row_length);
+
 // The type's number in ggml's `enum ggml_type`.
 int GgmlTypeOf(const NumberFormat& format);
 

@@ -139,8 +139,8 @@ OrderedJson AllTensors(const Structure& structure, const Plan& plan) {
     const Weight& weight = structure.weights[w];
     const WeightPlan& planned = plan.weights[w];
     OrderedJson entry =
-        TensorEntry(weight.name, "weight", ReadersOf(structure, weight), planned.format, weight.stored_elements(),
-                    planned.scales, weight.axis, Why(planned));
+        TensorEntry(weight.name, "weight", ReadersOf(structure, weight), planned.format,
+                    weight.stored_elements(), planned.scales, weight.axis, Why(planned));
     entry["shape"] = weight.shape;
     if (planned.stored_unsigned) {
       entry["signed"] = false;

@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "src/base/text.h"
-#include "src/plan/allowed_types.h"
+#include "src/quantize/block_types.h"
 
 namespace quantplan {
 namespace {
@@ -93,7 +93,7 @@ Summary SummarizeGgufStructure(const Structure& structure, const std::vector<Pin
   TextTable table{"Weights", "lrrll", {{"Tensor", "Rows", "Row length", "Pin", "Types that fit"}}};
   for (size_t w = 0; w < structure.weights.size(); ++w) {
     const Weight& weight = structure.weights[w];
-    const std::vector<NumberFormat> types = BlockTypesFor(weight);
+    const std::vector<NumberFormat> types = BlockFormatsFor(weight.shape.back());
     const std::optional<Pin>& pin = pinned.weights[w];
     table.rows.push_back(
         {weight.name, std::to_string(weight.channels()), std::to_string(weight.shape.back()),

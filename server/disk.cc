@@ -2,11 +2,11 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <ctime>
+#include <chrono>
+#include <cmath>
 #include <fstream>
 
 #include "src/base/errors.h"
@@ -18,6 +18,47 @@ namespace {
 void Sync(const fs::path& path) {
   if (fsync(Descriptor::Open(path, O_RDONLY).get()) != 0)
     throw std::system_error(errno, std::generic_category(), "cannot flush a file");
+}
+
+struct CachedItem {
+  fs::path path;
+  bool is_folder = false;
+  double idle_hours = INFINITY;
+  uint64_t bytes = 0;
+
+  // Another process may delete the file at any time.
+  void Count(const fs::path& file) {
+    std::error_code gone;
+    const uint64_t size = fs::file_size(file, gone);
+    if (!gone) bytes += size;
+    const fs::file_time_type used = fs::last_write_time(file, gone);
+    if (gone) return;
+    const std::chrono::duration<double, std::ratio<3600>> idle =
+        fs::file_time_type::clock::now() - used;
+    idle_hours = std::min(idle_hours, idle.count());
+  }
+};
+
+std::vector<CachedItem> ListNewestFirst(const fs::path& folder) {
+  std::vector<CachedItem> items;
+  std::error_code gone, unreadable;
+  for (fs::directory_iterator entry(folder, gone); entry != end(entry); entry.increment(gone)) {
+    CachedItem& item = items.emplace_back(entry->path(), entry->is_directory(unreadable));
+    item.Count(item.path);
+    for (const std::string& name : FilesUnder(item.path)) item.Count(item.path / name);
+  }
+  std::ranges::sort(items, {}, &CachedItem::idle_hours);
+  return items;
+}
+
+// It is renamed first, so that no process finds a part of it under its name.
+void RemoveUnlessLocked(const fs::path& folder) {
+  const Descriptor lock(open((folder / "lock").c_str(), O_RDWR | O_CLOEXEC));
+  if (lock.get() >= 0 && flock(lock.get(), LOCK_EX | LOCK_NB) != 0) return;
+  const fs::path removed = folder.string() + ".removed";
+  std::error_code ignored;
+  fs::rename(folder, removed, ignored);
+  fs::remove_all(removed, ignored);
 }
 
 }  // namespace
@@ -67,24 +108,18 @@ fs::path MeasurementsIn(const fs::path& cache) {
 }
 
 void TrimMeasurements(const fs::path& cache, const CacheLimits& limits) {
-  struct Entry {
-    double idle_hours;
-    uint64_t bytes;
-    fs::path path;
-  };
-  std::vector<Entry> entries;
-  const fs::path folder = MeasurementsIn(cache);
-  for (const std::string& name : FilesUnder(folder)) {
-    struct stat status{};
-    if (stat((folder / name).c_str(), &status) != 0) continue;
-    entries.emplace_back(std::difftime(std::time(nullptr), status.st_mtime) / 3600, status.st_size,
-                         folder / name);
-  }
-  std::ranges::sort(entries, {}, &Entry::idle_hours);
+  const std::vector<CachedItem> items = ListNewestFirst(MeasurementsIn(cache));
   uint64_t total = 0;
-  for (const Entry& entry : entries) {
-    total += entry.bytes;
-    if (total > limits.bytes || entry.idle_hours > limits.hours) unlink(entry.path.c_str());
+  for (const CachedItem& item : items) {
+    total += item.bytes;
+    const bool is_spared = &item == items.data() && (item.is_folder || !limits.is_strict);
+    const bool fits = total <= limits.bytes || is_spared;
+    if (fits && item.idle_hours <= limits.hours) continue;
+    if (item.is_folder) {
+      RemoveUnlessLocked(item.path);
+    } else {
+      unlink(item.path.c_str());
+    }
   }
 }
 

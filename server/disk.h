@@ -42,11 +42,14 @@ std::vector<std::string> FilesUnder(const std::filesystem::path& folder);
 struct CacheLimits {
   uint64_t bytes = uint64_t{2} << 30;
   double hours = 30 * 24;  // Since the last use.
+  // Otherwise the newest measurement stays whatever its size. That of a GGUF model always does.
+  bool is_strict = false;
 };
 
 // The measurements get a folder of their own, so that trimming can delete nothing else.
 std::filesystem::path MeasurementsIn(const std::filesystem::path& cache);
-// Deletes the least recently used until the limits hold.
+// Deletes the least recently used until the limits hold. A measurement is a file, or a folder that
+// goes as a whole, and never while its file "lock" is locked.
 void TrimMeasurements(const std::filesystem::path& cache, const CacheLimits& limits = {});
 
 // Of a process, or 0 if it has gone.

@@ -170,7 +170,8 @@ class Server::Http {
   }
 
   [[nodiscard]] Reply TooLarge() const {
-    return Problem(413, std::format("the request is larger than this server's limit of {} bytes",
+    return Problem(413, std::format("the request is larger than this server's limit of {} bytes, "
+                                    "which `serve --max-upload` sets",
                                     service->settings.largest_upload));
   }
 

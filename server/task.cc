@@ -10,6 +10,7 @@
 #include "src/base/errors.h"
 #include "src/base/files.h"
 #include "src/base/text.h"
+#include "src/plan/frontier.h"
 #include "src/report/report.h"
 #include "src/report/summary.h"
 
@@ -24,7 +25,7 @@ constexpr int kMostPoints = 10000;
 
 struct ModelRequest {
   Request request;
-  Resource over = kWeights;
+  Resource over;  // Empty for the default.
   int points = 17;
 };
 
@@ -71,10 +72,8 @@ gp::Request ToSolverRequest(const Task& task) {
   return request;
 }
 
-Reply Deliver(const Task& task, const Files& files) {
-  if (!task.output.empty()) {
-    for (const auto& [name, bytes] : files) WriteFile(task.output / name, bytes);
-  }
+Reply Deliver(const Task& task, const Files& files, const StreamedFiles& streamed = {}) {
+  if (!task.output.empty()) WriteTogether(task.output, files, streamed);
   const std::string& answer = FindTaskKind(task.kind).answer_file;
   return {200, files.at(answer), ContentTypeOf(answer)};
 }
@@ -88,7 +87,7 @@ Reply RunPlan(const Task& task, const Progress& progress) {
   const PlanResult result = PlanModel(ToModelRequest(task).request, progress);
   const Profile& profile = result.profile;
   if (!result.plan.feasible()) return Infeasible(profile, result.plan);
-  if (!task.output.empty()) return Deliver(task, FilesOf(result));
+  if (!task.output.empty()) return Deliver(task, FilesOf(result), result.streamed_files);
   if (task.kind == "plan") return Deliver(task, {{"plan.json", PlanJson(profile, result.plan)}});
   return Deliver(task, {{"report.html", ReportHtml(profile, result.plan)}});
 }
@@ -97,7 +96,8 @@ Reply RunSweep(const Task& task, const Progress& progress) {
   const auto [request, over, points] = ToModelRequest(task);
   const SweepResult result = SweepModel(request, over, points, progress);
   if (!result.plans[0].feasible()) return Infeasible(result.profile, result.plans[0]);
-  Files files = {{"sweep.json", FrontierJson(result.profile, result.plans, over)}};
+  const Resource swept = SweptSize(over, result.profile.structure.is_gguf());
+  Files files = {{"sweep.json", FrontierJson(result.profile, result.plans, swept)}};
   if (!task.output.empty()) files["profile.json"] = WriteProfile(result.profile);
   return Deliver(task, files);
 }
@@ -119,9 +119,8 @@ Reply RunSolver(const Task& task) {
 
 std::vector<TaskKind> MakeKinds() {
   std::vector<FieldHelp> plan, solve;
-  std::vector<FieldHelp> sweep = {
-      {"over", "The size to vary: weights, flash, ram, traffic, bops, size or latency"},
-      {"points", "How many limits to try; 17 by default"}};
+  std::vector<FieldHelp> sweep = {{"over", kOverHelp},
+                                  {"points", "How many limits to try; 17 by default"}};
   for (const Option& option : Options()) {
     plan.push_back({option.name, option.help, Repeats(option)});
     if (SweepTakes(option.name)) sweep.push_back(plan.back());

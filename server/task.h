@@ -41,6 +41,10 @@ struct TaskKind {
 const std::vector<TaskKind>& TaskKinds();
 const TaskKind& FindTaskKind(const std::string& name);
 
+inline constexpr const char* kOverHelp =
+    "The size to vary: weights, flash, ram, traffic, bops, size or latency; by default weights, or "
+    "size for a GGUF model";
+
 bool SweepTakes(std::string_view option);
 bool Repeats(const Option& option);
 // Whether a target that a user typed on this machine is a path. Over HTTP, it never is.

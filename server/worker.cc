@@ -170,12 +170,15 @@ Reply Worker::Watch(const WorkLimits& limits, const ShouldStop& should_stop,
     }
     if (should_stop()) return abandon(Cancelled());
     if (std::chrono::duration<double>(Clock::now() - start).count() > limits.seconds) {
-      return abandon(Aborted(422, "time_limit",
-                             std::format("the job ran past the limit of {} s", limits.seconds)));
+      return abandon(Aborted(
+          422, "time_limit",
+          std::format("the job ran past the limit of {} s, which `serve --job-seconds` sets",
+                      limits.seconds)));
     }
     if (ResidentBytes(pid_) > limits.memory_bytes) {
       return abandon(Aborted(422, "memory_limit",
-                             std::format("the job needs more than the limit of {} MiB of memory",
+                             std::format("the job needs more than the limit of {} MiB of memory, "
+                                         "which `serve --job-memory` sets",
                                          limits.memory_bytes >> 20)));
     }
   }

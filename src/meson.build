@@ -116,6 +116,7 @@ core_sources = files(
   'pipeline/prepare_tflite.cc',
   'pipeline/search.cc',
   'pipeline/split.cc',
+  'pipeline/stored_gguf.cc',
   'pipeline/stored_plans.cc',
   'pipeline/stored_program.cc',
   'pipeline/write.cc',

@@ -1,9 +1,10 @@
 import os
+import shutil
 import subprocess
 
 import pytest
 
-from support import networks
+from support import networks, tiny_gguf
 from support.service import BINARY, Server
 
 
@@ -28,6 +29,21 @@ def folder(tmp_path, small):
     (tmp_path / "model.onnx").write_bytes(small["model"])
     (tmp_path / "calib.npy").write_bytes(small["calib"])
     return tmp_path
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A folder with tiny.gguf and text.txt, which no test may change."""
+    shared = tmp_path_factory.mktemp("tiny")
+    tiny_gguf.TinyModel(blocks=1, heads=2, key_heads=1, head_size=16).write(shared / "tiny.gguf")
+    (shared / "text.txt").write_text(tiny_gguf.text(150))
+    return shared
+
+
+@pytest.fixture
+def language(folder, tiny):
+    """The test's own folder, with copies of those."""
+    return shutil.copytree(tiny, folder, dirs_exist_ok=True)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ subdir('tflite')
 planner_tests = files(
   'base/base_test.cc',
   'clients/cli_test.cc',
+  'clients/progress_test.cc',
   'data/files.cc',
   'data/folder_test.cc',
   'data/fuzz_data.cc',
@@ -48,6 +49,7 @@ planner_tests = files(
   'released/writers_test.cc',
   'report/report_test.cc',
   'request_test.cc',
+  'server/disk_test.cc',
   'solver/discrete/brute_force_test.cc',
   'stored_plans_test.cc',
   'support/job.cc',
@@ -56,7 +58,7 @@ planner_tests = files(
 )
 
 test('quantplan', executable('quantplan_tests',
-  'main.cc', solver_tests, planner_tests, tflite_tests,
+  'main.cc', '../clients/cli/progress_bar.cc', solver_tests, planner_tests, tflite_tests,
   cpp_args: [
     '-DSOURCE_DIR="@0@"'.format(meson.project_source_root()),
     '-DBINARY="@0@"'.format(quantplan.full_path()),

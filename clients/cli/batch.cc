@@ -18,6 +18,7 @@
 #include "server/assets.h"
 #include "src/base/errors.h"
 #include "src/base/files.h"
+#include "src/report/summary.h"
 
 namespace quantplan::cli {
 namespace {
@@ -92,24 +93,23 @@ class Batch {
   std::vector<JobOutcome> Run(const std::vector<BatchJob>& jobs) {
     std::vector<JobOutcome> outcomes(jobs.size());
     std::atomic<size_t> next = 0;
-    std::mutex telling;
-    ProgressBar bar;
     int done = 0, total = static_cast<int>(jobs.size());
-    bar("Jobs", done, total);
+    bar_("Jobs", done, total);
     const auto work = [&] {
       for (size_t i = 0; (i = next++) < jobs.size();) {
         outcomes[i] = Attempt(jobs[i]);
         if (Interrupted()) continue;
-        const std::scoped_lock lock(telling);
-        bar.Say(Describe(outcomes[i]));
+        const std::scoped_lock lock(telling_);
+        bar_.Say(Describe(outcomes[i]));
         // Those that take no time would spoil the estimate of the time left.
         outcomes[i].skipped ? --total : ++done;
-        bar("Jobs", done, total);
+        bar_("Jobs", done, total);
       }
     };
     std::vector<std::jthread> threads(std::min<size_t>(arguments_.parallel, jobs.size()));
     for (std::jthread& thread : threads) thread = std::jthread(work);
     threads.clear();
+    bar_.Erase();
     return outcomes;
   }
 
@@ -150,9 +150,7 @@ class Batch {
     task.output = staging / "out";
     task.cache = MeasurementsIn(cache_);
     fs::create_directory(task.output);
-    outcome.reply = arguments_.server.empty()
-                        ? Worker().Run(task, {}, Interrupted)
-                        : Remote{arguments_.server, arguments_.token}.Run(task, Interrupted);
+    outcome.reply = Execute(job.name, task);
     if (!outcome.reply.ok()) return;
 
     Names written = FilesUnder(task.output);
@@ -166,6 +164,20 @@ class Batch {
     fs::create_directory(folder);
     for (const std::string& name : written) fs::rename(task.output / name, folder / name);
     for (const std::string& name : stale) fs::remove(folder / name);
+  }
+
+  // A long job tells of its own progress now and then.
+  Reply Execute(const std::string& name, const Task& task) {
+    StageTimer timer;
+    const auto progress = [&](std::string_view stage, int done, int total) {
+      timer.Update(stage, done, total);
+      const std::optional<std::string> line = timer.TakeLine();
+      if (!line) return;
+      const std::scoped_lock lock(telling_);
+      bar_.Say(Printable(name + ": " + *line));
+    };
+    if (arguments_.server.empty()) return Worker().Run(task, {}, Interrupted, progress);
+    return Remote{arguments_.server, arguments_.token}.Run(task, Interrupted, progress);
   }
 
   std::string InputLines(const Task& task) {
@@ -187,6 +199,8 @@ class Batch {
   fs::path scratch_ = folder_ / ".quantplan-scratch";
   Descriptor lock_;
   fs::path cache_;
+  std::mutex telling_;
+  ProgressBar bar_;
   std::mutex mutex_;
   std::map<std::pair<std::string, fs::path>, std::string> fingerprints_;
 };

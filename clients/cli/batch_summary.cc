@@ -44,6 +44,8 @@ Json RowOf(const JobOutcome& outcome) {
   row["file_bytes"] = at("/totals/file_bytes");
   row["latency_ms"] = at("/latency_ms/quantized");
   row["float_latency_ms"] = at("/latency_ms/float");
+  row["perplexity"] = at("/accuracy/measured/perplexity");
+  row["float_perplexity"] = at("/accuracy/measured/float_perplexity");
   return row;
 }
 

@@ -1,18 +1,22 @@
 #include "clients/cli/commands.h"
 
+#include <algorithm>
 #include <iostream>
-#include <ranges>
 #include <set>
 #include <thread>
 
 #include "clients/cli/interrupts.h"
 #include "clients/cli/output_folder.h"
 #include "clients/cli/progress_bar.h"
+#include "clients/cli/work_folder.h"
 #include "server/server.h"
 #include "src/base/errors.h"
 #include "src/base/files.h"
 #include "src/base/text.h"
+#include "src/formats/gguf/file.h"
 #include "src/formats/tflite/vela.h"
+#include "src/pipeline/stored_gguf.h"
+#include "src/plan/frontier.h"
 #include "src/quantplan.h"
 #include "src/report/report.h"
 #include "src/report/summary.h"
@@ -23,12 +27,14 @@ namespace {
 namespace fs = std::filesystem;
 
 void Save(const OutputFolder& destination, const fs::path& folder,
-          const std::map<std::string, std::string>& files) {
-  destination.Save(files);
-  std::cerr << std::format("Wrote {} to {}\n", Join(files | std::views::keys),
-                           Printable(folder.string()));
-  for (const char* name : {"model.onnx", "model.tflite", tflite::kVelaFile, "weights.bin"}) {
-    if (files.contains("plan.json") && !files.contains(name) && destination.Owns(name)) {
+          const std::map<std::string, std::string>& files, const StreamedFiles& streamed = {}) {
+  destination.Save(files, streamed);
+  const Names written = FileNames(files, streamed);
+  std::cerr << std::format("Wrote {} to {}\n", Join(written), Printable(folder.string()));
+  for (const char* name :
+       {"model.onnx", "model.tflite", tflite::kVelaFile, kGgufFile, "weights.bin"}) {
+    if (files.contains("plan.json") && std::ranges::count(written, name) == 0 &&
+        destination.Owns(name)) {
       std::cerr << std::format("Warning: the {} there is from an earlier plan.\n", name);
     }
   }
@@ -65,9 +71,13 @@ int RunPlan(const Request& request, const Output& output) {
   folder.Check(PlanFileNames(request));
   ProgressBar bar;
   Warner warner;
-  const PlanResult result = PlanModel(warner.Attach(request), std::ref(bar));
-  if (result.plan.feasible() && !output.folder.empty())
-    Save(folder, output.folder, FilesOf(result));
+  Request attached = warner.Attach(request);
+  WorkFolder work(output.folder, attached);
+  const PlanResult result = PlanModel(attached, std::ref(bar));
+  if (result.plan.feasible() && !output.folder.empty()) {
+    Save(folder, output.folder, FilesOf(result), result.streamed_files);
+    work.MarkDone();
+  }
   std::cout << (output.json ? PlanJson(result.profile, result.plan)
                             : ToText(Summarize(result.profile, result.plan)));
   return Conclude(result.plan, output, warner);
@@ -78,10 +88,17 @@ int RunSweep(const Request& request, Resource size, int points, const Output& ou
   folder.Check({"profile.json", "sweep.json"});
   ProgressBar bar;
   Warner warner;
-  const auto [profile, plans] = SweepModel(warner.Attach(request), size, points, std::ref(bar));
+  // This refuses a size that cannot vary before the model is measured.
+  if (gguf::IsGguf(request.model.path)) size = SweptSize(size, true);
+  Request attached = warner.Attach(request);
+  WorkFolder work(output.folder, attached);
+  const auto [profile, plans] = SweepModel(attached, size, points, std::ref(bar));
+  size = SweptSize(size, profile.structure.is_gguf());
   const std::string json = FrontierJson(profile, plans, size);
-  if (plans[0].feasible() && !output.folder.empty())
+  if (plans[0].feasible() && !output.folder.empty()) {
     Save(folder, output.folder, {{"profile.json", WriteProfile(profile)}, {"sweep.json", json}});
+    work.MarkDone();
+  }
   std::cout << (output.json  ? json
                 : output.csv ? FrontierCsv(profile, plans)
                              : ToText(SummarizeFrontier(profile, plans, size)));

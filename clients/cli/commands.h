@@ -17,6 +17,7 @@ struct Output {
 };
 
 int RunPlan(const Request& request, const Output& output);
+// `size` is empty for the default.
 int RunSweep(const Request& request, Resource size, int points, const Output& output);
 int RunInspect(const Request& request, const Output& output);
 int RunServe(const ServerSettings& settings);

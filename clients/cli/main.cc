@@ -10,6 +10,7 @@
 #include "clients/cli/solve_command.h"
 #include "clients/cli/stored_commands.h"
 #include "server/assets.h"
+#include "server/task.h"
 #include "solver/request.h"
 #include "src/base/errors.h"
 #include "src/report/summary.h"
@@ -56,12 +57,14 @@ void AddValues(CLI::App& command, std::string_view name, std::string_view value_
 CLI::App& AddModelCommand(CLI::App& app, const char* name, const char* help,
                           bool (*wanted)(std::string_view), Arguments& arguments) {
   CLI::App& command = *app.add_subcommand(name, help);
-  command.add_option("model", arguments.model, "A float ONNX or TFLite model, or a profile.json")
+  command
+      .add_option("model", arguments.model, "A float ONNX, TFLite or GGUF model, or a profile.json")
       ->type_name("FILE")
       ->required();
   command
       .add_option("--calib", arguments.calib,
-                  "Sample inputs: .npy, .npz with a key for each input, or a folder")
+                  "Sample inputs: .npy, .npz with a key for each input, or a folder. For a GGUF "
+                  "model, a text file or token ids in a .npy")
       ->type_name("DATA");
   for (const Option& option : Options()) {
     const char* value_name =
@@ -153,7 +156,8 @@ CLI::App& AddServeCommand(CLI::App& app, ServerSettings& settings) {
   AddSize(command, "--job-memory", settings.job.memory_bytes,
           "A job's memory limit; 8GiB by default");
   AddSize(command, "--max-upload", settings.largest_upload, "The largest request; 1GiB by default");
-  AddSize(command, "--max-cache", settings.cache.bytes, "Room for measurements; 2GiB by default");
+  AddSize(command, "--max-cache", settings.cache.bytes,
+          "Room for measurements; by default 2GiB, or the newest if that is larger");
   AddNumber(command, "--keep-hours", settings.keep_hours, 1e-4, 1e6,
             "How long an ended job is kept");
   AddNumber(command, "--drain-seconds", settings.drain_seconds, 0.0, 1e7,
@@ -259,19 +263,17 @@ int Run(int argc, char** argv) {
     quantplan plan model.onnx --calib calib.npy --max-weights 75% -o out
   The least flash that keeps the accuracy:
     quantplan plan model.onnx --calib calib.npy --eval test.npy --labels labels.npy --max-drop 1
+  A language model for llama.cpp, in so many bytes:
+    quantplan plan f16.gguf --calib text.txt --max-size 91MB -o out
   Another budget at once, from what was measured:
     quantplan plan out/profile.json --max-weights 40KiB --pin 'conv0=8')");
 
   CLI::App& sweep =
       AddModelCommand(app, "sweep", "Predict the least error at each size, from one measurement",
                       SweepTakes, arguments);
-  std::string over = "weights";
+  std::string over;
   int points = 17;
-  sweep
-      .add_option("--over", over,
-                  "The size to vary: weights, flash, ram, traffic, bops, size or latency")
-      ->type_name("SIZE")
-      ->capture_default_str();
+  sweep.add_option("--over", over, kOverHelp)->type_name("SIZE");
   sweep.add_option("--points", points, "How many limits to try")
       ->check(CLI::Range(2, 10000))
       ->capture_default_str();
@@ -320,8 +322,10 @@ int Run(int argc, char** argv) {
     return app.exit(error) == 0 ? kDone : kBadInput;
   }
   if (plan) return RunPlan(arguments.ToRequest(), arguments.ToOutput());
-  if (sweep)
-    return RunSweep(arguments.ToRequest(), FindSize(over).name, points, arguments.ToOutput());
+  if (sweep) {
+    const Resource size = sweep.count("--over") > 0 ? FindSize(over).name : Resource();
+    return RunSweep(arguments.ToRequest(), size, points, arguments.ToOutput());
+  }
   if (inspect) return RunInspect(arguments.ToRequest(), arguments.ToOutput());
   if (exporting) return RunExport(arguments.plan, arguments.ToRequest(), arguments.ToOutput());
   if (vectors) {
@@ -332,7 +336,10 @@ int Run(int argc, char** argv) {
   if (targets) return RunTargets(arguments.ToRequest(), arguments.ToOutput());
   if (solve) return RunSolve(solve_arguments);
   if (batch) return RunBatch(batch_arguments);
-  if (serve) return RunServe(settings);
+  if (serve) {
+    settings.cache.is_strict = serve.count("--max-cache") > 0;
+    return RunServe(settings);
+  }
   throw std::logic_error("a command has no action");
 }
 

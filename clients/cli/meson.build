@@ -10,4 +10,5 @@ cli_sources = files(
   'remote.cc',
   'solve_command.cc',
   'stored_commands.cc',
+  'work_folder.cc',
 )

@@ -11,9 +11,11 @@
 #include "src/base/errors.h"
 #include "src/base/files.h"
 #include "src/data/npy.h"
+#include "src/formats/gguf/file.h"
 #include "src/formats/onnx/onnx.h"
 #include "src/formats/tflite/tflite.h"
 #include "src/formats/tflite/vela.h"
+#include "src/pipeline/stored_gguf.h"
 #include "src/store/stored_plan.h"
 
 namespace quantplan::cli {
@@ -22,7 +24,8 @@ namespace {
 namespace fs = std::filesystem;
 
 // What a plan writes that bears no mark.
-const Names kUnmarkedOfPlan = {"weights.bin", "model.tflite", tflite::kVelaFile, kExternalFile};
+const Names kUnmarkedOfPlan = {"weights.bin", "model.tflite", tflite::kVelaFile, kExternalFile,
+                               kGgufFile};
 
 // Enough to hold any file's mark. Empty if the file cannot be read.
 std::string StartOf(const fs::path& path) {
@@ -70,6 +73,11 @@ bool BearsOurMark(const fs::path& path) {
 }
 
 bool IsWrittenByItsPlan(const fs::path& folder, const std::string& name) try {
+  // A plan does not keep a GGUF's integers, but it has the file's size to the byte.
+  if (name == kGgufFile) {
+    const std::optional<StoredPlan> gguf = ReadStoredGgufPlan(folder);
+    return gguf && gguf->plan.measured && !CheckGgufFile(folder, gguf->plan);
+  }
   const StoredPlan stored = ReadStoredPlan(folder);
   if (name == "model.tflite") return stored.tflite == ReadFile(folder / name);
   if (name == tflite::kVelaFile) return stored.compiled == ReadFile(folder / name);
@@ -104,11 +112,11 @@ OutputFolder::OutputFolder(const fs::path& folder, std::vector<fs::path> inputs)
 bool OutputFolder::Owns(const std::string& name) const {
   if (!fs::is_regular_file(path_ / name)) return false;
   if (BearsOurMark(path_ / name)) return true;
+  if (std::ranges::count(kUnmarkedOfPlan, name) > 0 && IsWrittenByItsPlan(path_, name)) return true;
   const bool has_receipt = fs::is_regular_file(path_ / kReceipt);
   if (has_receipt &&
       ReadFile(path_ / kReceipt).find(OutputLines(path_, {name})) != std::string::npos)
     return true;
-  if (std::ranges::count(kUnmarkedOfPlan, name) > 0 && IsWrittenByItsPlan(path_, name)) return true;
   return !has_receipt && IsInUnreceiptedExport(path_, name);
 }
 
@@ -131,9 +139,9 @@ void OutputFolder::Check(const Names& names) const {
   }
 }
 
-void OutputFolder::Save(std::map<std::string, std::string> files) const {
-  const auto names = std::views::keys(files);
-  Check({names.begin(), names.end()});
+void OutputFolder::Save(std::map<std::string, std::string> files,
+                        const StreamedFiles& streamed) const {
+  Check(FileNames(files, streamed));
 
   // A plan vouches for its own files. The rest, and what an earlier plan left, need a receipt.
   std::string lines;
@@ -142,7 +150,8 @@ void OutputFolder::Save(std::map<std::string, std::string> files) const {
     if (!is_plan) lines += std::format("output {} {}\n", name, HashBytes(bytes));
   }
   for (const std::string& name : kUnmarkedOfPlan) {
-    if (!files.contains(name) && Owns(name)) lines += OutputLines(path_, {name});
+    if (!files.contains(name) && !streamed.contains(name) && Owns(name))
+      lines += OutputLines(path_, {name});
   }
   if (!lines.empty()) {
     Check({kReceipt});
@@ -154,7 +163,14 @@ void OutputFolder::Save(std::map<std::string, std::string> files) const {
     files[kReceipt] = receipt;
   }
   const DeferInterrupts until_written;
-  WriteTogether(path_, files);
+  WriteTogether(path_, files, streamed);
+}
+
+Names FileNames(const std::map<std::string, std::string>& files, const StreamedFiles& streamed) {
+  Names names;
+  std::ranges::copy(streamed | std::views::keys, std::back_inserter(names));
+  std::ranges::copy(files | std::views::keys, std::back_inserter(names));
+  return names;
 }
 
 std::string OutputLines(const fs::path& folder, const Names& names) {
@@ -170,6 +186,7 @@ std::string OutputLines(const fs::path& folder, const Names& names) {
 // and the name.
 Names ExternalData(const fs::path& model) {
   constexpr std::string_view kKey = "\n\x08location\x12";
+  if (gguf::IsGguf(model)) return {};
   const std::string bytes = ReadFile(model);
   std::set<std::string> names;
   for (size_t at = 0; (at = bytes.find(kKey, at)) != std::string::npos;) {
@@ -200,6 +217,8 @@ bool UsesVela(const Request& request) {
 Names PlanFileNames(const Request& request) {
   const std::string start = StartOf(request.model.path);
   if (LooksLikeProfile(start)) return {"plan.json", "profile.json", "report.html"};
+  if (gguf::IsGguf(request.model.path))
+    return {kGgufFile, "plan.json", "profile.json", "report.html"};
   Names names = {"model.onnx", "plan.json", "profile.json", "report.html", "weights.npz"};
   const bool from_tflite = tflite::IsTflite(start);
   const Target target = TargetOf(request, from_tflite ? "tflite" : "onnx");

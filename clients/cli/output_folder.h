@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "src/base/files.h"
 #include "src/request.h"
 
 namespace quantplan::cli {
@@ -23,7 +24,7 @@ class OutputFolder {
   void Check(const Names& names) const;
 
   // Checks the files, and writes all of them or none.
-  void Save(std::map<std::string, std::string> files) const;
+  void Save(std::map<std::string, std::string> files, const StreamedFiles& streamed = {}) const;
 
   // Whether the file exists, and quantplan wrote it.
   [[nodiscard]] bool Owns(const std::string& name) const;
@@ -35,6 +36,8 @@ class OutputFolder {
   std::string label_;  // As it was typed.
   std::vector<std::filesystem::path> inputs_;
 };
+
+Names FileNames(const std::map<std::string, std::string>& files, const StreamedFiles& streamed);
 
 // The receipt's lines for those of these files that exist.
 std::string OutputLines(const std::filesystem::path& folder, const Names& names);

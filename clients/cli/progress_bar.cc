@@ -12,6 +12,9 @@ namespace {
 
 constexpr int kBarWidth = 24;
 constexpr std::chrono::milliseconds kBetweenDrawings{100};
+constexpr std::chrono::seconds kBetweenLines{30};
+// A resumed stage starts part-way, or passes over what is in the cache within this time.
+constexpr std::chrono::milliseconds kToFindEarlierWork{50};
 constexpr const char* kEraseLine = "\r\033[K";
 
 std::string Roughly(double seconds) {
@@ -30,20 +33,44 @@ size_t UsableColumns() {
 
 }  // namespace
 
+void StageTimer::Update(std::string_view stage, int done, int total, Clock::time_point now) {
+  if (done == 0 || stage != stage_) start_ = now;
+  if (now - start_ < kToFindEarlierWork) done_before_ = done;
+  stage_ = stage;
+  done_ = done;
+  total_ = total;
+  now_ = now;
+}
+
+double StageTimer::seconds() const { return std::chrono::duration<double>(now_ - start_).count(); }
+
+std::string StageTimer::Text() const {
+  std::string count = std::format("{}/{}", done_, total_);
+  if (done_ <= done_before_) return count;
+  const double seconds_left = seconds() * (total_ - done_) / (done_ - done_before_);
+  return std::format("{}, {} left", count, Roughly(seconds_left));
+}
+
+std::optional<std::string> StageTimer::TakeLine() {
+  if (done_ >= total_ || now_ - last_line_ < kBetweenLines) return std::nullopt;
+  last_line_ = now_;
+  return std::format("{}: {}", stage_, Text());
+}
+
 ProgressBar::ProgressBar() : terminal_(isatty(STDERR_FILENO) != 0) {}
 
 void ProgressBar::operator()(std::string_view stage, int done, int total) {
-  const auto now = Clock::now();
-  if (done == 0 || stage != stage_) start_ = now;
-  stage_ = stage;
-  const double seconds = std::chrono::duration<double>(now - start_).count();
-  if (done >= total) return Say(std::format("{}: {:.2f} s", stage, seconds));
-  if (!terminal_ || (shown_ && done > 1 && now - drawn_ < kBetweenDrawings)) return;
-  const std::string left =
-      done == 0 ? "" : std::format(", {} left", Roughly(seconds * (total - done) / done));
+  const auto now = StageTimer::Clock::now();
+  timer_.Update(stage, done, total, now);
+  if (done >= total) return Say(std::format("{}: {:.2f} s", stage, timer_.seconds()));
+  if (!terminal_) {
+    if (const std::optional<std::string> line = timer_.TakeLine()) Say(*line);
+    return;
+  }
+  if (shown_ && done > 1 && now - drawn_ < kBetweenDrawings) return;
   const std::string line =
-      std::format("{} [{:<{}}] {}/{}{}", stage, std::string(int64_t{kBarWidth} * done / total, '#'),
-                  kBarWidth, done, total, left);
+      std::format("{} [{:<{}}] {}", stage, std::string(int64_t{kBarWidth} * done / total, '#'),
+                  kBarWidth, timer_.Text());
   std::cerr << kEraseLine + line.substr(0, UsableColumns());
   shown_ = true;
   drawn_ = now;

@@ -2,6 +2,7 @@
 
 #include <httplib.h>
 
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "src/base/errors.h"
@@ -92,22 +93,39 @@ httplib::Response Submit(Connection& server, const Task& task, const ShouldStop&
       should_stop);
 }
 
+// Streams the body to a file, as a model may be larger than the memory. That of a refusal is kept
+// in the response.
+httplib::Result Download(Connection& server, const std::string& path, const fs::path& destination,
+                         const ShouldStop& should_stop) {
+  std::ofstream file(destination, std::ios::binary);
+  httplib::Result result =
+      server.client.Get(server.root + path, [&](const char* data, size_t size) {
+        return file.write(data, static_cast<std::streamsize>(size)) && !should_stop();
+      });
+  file.close();
+  if (!file) throw InputError("cannot write {}: {}", destination.string(), std::strerror(errno));
+  if (result && result->status != 200) result->body = ReadFile(destination);
+  return result;
+}
+
 Reply Collect(Connection& server, const std::string& job_path, const Task& task,
-              const ShouldStop& should_stop) {
-  const auto get = [&](const std::string& path) {
-    return Insist([&] { return server.client.Get(server.root + path); }, should_stop);
-  };
+              const ShouldStop& should_stop, const Progress& progress) {
   nlohmann::json job;
   while (job["finished"].is_null()) {
-    const httplib::Response response = get(job_path + "?wait=0.5");
+    const httplib::Response response = Insist(
+        [&] { return server.client.Get(server.root + job_path + "?wait=0.5"); }, should_stop);
     if (response.status != 200) return ProblemIn(response);
     job = nlohmann::json::parse(response.body);
+    const nlohmann::json& now = job["progress"];
+    if (progress && now.is_object())
+      progress(now.value("stage", ""), now.value("done", 0), now.value("total", 0));
   }
   if (!job["error"].is_null()) return {job["error"]["status"], job["error"].dump(), kProblemType};
   for (const auto& [name, path] : job["files"].items()) {
-    const httplib::Response response = get(path);
+    const fs::path file = task.output / fs::path(name).filename();
+    const httplib::Response response =
+        Insist([&] { return Download(server, path, file, should_stop); }, should_stop);
     if (response.status != 200) return ProblemIn(response);
-    WriteFile(task.output / fs::path(name).filename(), response.body);
   }
   return {200, ReadFile(task.output / FindTaskKind(task.kind).answer_file)};
 }
@@ -126,14 +144,14 @@ void Remote::Check() const try {
   throw InputError("{}", error.what());
 }
 
-Reply Remote::Run(const Task& task, const ShouldStop& should_stop) const {
+Reply Remote::Run(const Task& task, const ShouldStop& should_stop, const Progress& progress) const {
   Connection server = Connect(*this);
   const httplib::Response accepted = Submit(server, task, should_stop);
   if (accepted.status != 202) return ProblemIn(accepted);
   const std::string job_path = accepted.get_header_value("Location");
   const auto remove = [&](Connection* at) { at->client.Delete(at->root + job_path); };
   const std::unique_ptr<Connection, decltype(remove)> at_the_end(&server, remove);
-  return Collect(server, job_path, task, should_stop);
+  return Collect(server, job_path, task, should_stop, progress);
 }
 
 }  // namespace quantplan::cli

@@ -14,7 +14,8 @@ struct Remote {
   // Throws InputError unless the server answers and accepts the token.
   void Check() const;
   // As Worker::Run. It waits out a full queue and a restart, and leaves no job behind.
-  [[nodiscard]] Reply Run(const Task& task, const ShouldStop& should_stop) const;
+  [[nodiscard]] Reply Run(const Task& task, const ShouldStop& should_stop,
+                          const Progress& progress = {}) const;
 };
 
 }  // namespace quantplan::cli

@@ -11,6 +11,7 @@
 #include "src/base/text.h"
 #include "src/export/check.h"
 #include "src/export/firmware.h"
+#include "src/pipeline/stored_gguf.h"
 #include "src/quantplan.h"
 #include "src/report/summary.h"
 
@@ -24,7 +25,9 @@ void SayWritten(const std::string& what, const fs::path& folder) {
 }
 
 // The files that `export` will write for a plan.
-Names ExportFileNames(const StoredPlan& stored) {
+Names ExportFileNames(const fs::path& plan) {
+  if (ReadStoredGgufPlan(plan)) return {"program.gp"};
+  const StoredPlan stored = ReadStoredPlan(plan);
   Names names = {"model.onnx",
                  "adjusted_float.onnx",
                  "aimet-1.0.0.encodings",
@@ -52,11 +55,13 @@ std::string Widths(const std::vector<int>& bits) {
 int RunExport(const fs::path& plan, const Request& request, const Output& output) {
   const fs::path folder = output.folder.empty() ? plan / "export" : output.folder;
   const OutputFolder destination(folder, InputsOf(request));
-  destination.Check(ExportFileNames(ReadStoredPlan(plan)));
+  destination.Check(ExportFileNames(plan));
   ProgressBar progress;
   const ExportResult result = ExportPlan(plan, request, std::ref(progress));
-  destination.Save(result.files);
-  SayWritten(Join(result.files | std::views::keys), folder);
+  if (!result.files.empty()) {
+    destination.Save(result.files);
+    SayWritten(Join(result.files | std::views::keys), folder);
+  }
   if (result.refitted)
     std::cout << ToText(Summarize(result.refitted->profile, result.refitted->plan));
   std::cout << ToText({{}, result.notes});

@@ -51,9 +51,14 @@ export async function runJob(path, parts, watch) {
   return job;
 }
 
-/** By way of a blob, since a plain link would not carry the token. */
+/** By way of a blob, since a plain link would not carry the token. A GGUF avoids that if it can. */
 export async function download(path, name) {
+  const save = (href) => Object.assign(document.createElement("a"), { href, download: name }).click();
+  if (name.endsWith(".gguf") && !sessionStorage.token) {
+    await call(path, { method: "HEAD" }); // A link would fail without a word.
+    return save(path.replace(/^\//, ""));
+  }
   const href = URL.createObjectURL(await (await call(path)).blob());
-  Object.assign(document.createElement("a"), { href, download: name }).click();
+  save(href);
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

@@ -11,6 +11,8 @@ const SIZES = {
   bops: { label: "Bit operations", total: "bops" },
 };
 
+const SIZES_OF_GGUF = ["size", "weights"];
+
 const $ = (id) => document.getElementById(id);
 const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
 const form = $("form");
@@ -189,7 +191,8 @@ async function quantize() {
     const html = await (await call(files["report.html"])).text();
     const plan = await json(files["plan.json"]);
     profile = await (await call(files["profile.json"])).blob();
-    await Promise.all(budgets.map((budget) => fitSlider(budget, plan)));
+    const open = budgets.filter(({ size }) => !files["model.gguf"] || SIZES_OF_GGUF.includes(size));
+    await Promise.all(open.map((budget) => fitSlider(budget, plan)));
     if (edits !== asked) return void preview();
     show(html);
     offer(files);
@@ -221,7 +224,7 @@ async function tryExample() {
 function partFor({ name }) {
   if (/\.(png|jpe?g|bin)$/i.test(name)) return "calib";
   if (/label.*\.(np[yz]|txt|csv)$/i.test(name)) return "labels";
-  if (/\.np[yz]$/i.test(name)) return /eval|test/i.test(name) ? "eval" : "calib";
+  if (/\.(np[yz]|txt|md|raw)$/i.test(name)) return /eval|test/i.test(name) ? "eval" : "calib";
   return "model";
 }
 

@@ -122,6 +122,8 @@ class ProgramWriter {
 
   [[nodiscard]] std::string Remarks() const {
     std::string text;
+    if (structure_.is_gguf())
+      text += "# A tensor's bits include its blocks' scales, as the 4.5 of Q4_K do.\n";
     const bool has_time = std::ranges::count(plan_.prices, kLatency, &Price::size) > 0;
     if (has_time || plan_.objective == kLatency)
       text += "# Time is in no row. The search met it first, by choosing the formats left here.\n";

@@ -1,6 +1,7 @@
 #include "src/language/evaluate.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "src/language/head.h"
@@ -13,16 +14,17 @@ namespace {
 
 // The head's input for each token.
 Matrix RunToHead(const LanguageModel& model, const gguf::StoredTensors& tensors,
-                 const Tokens& tokens, std::string_view title) {
+                 const Tokens& tokens, LayerInputs inputs, std::string_view title) {
   const gguf::Decoder& decoder = model.decoder;
   const auto stages = static_cast<int>(decoder.stages.size());
   Matrix stream = Embed(tensors.at(decoder.table), tokens);
   for (int stage = 0; stage < stages; ++stage) {
     model.workers.Report(title, stage, stages);
-    RunStage(decoder, decoder.stages[stage], tensors, model.workers, stream);
+    RunStage(decoder, decoder.stages[stage], tensors, model.workers, stream, inputs);
   }
   model.workers.Report(title, stages, stages);
-  RoundInputs(tensors.at(decoder.head).block_size(), stream.values);
+  if (inputs == LayerInputs::kRounded)
+    RoundInputs(tensors.at(decoder.head).block_size(), stream.values);
   return stream;
 }
 
@@ -31,30 +33,40 @@ Matrix FloatRunToHead(const LanguageModel& model, const Tokens& tokens) {
   const std::string hash = HashBytes(Tensor::Int64s(tokens).bytes());
   const std::string entry = "reference." + hash.substr(hash.find(':') + 1);
   if (!model.store.Has(entry)) {
-    const Matrix hidden = RunToHead(model, model.file.tensors(), tokens, "Verifying, in float");
+    const Matrix hidden = RunToHead(model, model.file.tensors(), tokens, LayerInputs::kFloat,
+                                    "Running the reference");
     model.store.WriteValues(entry, hidden.values);
   }
   return model.store.ReadMatrix(entry, model.decoder.width);
 }
 
+using WindowScores = std::vector<std::vector<TokenScore>>;
+
+// The quantized model's run with one kind of input.
+struct QuantizedRun {
+  Matrix hidden;
+  WindowScores scores;
+};
+
 // A window's last token has no next one to predict.
-std::vector<TokenScore> ScoreWindow(const gguf::StoredTensor& float_head, MatrixView float_hidden,
-                                    const gguf::StoredTensor& head, MatrixView hidden,
-                                    std::span<const int64_t> tokens) {
-  std::vector<TokenScore> scores;
-  const int64_t last = hidden.rows - 1;
-  for (int64_t first = hidden.rows / 2; first < last; first += kTokensAtHead) {
+void ScoreWindow(const LanguageModel& model, const gguf::StoredTensor& head, const Tokens& tokens,
+                 const Matrix& float_hidden, int window, std::span<QuantizedRun> runs) {
+  const int64_t context = model.decoder.context;
+  const int64_t last = (window + 1) * context - 1;
+  for (int64_t first = window * context + context / 2; first < last; first += kTokensAtHead) {
     const int64_t count = std::min(kTokensAtHead, last - first);
-    const Matrix want = Logits(float_head, float_hidden.Rows(first, count));
-    const Matrix got = Logits(head, hidden.Rows(first, count));
-    for (int64_t t = 0; t < count; ++t)
-      scores.push_back(ScoreToken(want.Row(t), got.Row(t), tokens[first + t + 1]));
+    const Matrix want =
+        Logits(model.tensor(model.decoder.head), float_hidden.View().Rows(first, count));
+    for (auto& [hidden, scores] : runs) {
+      const Matrix got = Logits(head, hidden.View().Rows(first, count));
+      for (int64_t t = 0; t < count; ++t)
+        scores[window].push_back(ScoreToken(want.Row(t), got.Row(t), tokens[first + t + 1]));
+    }
   }
-  return scores;
 }
 
 // Tokens of one window are not independent, so a window is one sample.
-Accuracy Summarize(const std::vector<std::vector<TokenScore>>& windows, const Outputs& outputs,
+Accuracy Summarize(const WindowScores& windows, const Outputs& outputs,
                    const Inference& inference) {
   std::vector<Score> scores;
   const double share = 1 / static_cast<double>(windows[0].size());
@@ -84,16 +96,25 @@ Accuracy EvaluateOnText(const LanguageModel& model, const gguf::StoredTensors& t
   const gguf::Decoder& decoder = model.decoder;
   const Tokens tokens = TokensOf(windows);
   const Matrix float_hidden = FloatRunToHead(model, tokens);
-  const Matrix hidden = RunToHead(model, tensors, tokens, "Verifying");
-  std::vector<std::vector<TokenScore>> scores(windows.size());
+  const auto run = [&](LayerInputs inputs, std::string_view title) {
+    return QuantizedRun{RunToHead(model, tensors, tokens, inputs, title),
+                        WindowScores(windows.size())};
+  };
+  std::array runs = {run(LayerInputs::kFloat, "Verifying"),
+                     run(LayerInputs::kRounded, "Verifying with 8-bit inputs")};
   model.workers.For("Comparing predictions", windows.size(), [&](int window) {
-    const int64_t first = window * decoder.context;
-    scores[window] =
-        ScoreWindow(model.tensor(decoder.head), float_hidden.View().Rows(first, decoder.context),
-                    tensors.at(decoder.head), hidden.View().Rows(first, decoder.context),
-                    std::span(tokens).subspan(first));
+    ScoreWindow(model, tensors.at(decoder.head), tokens, float_hidden, window, runs);
   });
-  return Summarize(scores, LogitOutputs(decoder), inference);
+
+  Accuracy accuracy = Summarize(runs[0].scores, LogitOutputs(decoder), inference);
+  const Accuracy rounded = Summarize(runs[1].scores, LogitOutputs(decoder), inference);
+  const auto cover = [](Estimate& own, const Estimate& other) {
+    own.bound = std::max(own.bound, other.bound);
+  };
+  cover(*accuracy.kl, *rounded.kl);
+  cover(*accuracy.disagreement, *rounded.disagreement);
+  cover(accuracy.noise[0].second, rounded.noise[0].second);
+  return accuracy;
 }
 
 }  // namespace quantplan

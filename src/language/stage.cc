@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "src/base/errors.h"
-#include "src/language/input_rounding.h"
 
 namespace quantplan {
 namespace {
@@ -56,9 +55,10 @@ Matrix Embed(const gguf::StoredTensor& table, const Tokens& tokens) {
 }
 
 void RunStage(const gguf::Decoder& decoder, const gguf::Stage& stage,
-              const gguf::StoredTensors& weights, const Workers& workers, Matrix& stream) {
+              const gguf::StoredTensors& weights, const Workers& workers, Matrix& stream,
+              LayerInputs inputs) {
   Model model = StageModel(decoder, stage, {stage.output});
-  RoundLayerInputs(weights, model);
+  if (inputs == LayerInputs::kRounded) RoundLayerInputs(weights, model);
   const Session session(model);
   const Tensors decoded = DecodeWeights(stage, weights);
   workers.For(static_cast<int>(stream.rows / decoder.context), [&](int window) {

@@ -4,6 +4,7 @@
 
 #include "src/base/workers.h"
 #include "src/formats/gguf/decoder.h"
+#include "src/language/input_rounding.h"
 #include "src/language/tokens.h"
 #include "src/passes/adjoint.h"
 
@@ -11,10 +12,10 @@ namespace quantplan {
 
 Matrix Embed(const gguf::StoredTensor& table, const Tokens& tokens);
 
-// Takes the stream through a stage. A quantized layer's input is rounded as llama.cpp rounds it.
-// Throws InputError if the result is not finite.
+// Takes the stream through a stage. Throws InputError if the result is not finite.
 void RunStage(const gguf::Decoder& decoder, const gguf::Stage& stage,
-              const gguf::StoredTensors& weights, const Workers& workers, Matrix& stream);
+              const gguf::StoredTensors& weights, const Workers& workers, Matrix& stream,
+              LayerInputs inputs = LayerInputs::kFloat);
 
 // A stage and its adjoint. Several threads may run it at once.
 class StageGradients {

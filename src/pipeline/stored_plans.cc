@@ -9,9 +9,11 @@
 #include "src/export/check.h"
 #include "src/export/encodings.h"
 #include "src/export/firmware.h"
+#include "src/formats/gguf/file.h"
 #include "src/formats/onnx/onnx.h"
 #include "src/passes/detach_readers.h"
 #include "src/pipeline/prepare.h"
+#include "src/pipeline/stored_gguf.h"
 #include "src/pipeline/stored_program.h"
 #include "src/quantplan.h"
 
@@ -20,13 +22,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void RequireSameModel(const Profile& profile, const InputFile& file) {
-  const std::string bytes = ReadFile(file.path);
-  if (HashBytes(bytes) == profile.key.model_hash) return;
+bool IsModelOf(const Profile& profile, const fs::path& path) {
+  if (HashFile(path) == profile.key.model_hash) return true;
+  if (gguf::IsGguf(path)) return false;
+  const std::string bytes = ReadFile(path);
   const bool has_external_data = bytes.find("location") != std::string::npos;
-  if (has_external_data &&
-      HashModel(bytes, ReadOnnx(bytes, file.path.parent_path())) == profile.key.model_hash)
-    return;
+  return has_external_data &&
+         HashModel(bytes, ReadOnnx(bytes, path.parent_path())) == profile.key.model_hash;
+}
+
+void RequireSameModel(const Profile& profile, const InputFile& file) {
+  if (IsModelOf(profile, file.path)) return;
   throw InputError("the plan belongs to another model than {}", file.label);
 }
 
@@ -114,6 +120,24 @@ void RequireLegal(std::vector<Violation> violations) {
                         "; "));
 }
 
+void AddProgram(const StoredPlan& stored, const fs::path& folder, ExportResult& result) {
+  if (std::string program = ProgramOf(stored, ReadFile(folder / "plan.json")); !program.empty()) {
+    result.files["program.gp"] = std::move(program);
+  } else {
+    result.notes.emplace_back(
+        "There is no program.gp, as this plan has no program with an optimum.");
+  }
+}
+
+ExportResult ExportGguf(const StoredPlan& stored, const fs::path& folder, const Request& request) {
+  if (request.model.given()) RequireSameModel(stored.profile, request.model);
+  ExportResult result;
+  AddProgram(stored, folder, result);
+  result.notes.emplace_back(
+      "A GGUF's blocks hold their own scales, so there are no encodings for other tools.");
+  return result;
+}
+
 void AddExports(const StoredPlan& stored, const fs::path& folder, ExportResult& result) {
   result.files.merge(
       ModelFiles(stored.model, stored.profile, stored.verified, stored.parameters, stored.target));
@@ -123,12 +147,7 @@ void AddExports(const StoredPlan& stored, const fs::path& folder, ExportResult& 
         "This plan has no .tflite. Plan from the model again, which writes one or says why not.");
   if (HasFirmware(stored)) result.files.merge(FirmwareFiles(stored, result.notes));
   result.files.merge(EncodingFiles(stored, result.notes));
-  if (std::string program = ProgramOf(stored, ReadFile(folder / "plan.json")); !program.empty()) {
-    result.files["program.gp"] = std::move(program);
-  } else {
-    result.notes.emplace_back(
-        "There is no program.gp, as this plan has no program with an optimum.");
-  }
+  AddProgram(stored, folder, result);
   Files adjusted = OnnxFiles(stored.model, "adjusted_float.onnx");
   if (adjusted.size() == 1) {
     result.files.merge(adjusted);
@@ -141,6 +160,7 @@ void AddExports(const StoredPlan& stored, const fs::path& folder, ExportResult& 
 }  // namespace
 
 ExportResult ExportPlan(const fs::path& folder, const Request& request, const Progress& progress) {
+  if (const auto gguf = ReadStoredGgufPlan(folder)) return ExportGguf(*gguf, folder, request);
   const StoredPlan stored = ReadStoredPlan(folder);
   if (request.model.given()) RequireSameModel(stored.profile, request.model);
   ExportResult result;
@@ -177,6 +197,11 @@ ExportResult ExportPlan(const fs::path& folder, const Request& request, const Pr
 
 Files PlanVectors(const fs::path& folder, const Request& request, int sample,
                   const VectorOptions& options) {
+  if (ReadStoredGgufPlan(folder)) {
+    throw InputError(
+        "a GGUF plan has no test vectors, as it fixes no integers between its layers. llama.cpp's "
+        "llama-eval-callback prints a run's tensors");
+  }
   const StoredPlan stored = ReadStoredPlan(folder);
   if (!stored.edited.empty()) {
     throw InputError(
@@ -197,9 +222,16 @@ Files PlanVectors(const fs::path& folder, const Request& request, int sample,
 }
 
 std::vector<Violation> CheckStoredPlan(const fs::path& folder, const Request& request) {
-  const StoredPlan stored = ReadStoredPlan(folder);
+  const std::optional<StoredPlan> gguf = ReadStoredGgufPlan(folder);
+  const StoredPlan stored = gguf ? *gguf : ReadStoredPlan(folder);
   const Target target =
       request.target || request.target_file.given() ? TargetOf(request, "") : stored.target;
+  if (gguf) {
+    std::vector<Violation> found =
+        CheckPlan(stored.profile.structure, stored.plan, target, nullptr);
+    if (const auto violation = CheckGgufFile(folder, stored.plan)) found.push_back(*violation);
+    return found;
+  }
   // The stored integers are those of the plan before any edit.
   return CheckPlan(stored.profile.structure, stored.plan, target,
                    stored.edited.empty() ? &stored.parameters : nullptr);

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "src/base/errors.h"
+#include "src/base/text.h"
 #include "src/export/program_text.h"
 #include "src/plan/planner.h"
 
@@ -47,7 +48,9 @@ void PinStoredWidths(const StoredPlan& stored, const nlohmann::json& json, Goal&
   }
   for (const auto& [id, format] : stored.verified.allocation()) {
     const std::string& name = stored.profile.structure.NameOf(id);
-    if (held.contains(name)) goal.pins.push_back(ExactPin(name, format.bits));
+    if (!held.contains(name)) continue;
+    goal.pins.push_back(ExactPin(name, format.bits));
+    if (format.block_type) goal.pins.back().type = LowerCase(format.name);
   }
 }
 

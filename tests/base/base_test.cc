@@ -41,6 +41,18 @@ TEST_CASE("if one file cannot be written, none is") {
   CHECK(Contents(folder) == Files{{"a", "old"}, {"z", "(folder)"}});
 }
 
+TEST_CASE("a streamed file is written with the others, or none of them is") {
+  const ScratchFolder scratch;
+  const auto folder = scratch / "out";
+  const auto writes = [](std::ostream& file) { file << "first" << "second"; };
+  const auto fails = [](std::ostream& file) { file.setstate(std::ios::badbit); };
+  WriteTogether(folder, {{"a", "old"}}, {{"m", writes}});
+
+  CHECK_REJECTS(WriteTogether(folder, {{"a", "new"}}, {{"m", fails}}), "out/m: ");
+  CHECK(Contents(folder) == Files{{"a", "old"}, {"m", "firstsecond"}});
+  CHECK_REJECTS(WriteFile("/dev/full", std::string(1 << 20, 'x')), "No space left on device");
+}
+
 TEST_CASE("a file that cannot be read is reported with the system's reason") {
   const ScratchFolder scratch;
   CHECK_REJECTS(ReadFile(scratch / "missing"), "No such file");

@@ -1,6 +1,6 @@
 """Quantizes a GGUF model beside llama.cpp's own recipes, and lets llama.cpp judge every file.
 
-Each recipe's file gives a size, and quantplan gets that size as its limit. The first size is planned
+Each recipe's file gives a size, and quantplan gets that as its limit. The first size is planned
 from nothing, and the others from its cache.
 """
 
@@ -67,7 +67,8 @@ class Judge:
 
 
 def tokens_a_second(model: Path, threads: list[str]) -> dict[str, float]:
-    command = ["llama-bench", "-m", str(model), *threads, "-p", "256", "-n", "64", "-o", "json"]
+    command = ["llama-bench", "-m", str(model), *threads, "-p", "256", "-n", "32"]
+    command += ["--repetitions", "3", "--output", "json"]
     reading, writing = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
     return {
         "tokens/s read": max(reading["samples_ts"]),

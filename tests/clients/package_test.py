@@ -46,6 +46,8 @@ def check_stands_alone(tree):
 
     notices = tree / "share/quantplan/licenses"
     assert "| libspqr |" in (notices / "README.md").read_text()
+    assert b"ggml authors" in (notices / "llama.cpp/LICENSE").read_bytes()
+    assert [path.name for path in tree.glob("lib/quantplan/*llama*")] == []
     assert any(
         b"General Public License" in p.read_bytes() for p in notices.glob("libspqr/**/*.txt")
     )

@@ -47,15 +47,17 @@ def test_generated_requests_get_documented_answers(schema):
         call()
 
 
-def test_real_answers_are_as_documented(schema, server, small, profile):
+def test_real_answers_are_as_documented(schema, server, small, profile, tiny):
     """Generated uploads are never models, so these are the answers that they do not reach."""
     done = server.submit(**small, max_kl="0.1")
     failed = server.submit(**small, max_weights="1")
     box, fence = ((PROBLEMS / name).read_bytes() for name in ("box.gp", "fence.gp"))
+    gguf = {"model": (tiny / "tiny.gguf").read_bytes(), "calib": (tiny / "text.txt").read_bytes()}
     http = server.http
     answers = [
         ("/plan", 200, server.post("/plan", **small, max_weights=1700, pin="dense0=float")),
         ("/plan", 200, server.post("/plan", model=profile)),
+        ("/plan", 200, server.post("/plan", **gguf, context=32, max_size="60%")),
         ("/plan", 202, server.post("/plan", ASYNC, model=profile)),
         ("/plan", 422, server.post("/plan", model=profile, max_ram="1")),
         ("/report", 200, server.post("/report", model=profile)),

@@ -165,3 +165,22 @@ def test_size_and_time_have_budgets_of_their_own(browser, server):
     browser.one("[name=max_latency]").send_keys("1%", Keys.TAB)
 
     eventually(lambda: "No plan meets --max-latency" in browser.one("#error").text)
+
+
+def test_a_gguf_and_a_text_can_be_dropped_pinned_and_downloaded(browser, server, tiny, tmp_path):
+    downloads = {"behavior": "allow", "downloadPath": str(tmp_path)}
+    browser.execute_cdp_cmd("Browser.setDownloadBehavior", downloads)
+    browser.visit(server)
+    browser.drop({name: (tiny / name).read_bytes() for name in ("tiny.gguf", "text.txt")})
+    browser.execute_script("document.querySelector('[name=context]').value = 32")
+    browser.one("[name=max_size]").send_keys("60%", Keys.ENTER)
+    browser.wait_for("Done")
+    browser.shoot("gguf")
+
+    browser.one("#downloads button").click()
+    eventually((tmp_path / "model.gguf").exists)
+    assert (tmp_path / "model.gguf").read_bytes().startswith(b"GGUF")
+    assert browser.one("#slider-size").is_displayed()
+    assert not browser.one("#slider-ram").is_displayed()
+    Select(browser.one(".bits select")).select_by_value("Q8_0")
+    eventually(lambda: browser.bits()[0] == "Q8_0" and browser.texts(".bits small") == ["pinned"])

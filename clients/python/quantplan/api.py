@@ -49,7 +49,8 @@ def plan(
     `options` are the flags of `quantplan plan` in snake case: max_weights="50%",
     weight_bits=[4, 8], pin={"conv0": 8}. The work is done by `server` if there is one, which
     reports to `progress(stage, done, total)`; otherwise by `binary`, which can keep its
-    measurements in `cache`. Raises a QuantplanError.
+    measurements in `cache`. For a GGUF model, `calib` and `eval` are the paths of text files, or
+    arrays of token ids. Raises a QuantplanError.
     """
     files = {"model": model, "calib": calib, "eval": eval, "labels": labels}
     return Runner(server, token, binary, cache).run(make_task("plan", files, options), progress)
@@ -59,7 +60,7 @@ def sweep(
     model: Model,
     calib: Data | None = None,
     *,
-    over: str = "weights",
+    over: str | None = None,
     points: int = 17,
     server: str | None = None,
     token: str | None = None,
@@ -68,7 +69,10 @@ def sweep(
     progress: Progress | None = None,
     **options: Option,
 ) -> Result:
-    """Predict the least error at `points` limits on one size. The rest is as for `plan`."""
+    """Predict the least error at `points` limits on one size. The rest is as for `plan`.
+
+    By default that size is "weights", or for a GGUF model "size".
+    """
     options = {"over": over, "points": points, **options}
     task = make_task("sweep", {"model": model, "calib": calib}, options)
     return Runner(server, token, binary, cache).run(task, progress)

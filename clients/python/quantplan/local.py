@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from quantplan.errors import Infeasible, InputError, JobFailed, Unavailable
+from quantplan.files import FilesOnDisk
 from quantplan.inputs import PathLike, Task
 from quantplan.result import ANSWER_FILES, Result
 
@@ -70,5 +71,8 @@ def run_locally(task: Task, binary: PathLike | None, cache: PathLike | None) -> 
             # A sweep of a program is answered in full, with a status for each point.
             if task.kind != "solve" or "points" not in answer:
                 raise _infeasible(answer)
-        files = {path.name: path.read_bytes() for path in output.glob("*")}
-        return Result(task.kind, {**files, ANSWER_FILES[task.kind]: done.stdout})
+        files = FilesOnDisk()
+        for path in output.glob("*"):
+            path.rename(files.folder / path.name)
+        (files.folder / ANSWER_FILES[task.kind]).write_bytes(done.stdout)
+        return Result(task.kind, files)

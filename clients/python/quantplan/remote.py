@@ -1,6 +1,7 @@
 """Runs a task on a server, as a job that is deleted once its files are here."""
 
 import contextlib
+import functools
 import io
 import os
 import secrets
@@ -12,6 +13,7 @@ from typing import Any
 import httpx
 
 from quantplan.errors import Infeasible, InputError, JobFailed, QuantplanError, Unavailable
+from quantplan.files import FilesOnDisk
 from quantplan.inputs import Progress, Task
 from quantplan.result import Result
 
@@ -75,9 +77,17 @@ def _submit(http: httpx.Client, task: Task) -> httpx.Response:
     )
 
 
-def _collect(
-    http: httpx.Client, job: dict[str, Any], progress: Progress | None
-) -> dict[str, bytes]:
+def _download(http: httpx.Client, path: str, destination: Path) -> httpx.Response:
+    with http.stream("GET", path) as response:
+        if response.is_success:
+            with destination.open("wb") as file:
+                file.writelines(response.iter_bytes())
+        else:
+            response.read()
+    return response
+
+
+def _collect(http: httpx.Client, job: dict[str, Any], progress: Progress | None) -> FilesOnDisk:
     def get(path: str) -> httpx.Response:
         return _insist(lambda: http.get(path))
 
@@ -87,7 +97,10 @@ def _collect(
             progress(*(job["progress"][key] for key in ("stage", "done", "total")))
     if job["error"]:
         raise _error(job["error"])
-    return {Path(name).name: get(path).content for name, path in job["files"].items()}
+    files = FilesOnDisk()
+    for name, path in job["files"].items():
+        _insist(functools.partial(_download, http, path, files.folder / Path(name).name))
+    return files
 
 
 def run_remotely(task: Task, server: str, token: str | None, progress: Progress | None) -> Result:

@@ -1,11 +1,14 @@
+import filecmp
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from quantplan.errors import InputError, QuantplanError
+from quantplan.files import LARGE_FILE, FilesOnDisk
 
 ANSWER_FILES = {"plan": "plan.json", "sweep": "sweep.json", "solve": "solution.json"}
 
@@ -17,6 +20,10 @@ def _is_earlier_result(path: Path) -> bool:
             return model.read(13).endswith(b"quantplan")
     if path.name == "solution.json":
         return b'"status"' in path.read_bytes()
+    if path.name == LARGE_FILE:
+        plan = path.with_name("plan.json")
+        size = f'"file_bytes": {path.stat().st_size},'.encode()
+        return plan.is_file() and size in plan.read_bytes()
     profile = path.with_name("profile.json")
     return profile.is_file() and b'"model_hash"' in profile.read_bytes()
 
@@ -26,12 +33,12 @@ class Result(dict[str, Any]):
 
     def __init__(self, kind: str, files: Mapping[str, bytes]) -> None:
         super().__init__(json.loads(files[ANSWER_FILES[kind]]))
-        self.files = dict(files)
+        self.files = files if LARGE_FILE in files else dict(files)
 
     @property
     def model(self) -> bytes:
-        """The quantized model."""
-        for name in ("model.onnx", "model.tflite"):
+        """The quantized model. This reads a GGUF into memory, which `save` does not."""
+        for name in ("model.onnx", "model.tflite", LARGE_FILE):
             if name in self.files:
                 return self.files[name]
         raise QuantplanError("there is no model: only a plan made from a model has one")
@@ -46,13 +53,24 @@ class Result(dict[str, Any]):
 
         Raises InputError, and writes nothing, if one would replace a file of the user's.
         """
-        for name, content in self.files.items():
+        for name in self.files:
             path = Path(folder, name)
-            if path.exists() and path.read_bytes() != content and not _is_earlier_result(path):
+            if path.exists() and not _is_earlier_result(path) and not self._is_saved_as(name, path):
                 raise InputError(f"saving would overwrite {path}, which quantplan did not write")
         Path(folder).mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".quantplan-", dir=folder) as staging:
-            for name, content in self.files.items():
-                Path(staging, name).write_bytes(content)
+            for name in self.files:
+                self._write(name, Path(staging, name))
             for name in self.files:
                 Path(staging, name).replace(Path(folder, name))
+
+    def _is_saved_as(self, name: str, path: Path) -> bool:
+        if isinstance(self.files, FilesOnDisk):
+            return filecmp.cmp(self.files.folder / name, path, shallow=False)
+        return path.read_bytes() == self.files[name]
+
+    def _write(self, name: str, path: Path) -> None:
+        if isinstance(self.files, FilesOnDisk):
+            shutil.copyfile(self.files.folder / name, path)
+        else:
+            path.write_bytes(self.files[name])

@@ -15,8 +15,8 @@ struct Stage {
   std::vector<Node> layers;  // Its products with a weight matrix.
 };
 
-// The graph goes from the tokens' embeddings to the logits. Its weight matrices have shapes and no
-// values: those stay in the file until their stage is run.
+// The graph goes from the tokens' embeddings to the logits. Its weight matrices are all zeros:
+// their values stay in the file until their stage is run.
 struct Decoder {
   Model model;
   Trace trace;

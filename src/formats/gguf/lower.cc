@@ -2,7 +2,9 @@
 //
 //   x += attention(norm(x))
 //   x += down(silu(gate(n)) * up(n)),   where n = norm(x).
+#include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <utility>
 
 #include "src/base/errors.h"
@@ -15,10 +17,20 @@ namespace {
 constexpr int64_t kOpsetWithRmsNorm = 23;
 constexpr float kMasked = -1e30F;
 
+// Stands in for the values of every weight matrix. Pages that are never written take no memory.
+std::shared_ptr<void> ZerosFor(const File& file) {
+  int64_t largest = 1;
+  for (const auto& [name, tensor] : file.tensors())
+    largest = std::max(largest, ElementCount(tensor.shape));
+  std::shared_ptr<void> zeros(std::calloc(largest, sizeof(float)), std::free);
+  if (!zeros) throw std::bad_alloc();
+  return zeros;
+}
+
 class DecoderLowering {
  public:
   DecoderLowering(const File& file, int64_t context)
-      : file_(file), sizes_(ReadArchitecture(file)), tokens_(context) {}
+      : file_(file), sizes_(ReadArchitecture(file)), tokens_(context), zeros_(ZerosFor(file)) {}
 
   Decoder Run() && {
     FindTables();
@@ -144,7 +156,7 @@ class DecoderLowering {
                       const std::string& name) {
     const Shape shape = {channels, ShapeOf(x).back()};
     Take(weights, shape);
-    Constant(weights, Tensor(Type::kFloat, shape, nullptr));
+    Constant(weights, Tensor(Type::kFloat, shape, zeros_));
     nodes_.push_back({"Gemm", {x, weights}, {name}, {{"transB", int64_t{1}}}, name});
     layers_.push_back(nodes_.back());
     decoder_.trace[name] = {Type::kFloat, {tokens_, channels}};
@@ -213,6 +225,7 @@ class DecoderLowering {
   const File& file_;
   const Architecture sizes_;
   const int64_t tokens_;
+  const std::shared_ptr<void> zeros_;
   Decoder decoder_;
   std::vector<Node> nodes_;
   std::vector<Node> layers_;  // Of the stage that is being written.

@@ -9,6 +9,7 @@
 #include <bit>
 #include <charconv>
 #include <cstring>
+#include <ranges>
 
 #include "src/base/errors.h"
 #include "src/base/files.h"
@@ -163,13 +164,23 @@ int64_t RowMajorPosition(int64_t position, std::span<const int64_t> shape) {
   return result;
 }
 
+bool HasNoValues(const ArrayFile& array) { return ElementCount(array.shape()) == 0; }
+
+[[noreturn]] void RefuseEmpty(const ArrayFile& array, const std::string& label) {
+  throw InputError("{} is empty: its shape is {}", label, ShapeText(array.shape()));
+}
+
 }  // namespace
 
 std::map<std::string, ArrayFile> ArrayFile::Open(const std::filesystem::path& path,
                                                  const std::string& label, const Choice& choose) {
   const auto file = Own(std::fopen(path.c_str(), "rb"), label);
   const int64_t size = SizeOf(file.get());
-  if (std::fgetc(file.get()) != 'P') return {{"", ArrayFile(file, label, 0, size)}};
+  if (std::fgetc(file.get()) != 'P') {
+    const ArrayFile array(file, label, 0, size);
+    if (HasNoValues(array)) RefuseEmpty(array, label);
+    return {{"", array}};
+  }
 
   const Zip zip(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard);
   if (!zip) throw InputError("{} is truncated, or is not a .npy or .npz file", label);
@@ -190,7 +201,19 @@ std::map<std::string, ArrayFile> ArrayFile::Open(const std::filesystem::path& pa
     Unpack(zip.get(), members.at(key), store.get(), member_label);
     arrays.emplace(key, ArrayFile(store, member_label, begin, SizeOf(store.get())));
   }
+  // An empty array beside others is a cache that holds nothing yet.
+  if (!arrays.empty() && std::ranges::all_of(arrays | std::views::values, HasNoValues))
+    RefuseEmpty(arrays.begin()->second, arrays.begin()->second.label_);
   return arrays;
+}
+
+Names ArrayFile::Keys(const InputFile& file) {
+  Names found;
+  Open(file.path, file.label, [&](const Names& keys) {
+    found = keys;
+    return Names{};
+  });
+  return found;
 }
 
 ArrayFile ArrayFile::OpenRaw(const InputFile& file, Type type, const Shape& row) {
@@ -237,8 +260,12 @@ ArrayFile::ArrayFile(std::shared_ptr<std::FILE> file, std::string label, int64_t
   shape_ = ParseShape(AfterKey(header, "shape"), label_);
 
   double bytes = BitsOf(type_) / 8.0;  // In floating point, since the sizes may overflow.
-  for (const int64_t size : shape_) bytes *= static_cast<double>(size);
-  if (bytes == 0) throw InputError("{} is empty: its shape is {}", label_, ShapeText(shape_));
+  for (const int64_t size : shape_) bytes *= static_cast<double>(std::max<int64_t>(size, 1));
+  // The file's length does not bound the other sizes of an empty array.
+  if (std::ranges::count(shape_, 0) > 0) {
+    if (bytes > kLargestUnpacked) RefuseEmpty(*this, label_);
+    return;
+  }
   if (bytes > static_cast<double>(end - data_offset_)) {
     throw InputError("{} is truncated: shape {} needs {} bytes, and it has {}", label_,
                      ShapeText(shape_), bytes, end - data_offset_);

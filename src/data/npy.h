@@ -22,6 +22,8 @@ class ArrayFile {
   // in messages. Throws InputError.
   static std::map<std::string, ArrayFile> Open(const std::filesystem::path& path,
                                                const std::string& label, const Choice& choose = {});
+  // The keys of a .npz, or none for a .npy.
+  static Names Keys(const InputFile& file);
   // A file of bare little-endian values, as rows of the given shape.
   static ArrayFile OpenRaw(const InputFile& file, Type type, const Shape& row);
 

@@ -27,6 +27,38 @@ Source OpenSource(const InputFile& file, const std::vector<Port>& inputs,
   return OpenFiles(alone, inputs, options);
 }
 
+// The inputs that the data must have. It may leave out all of a decoder's past, but not a part.
+std::vector<Port> InputsToRead(const InputFile& data, const std::vector<Port>& inputs) {
+  const auto is_past = [](const Port& input) { return input.empty_shape.has_value(); };
+  std::vector<Port> others = inputs;
+  if (std::erase_if(others, is_past) == 0 || others.empty()) return inputs;
+  std::error_code ignored;
+  const InputFile file =
+      std::filesystem::is_directory(data.path, ignored) ? ListSamples(data)[0] : data;
+  const FileKind kind = KindOf(file);
+  if (kind == FileKind::kRaw || kind == FileKind::kImage) return others;
+  const Names keys = ArrayFile::Keys(file);
+  const bool has_past = std::ranges::any_of(inputs, [&](const Port& input) {
+    return is_past(input) && std::ranges::count(keys, input.name) > 0;
+  });
+  return has_past ? inputs : others;
+}
+
+// Adds an empty past for each input that the feed lacks, with the batch of the others.
+Tensors WithEmptyPast(Tensors feed, const std::vector<Port>& inputs) {
+  const auto batched = std::ranges::find_if(inputs, [&](const Port& input) {
+    return feed.contains(input.name) && feed.at(input.name).rank() > 1;
+  });
+  const int64_t batch = batched == inputs.end() ? 1 : feed.at(batched->name).shape()[0];
+  for (const Port& input : inputs) {
+    if (feed.contains(input.name)) continue;
+    Shape shape = input.empty_shape.value();
+    std::ranges::replace(shape, -1, batch);
+    feed[input.name] = Tensor(input.type, shape);
+  }
+  return feed;
+}
+
 }  // namespace
 
 Samples::Samples(int count, std::function<Tensors(int)> read)
@@ -36,7 +68,7 @@ Samples::Samples(int count, std::function<Tensors(int)> read)
 
 Samples Samples::Open(const InputFile& file, const std::vector<Port>& inputs,
                       const DataOptions& options) {
-  Source source = OpenSource(file, inputs, options);
+  Source source = OpenSource(file, InputsToRead(file, inputs), options);
   Origin& origin = source.origin;
   origin.label = file.label;
   if (const int64_t left = origin.samples % source.batch; left > 0) {
@@ -49,7 +81,10 @@ Samples Samples::Open(const InputFile& file, const std::vector<Port>& inputs,
     origin.warnings.push_back(std::format("{} is not made of images, so it is read without {}.",
                                           file.label, Describe(options)));
   }
-  Samples samples(static_cast<int>(origin.samples / source.batch), std::move(source.read));
+  Samples samples(static_cast<int>(origin.samples / source.batch),
+                  [inputs, read = std::move(source.read)](int run) {
+                    return WithEmptyPast(read(run), inputs);
+                  });
   samples.batch_ = source.batch;
   samples.origin_ = std::make_shared<Origin>(std::move(origin));
   return samples;
@@ -64,7 +99,7 @@ Samples Samples::Synthetic(const std::vector<Port>& inputs, int count, unsigned 
     std::normal_distribution<float> normal;
     Tensors feed;
     for (const Port& input : inputs) {
-      Shape shape = *input.shape;
+      Shape shape = input.empty_shape.value_or(*input.shape);
       std::ranges::replace(shape, -1, 1);
       const Tensor values(Type::kFloat, shape);
       if (NameOf(input.type).starts_with("float")) {

@@ -32,10 +32,11 @@ class Samples {
   Samples(int count, std::function<Tensors(int)> read);
 
   // Matches a file or a folder to the inputs, and checks every shape and value. Throws InputError,
-  // as does reading an image that is damaged past its header.
+  // as does reading an image that is damaged past its header. A decoder's past that the data leaves
+  // out is empty.
   static Samples Open(const InputFile& file, const std::vector<Port>& inputs,
                       const DataOptions& options = {});
-  // Standard normal values, zeros for integers, and 1 for each size that is not fixed.
+  // Standard normal values, zeros for integers, an empty past, and 1 for any other open size.
   static Samples Synthetic(const std::vector<Port>& inputs, int count, unsigned seed);
 
   [[nodiscard]] int size() const { return static_cast<int>(order_.size()); }

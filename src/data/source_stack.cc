@@ -27,6 +27,7 @@ struct Binding {
 
 Binding Bind(const Port& input, const ArrayFile& array, const std::string& label) {
   const Shape& stored = array.shape();
+  if (stored[0] == 0) throw InputError("{} has no samples for '{}'", label, input.name);
   const Shape row(stored.begin() + 1, stored.end());
   const Shape declared = input.shape.value_or(Shape(stored.size(), -1));
   if (Fits(row, declared)) return {input, array, 1, row};
@@ -53,6 +54,7 @@ void CheckValues(const Binding& binding, const std::string& label) {
   }
   const int64_t values = ElementCount(binding.shape);
   CheckSampleSize(values, label);
+  if (values == 0) return;
   const int64_t rows = binding.array.shape()[0];
   const int64_t step = binding.rows_per_run * std::max<int64_t>(1, (1 << 16) / values);
   for (int64_t first = 0; first < rows; first += step) {

@@ -52,6 +52,15 @@ Tensor Dequantized(const Tensor& bias, const std::vector<float>& scales) {
   return values;
 }
 
+Tensor DequantizedWeight(const Weight& weight, const NumberFormat& format, const Tensor& codes,
+                         const std::vector<float>& scales) {
+  const Matrix rows = ChannelRows(codes.Cast(Type::kFloat), weight.axis);
+  RoundedWeights rounded{
+      {rows.values.begin(), rows.values.end()}, scales, {}, BlocksOf(weight, format)};
+  if (scales.size() == 1) rounded.scales.resize(rows.rows, scales[0]);
+  return rounded.Dequantized(weight);
+}
+
 std::string PackedWeights(const Model& model, const Structure& structure, const Plan& plan,
                           const Parameters& parameters) {
   std::string bytes;

@@ -25,6 +25,10 @@ Type StorageType(int bits, bool is_signed, int least = 8);
 // A bias's values. `scales` has one for each, one for all, or none if they are float.
 Tensor Dequantized(const Tensor& bias, const std::vector<float>& scales);
 
+// A weight's integers, in the model's shape, times their scales.
+Tensor DequantizedWeight(const Weight& weight, const NumberFormat& format, const Tensor& codes,
+                         const std::vector<float>& scales);
+
 // Each weight at its own width, in the plan's order, each starting on a new byte.
 std::string PackedWeights(const Model& model, const Structure& structure, const Plan& plan,
                           const Parameters& parameters);

@@ -16,6 +16,11 @@ Tensor ScaleList(const std::vector<float>& scales) {
   return Tensor::Floats(scales.size() == 1 ? Shape{} : Shape{std::ssize(scales)}, scales);
 }
 
+bool AreFloat16(const std::vector<float>& values) {
+  return std::ranges::all_of(values,
+                             [](float value) { return static_cast<_Float16>(value) == value; });
+}
+
 bool HasLookupKernel(const NumberFormat& format) {
   const auto block = static_cast<uint64_t>(format.block_size);
   return block == 0 || (block >= kLeastLookupBlock && std::has_single_bit(block));
@@ -75,6 +80,7 @@ QuantizedTensor PlaceWeight(const Model& model, const Structure& structure, cons
   } else if (planned.storage_only) {
     tensor.access = Access::kStorageOnly;
   }
+  tensor.is_tied = weight.is_tied() && planned.scales.size() > 1;
   tensor.packed = NeedsPacking(tensor, plan.onnx);
   for (int32_t& code : codes) code += tensor.zero_point;
   tensor.codes = Tensor::Integers(tensor.type(), weight.shape, codes);
@@ -84,6 +90,9 @@ QuantizedTensor PlaceWeight(const Model& model, const Structure& structure, cons
     shape[tensor.axis] = (shape[tensor.axis] - 1) / format.block_size + 1;
     tensor.shaped_scales =
         Tensor::Floats(shape, FromChannelRows(planned.scales, shape, weight.axis));
+    // Scales that the user set by hand may need all 32 bits.
+    if (plan.onnx.writer >= 3 && weight.block_scale_bits == 16 && AreFloat16(planned.scales))
+      tensor.scale_type = Type::kFloat16;
   } else if (!weight.layers.empty()) {
     tensor.needs_zero_points =
         planned.stored_unsigned ||

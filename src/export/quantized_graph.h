@@ -36,6 +36,8 @@ struct QuantizedTensor {
   bool packed = false;             // Whether operators unpack it, for want of a type of its width.
   // For a bias whose scales are left to the runtime to multiply out: its weight, and its grid.
   Names scale_factors;
+  Type scale_type = Type::kFloat;  // In the file. The scales' values are the same in either.
+  bool is_tied = false;  // Whether lookups read a layer's integers too, each row with its scales.
 
   // Of an activation:
   std::string grid;     // The tensor whose scale and zero point it shares, or its own name.

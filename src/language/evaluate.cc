@@ -108,6 +108,7 @@ Accuracy EvaluateOnText(const LanguageModel& model, const gguf::StoredTensors& t
 
   Accuracy accuracy = Summarize(runs[0].scores, LogitOutputs(decoder), inference);
   const Accuracy rounded = Summarize(runs[1].scores, LogitOutputs(decoder), inference);
+  accuracy.kl_with_8_bit_inputs = rounded.kl->value;
   const auto cover = [](Estimate& own, const Estimate& other) {
     own.bound = std::max(own.bound, other.bound);
   };

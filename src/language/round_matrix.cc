@@ -11,6 +11,9 @@ namespace {
 constexpr int64_t kIndependentRowsPerTask = 128;
 
 std::string CurvatureEntry(const std::string& weight) { return weight + ".curvature"; }
+std::string RoundedEntry(const std::string& weight, const NumberFormat& format) {
+  return weight + "." + format.name;
+}
 
 // A factor is stored as its order, and then each row of its lower triangle.
 void ForEachPiece(Curvature& factor, const auto& use) {
@@ -64,17 +67,22 @@ void StoreCurvature(const std::string& weight, MatrixCurvature curvature,
   store.Write(CurvatureEntry(weight), pieces);
 }
 
+bool IsRounded(const std::string& weight, const NumberFormat& format, const TensorStore& store) {
+  return store.Has(RoundedEntry(weight, format));
+}
+
 gguf::StoredTensor RoundMatrix(const std::string& weight, const gguf::StoredTensor& source,
                                const NumberFormat& format, const TensorStore& store,
                                const Workers& workers) {
-  const std::string entry = weight + "." + format.name;
+  const std::string entry = RoundedEntry(weight, format);
   if (!store.Has(entry)) {
     const MatrixCurvature curvature = ReadCurvature(weight, source, store);
     const bool is_coupled = !curvature.channels.empty();
     const int64_t rows = is_coupled ? kCoupledRows : kIndependentRowsPerTask;
     const Curvature independent;
     std::vector<uint8_t> bytes(format.Bytes(ElementCount(source.shape)));
-    workers.For(static_cast<int>((source.rows() - 1) / rows + 1), [&](int task) {
+    const auto tasks = static_cast<int>((source.rows() - 1) / rows + 1);
+    workers.For("Rounding " + weight, tasks, [&](int task) {
       const RoundedBlocks rounded =
           RoundRows(source.Rows(task * rows, rows), format, curvature.inputs,
                     is_coupled ? curvature.channels[task] : independent);

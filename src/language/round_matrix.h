@@ -20,6 +20,8 @@ struct MatrixCurvature {
 
 void StoreCurvature(const std::string& weight, MatrixCurvature curvature, const TensorStore& store);
 
+bool IsRounded(const std::string& weight, const NumberFormat& format, const TensorStore& store);
+
 // Takes the matrix from the store, or else rounds it by the curvature there, and keeps the result.
 gguf::StoredTensor RoundMatrix(const std::string& weight, const gguf::StoredTensor& source,
                                const NumberFormat& format, const TensorStore& store,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "src/base/statistics.h"
 
@@ -13,31 +14,37 @@ constexpr double kOneDecibel = 1.2589;
 
 void ScoreClasses(const Classes& classes, const Tensors& reference, const Tensors& actual,
                   const Tensors& fine, std::span<const int64_t> labels, Score& score) {
-  const auto want = classes.Rows(reference);
-  auto got = classes.Rows(fine), written = classes.Rows(actual);
-  for (auto* rows : {&got, &written}) rows->resize(want.size(), std::vector<double>(classes.count));
-  const double share = 1 / static_cast<double>(want.size());
-  for (size_t row = 0; row < want.size(); ++row) {
-    const auto best = std::ranges::max_element(want[row]) - want[row].begin();
-    const auto chosen = std::ranges::max_element(written[row]) - written[row].begin();
-    score.kl += share * Divergence(want[row], got[row]);
+  const Ints rows = classes.CountedRows(reference);
+  if (classes.of_decoder) score.weight = static_cast<double>(rows.size());
+  const double share = 1 / static_cast<double>(rows.size());
+  for (const int64_t row : rows) {
+    std::vector<double> want = classes.Row(reference, row);
+    const std::vector<double> got = classes.Row(fine, row);
+    const std::vector<double> written = classes.Row(actual, row);
+    const auto best = std::ranges::max_element(want) - want.begin();
+    const auto chosen = std::ranges::max_element(written) - written.begin();
+    score.kl += share * Divergence(want, got);
     score.disagreement += chosen != best ? share : 0;
-    if (row < labels.size()) {
+    if (row < std::ssize(labels)) {
       score.right += chosen == labels[row] ? share : 0;
       score.float_right += best == labels[row] ? share : 0;
     }
-    if (row > 0) continue;
-    std::vector<double> others = want[0];
-    others[best] = -std::numeric_limits<double>::infinity();
-    const auto second = std::ranges::max_element(others) - others.begin();
-    score.margin = want[0][best] - want[0][second];
-    score.margin_change = std::abs(got[0][best] - got[0][second] - score.margin);
+    if (row != rows[0]) continue;
+    const double top = std::exchange(want[best], -std::numeric_limits<double>::infinity());
+    const auto second = std::ranges::max_element(want) - want.begin();
+    score.margin = top - want[second];
+    score.margin_change = std::abs(got[best] - got[second] - score.margin);
   }
 }
 
 using Term = std::function<double(const Score&)>;
 
 double One(const Score& /*score*/) { return 1; }
+
+// With the weights as its denominator, this gives a weighted mean.
+Term Weighted(double Score::* loss) {
+  return [loss](const Score& score) { return score.weight * score.*loss; };
+}
 
 // sum(top) / sum(bottom), and its standard error by the delta method.
 std::pair<double, double> RatioOfSums(std::span<const Score> scores, const Term& top,
@@ -75,13 +82,15 @@ class Estimator {
   }
 
   [[nodiscard]] Estimate Kl() const {
-    if (!inference_.like_calibration) return Loss(&Score::kl);
+    const Term kl = Weighted(&Score::kl);
+    if (!inference_.like_calibration) return Loss(kl, &Score::weight);
     // Most of KL comes from the few samples that the model doubts. If these hold too few, the
     // steady KL still shows the noise, so it guards that side and KL itself needs no allowance for
     // skew. KL itself guards against noise that is greater where the model doubts.
-    const Estimate steady = Loss(&Score::steady_kl, One, scorer_.doubt_uncertainty());
-    const auto [mean, error] = RatioOfSums(scores_, &Score::kl);
-    const double value = RatioOfSums(all_, &Score::kl).first;
+    const Estimate steady =
+        Loss(Weighted(&Score::steady_kl), &Score::weight, scorer_.doubt_uncertainty());
+    const auto [mean, error] = RatioOfSums(scores_, kl, &Score::weight);
+    const double value = RatioOfSums(all_, kl, &Score::weight).first;
     // The steady value is also the better forecast of what other samples will show.
     const double expected =
         inference_.forecast_runs > 0 && scorer_.temperature() == 1 ? steady.value : mean;
@@ -92,7 +101,7 @@ class Estimator {
   // Seeing no change of class in a few samples proves little, so the bound also covers the rate
   // that the margins lead one to expect.
   [[nodiscard]] Estimate Disagreement() const {
-    const Estimate counted = Loss(&Score::disagreement);
+    const Estimate counted = Loss(Weighted(&Score::disagreement), &Score::weight);
     const double expected =
         std::min(1.0, ExpectedDisagreement() * Margin(1 / std::sqrt(MarginsRead())));
     return {counted.value,
@@ -158,7 +167,9 @@ std::vector<Score> ScoreSamples(const Executor& reference, const Executor& quant
   std::vector<Score> scores(samples.size());
   workers.For("Verifying", samples.size(), [&](int run) {
     const Tensors feed = samples[run];
-    const Tensors want = reference.Run(feed);
+    Tensors want = reference.Run(feed);
+    // With its inputs, a decoder's padding is left out.
+    if (outputs.of_decoder()) want.insert(feed.begin(), feed.end());
     const Tensors got = quantized.Run(feed);
     for (const OutputPart& part : outputs.parts) {
       scores[run].noise.push_back(part.Noise(want, got));

@@ -55,6 +55,8 @@ struct Accuracy {
   int64_t tokens = 0;
   double perplexity = 0;
   double float_perplexity = 0;
+  // The values above are for float inputs to each layer. The bounds cover both kinds.
+  double kl_with_8_bit_inputs = 0;
 };
 
 // One run's results. Those of classes are means over its rows.
@@ -63,6 +65,7 @@ struct Score {
   double kl = 0, steady_kl = 0, disagreement = 0, right = 0, float_right = 0;
   // In the first row: the float model's lead of its best class over the second, and its change.
   double margin = 0, margin_change = 0;
+  double weight = 1;  // In the means of KL and disagreement. A decoder's run counts by its tokens.
 };
 
 // `labels` has one for each sample in the file, or none. `unrounded` is the model without the

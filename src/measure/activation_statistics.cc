@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "src/base/errors.h"
+#include "src/measure/tokens_seen.h"
 #include "src/quantize/patches.h"
 
 namespace quantplan {
@@ -18,9 +19,15 @@ void AddPatches(const AnalyzedModel& analyzed, const Weight& weight, std::span<c
   PatchSample sample(analyzed.NodeOf(*layer), weight.shape);
   const int64_t count = effort.PatchesPerRun(weight.elements() / weight.channels(), total_runs);
   std::mt19937 random(seed);
-  for (const Tensors& run : runs) sample.AddRun(run.at(layer->input).shape(), count, random);
-  const Matrix columns =
-      sample.Gather([&](int run) -> const Tensor& { return runs[run].at(layer->input); });
+  std::vector<Tensor> inputs;
+  for (const Tensors& run : runs) {
+    const Tensor& input = run.at(layer->input);
+    const bool has_tokens = analyzed.is_decoder && weight.kind == "dense";
+    inputs.push_back(has_tokens ? TokenRows(run, input) : input);
+    sample.AddRun(inputs.back().shape(), count, random);
+  }
+  const Matrix columns = sample.Gather([&](int run) -> const Tensor& { return inputs[run]; });
+  if (columns.columns == 0) return;
   moments.Add(columns.View(), sample.groups());
 }
 

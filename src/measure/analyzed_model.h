@@ -17,6 +17,8 @@ struct AnalyzedModel {
   std::function<Structure(Model&, const Trace&)> analyze;
   // Weights that are rounded to nearest, since their covariances would cost too much.
   std::set<std::string> uncompensated;
+  // A decoder's run has many tokens and takes long, so it is measured in ways of its own.
+  bool is_decoder = false;
 
   [[nodiscard]] const Node& NodeOf(const Layer& layer) const {
     return *model.graph.Producer(layer.product);

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "src/measure/activation_statistics.h"
+#include "src/passes/weight_layout.h"
 #include "src/quantize/patches.h"
 
 namespace quantplan {
@@ -28,6 +29,16 @@ void Standardize(WeightGradient& gradient, const std::vector<float>& mean_patch)
   for (float& value : weights.values) value *= factor;
 }
 
+// Adds the gradient at each row that was looked up along `axis` to that at the table's own row.
+void AddLookup(const Ints& indices, int axis, const Tensor& gradient, Matrix& table) {
+  if (indices.empty()) return;
+  Shape shape = {table.columns, table.columns};
+  shape[axis] = std::ssize(indices);
+  const Matrix rows = ChannelRows(gradient.Reshaped(shape), axis);
+  for (int64_t i = 0; i < rows.rows; ++i)
+    AddTo(table.Row((indices[i] + table.rows) % table.rows), rows.Row(i));
+}
+
 }  // namespace
 
 Gradients::Gradients(const AnalyzedModel& analyzed, const Scorer& scorer, const Workers& workers)
@@ -38,6 +49,12 @@ Gradients::Gradients(const AnalyzedModel& analyzed, const Scorer& scorer, const 
   for (const Layer& layer : analyzed.structure.layers) {
     wanted_.push_back(layer.sum);
     exposed_.push_back(layer.input);
+  }
+  for (const Weight& weight : analyzed.structure.weights) {
+    for (const Node* lookup : Lookups(weight)) {
+      wanted_.push_back(lookup->outputs[0]);
+      exposed_.push_back(lookup->inputs[1]);
+    }
   }
   const std::shared_ptr<Backward> backward = Build(analyzed.trace);
   blocked_ = backward->adjoint.blocked;
@@ -87,12 +104,27 @@ std::shared_ptr<const Gradients::Backward> Gradients::BackwardFor(const Tensors&
   return recent_.emplace_back(backward);
 }
 
+std::vector<const Node*> Gradients::Lookups(const Weight& weight) const {
+  if ((!weight.is_tied() && !analyzed_.is_decoder) || weight.shape.size() != 2) return {};
+  std::vector<const Node*> lookups;
+  for (const Node* reader : analyzed_.model.graph.Consumers(weight.name)) {
+    if (reader->Is("Gather") && AxisAsInput(*reader, 0, 2) == weight.axis)
+      lookups.push_back(reader);
+  }
+  if (lookups.size() < weight.readers.size()) lookups.clear();
+  return lookups;
+}
+
 std::string Gradients::Obstacle(const std::string& tensor) const {
   return blocked_.contains(tensor) ? blocked_.at(tensor) : "";
 }
 
 std::string Gradients::Obstacle(const Weight& weight) const {
-  if (weight.layers.empty()) return "weights that are not a layer's";
+  const std::vector<const Node*> lookups = Lookups(weight);
+  if (weight.layers.empty() && lookups.empty()) return "weights that are not a layer's";
+  for (const Node* lookup : lookups) {
+    if (blocked_.contains(lookup->outputs[0])) return blocked_.at(lookup->outputs[0]);
+  }
   for (const int l : weight.layers) {
     const Layer& layer = analyzed_.structure.layers[l];
     std::string obstacle =
@@ -138,6 +170,14 @@ std::vector<WeightGradient> Gradients::At(const Weight& weight, const Run& run) 
   for (const int l : weight.layers) {
     const Layer& layer = analyzed_.structure.layers[l];
     if (run.probes[0].contains(layer.sum)) AddLayer(layer, run, sums);
+  }
+  for (const Node* lookup : Lookups(weight)) {
+    if (!run.probes[0].contains(lookup->outputs[0])) continue;
+    const Tensor* fixed = analyzed_.model.Constant(lookup->inputs[1]);
+    const Ints indices = (fixed ? *fixed : run.values.at(lookup->inputs[1])).ToInt64s();
+    for (size_t probe = 0; probe < sums.size(); ++probe)
+      AddLookup(indices, weight.axis, run.probes[probe].at(lookup->outputs[0]),
+                sums[probe].weights);
   }
   return sums;
 }

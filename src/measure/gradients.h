@@ -38,6 +38,8 @@ class Gradients {
   [[nodiscard]] std::vector<WeightGradient> At(const Weight& weight, const Run& run) const;
 
  private:
+  // The Gathers through which gradients reach a table. Without any, the forward probe prices it.
+  [[nodiscard]] std::vector<const Node*> Lookups(const Weight& weight) const;
   void AddLayer(const Layer& layer, const Run& run, std::vector<WeightGradient>& sums) const;
 
   const AnalyzedModel& analyzed_;

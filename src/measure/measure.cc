@@ -26,7 +26,7 @@ void PriceUnreached(const AnalyzedModel& analyzed, Measurement& measurement) {
   Profile& profile = measurement.profile;
   const auto noise = [&](size_t w, const std::string& format) {
     const Weight& weight = analyzed.structure.weights[w];
-    Tensor lost = measurement.rounded[w].at(format).Dequantized(weight);
+    Tensor lost = measurement.rounded[w].at(format).Restored().Dequantized(weight);
     const std::span<const float> exact = analyzed.model.constants.at(weight.name).floats();
     AddTo(lost.floats(), exact, -1);
     return Dot(lost.floats(), lost.floats()) / (Dot(exact, exact) + 1e-30);
@@ -76,6 +76,17 @@ void NoteObstacles(const AnalyzedModel& analyzed, const Experiment& experiment, 
       experiment.weights.size() + experiment.grids.size()));
 }
 
+// A lookup wants every input of a tied table's row equally exact, which adds a multiple of the
+// identity to the layer's covariance.
+void AllowForLookups(Moments& moments) {
+  // Of the mean variance. This share did well on a language model of 135 M weights.
+  constexpr float kLookupShare = 0.3F;
+  Matrix& gram = moments.gram[0];
+  float mean = 0;
+  for (int64_t i = 0; i < gram.rows; ++i) mean += gram(i, i) / static_cast<float>(gram.rows);
+  for (int64_t i = 0; i < gram.rows; ++i) gram(i, i) += kLookupShare * mean;
+}
+
 }  // namespace
 
 Measurement Measure(const AnalyzedModel& analyzed, const Outputs& outputs,
@@ -99,12 +110,14 @@ Measurement Measure(const AnalyzedModel& analyzed, const Outputs& outputs,
     // The largest layers tend to be the last, and should start first.
     const int w = weights - 1 - i;
     const Weight& weight = structure.weights[w];
-    const Moments moments = std::exchange(statistics.moments[w], {});
+    Moments moments = std::exchange(statistics.moments[w], {});
+    if (moments.count > 0 && weight.is_tied()) AllowForLookups(moments);
     if (moments.count > 0)
       hessians[w] = EstimateHessian(moments, !analyzed.LinearLayer(weight)->bias.empty(),
                                     std::exchange(fishers[w], {}));
     experiment.weights[w].all =
         ProposeWeightTrials(analyzed, weight, moments, hessians[w], widths.weights[w], setting);
+    if (analyzed.is_decoder) hessians[w] = {};  // Only a refit would need it again.
   });
   setting.workers.For(grids, [&](int g) {
     experiment.grids[g].all =

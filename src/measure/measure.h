@@ -4,9 +4,9 @@
 #include <set>
 
 #include "src/measure/analyzed_model.h"
+#include "src/measure/held_rounding.h"
 #include "src/measure/scorer.h"
 #include "src/profile/profile.h"
-#include "src/quantize/round_weights.h"
 
 namespace quantplan {
 
@@ -23,8 +23,8 @@ struct Measurement {
   OutputStatistics outputs;
   Scorer scorer;
   // For each weight, by the name of a format: the rounding whose error the profile holds.
-  std::vector<std::map<std::string, RoundedWeights>> rounded;
-  std::vector<LayerHessian> hessians;  // For each weight; empty without patches.
+  std::vector<std::map<std::string, HeldRounding>> rounded;
+  std::vector<LayerHessian> hessians;  // For each weight; empty without patches, or in a decoder.
   bool cached = false;
 };
 

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "src/base/errors.h"
+#include "src/measure/tokens_seen.h"
 #include "src/passes/op_rules.h"
 
 namespace quantplan {
@@ -33,11 +35,13 @@ std::vector<OutputPart> PartsOf(const std::string& output, const Model& model, c
   std::vector<OutputPart> parts;
   for (int64_t begin = 0; const std::string& branch : concat->inputs) {
     const int64_t end = begin + run_length(branch);
+    if (end == begin) continue;  // As an empty cache is.
     parts.push_back(
         {output + ":" + branch, output, run_length(concat->outputs[0]), begin, end,
          shape == trace.at(output).shape ? static_cast<int>(AxisOf(*concat, shape)) : -1});
     begin = end;
   }
+  if (parts.size() < std::min<size_t>(2, concat->inputs.size())) return {{output, output}};
   return parts;
 }
 
@@ -58,6 +62,19 @@ std::optional<Classes> ClassesOf(const std::string& output, const Model& model,
   return std::nullopt;
 }
 
+// For each index of a tensor's first two axes, 0 if it is padding. Empty if that is not known.
+Ints TokenFlags(const Tensors& run, const Tensor& tensor, bool of_decoder) {
+  if (!run.contains(kAttentionMask) || tensor.rank() < 3) return {};
+  const Shape positions(tensor.shape().begin(), tensor.shape().begin() + 2);
+  if (!of_decoder) {
+    const Tensor& mask = run.at(kAttentionMask);
+    return mask.shape() == positions ? mask.ToInt64s() : Ints{};
+  }
+  Ints flags(ElementCount(positions));
+  for (const int64_t token : TokenPositions(run, tensor, std::ssize(flags))) flags[token] = 1;
+  return flags;
+}
+
 }  // namespace
 
 std::vector<bool> OutputPart::Members(const Tensors& reference) const {
@@ -72,13 +89,10 @@ std::vector<bool> OutputPart::Members(const Tensors& reference) const {
   }
   // Nobody reads the outputs at padded positions. Yet they can be most of a sample, and they all
   // come from one row of the embedding table, whose error would then decide the table's width.
-  const auto mask = reference.find("attention_mask");
-  if (mask == reference.end() || tensor.rank() < 3 ||
-      mask->second.shape() != Shape(tensor.shape().begin(), tensor.shape().begin() + 2))
-    return members;
-  const Ints is_token = mask->second.ToInt64s();
-  for (size_t i = 0; i < members.size(); ++i) {
-    if (is_token[i * is_token.size() / members.size()] == 0) members[i] = false;
+  const Ints is_token = TokenFlags(reference, tensor, of_decoder);
+  for (size_t position = 0; position < is_token.size(); ++position) {
+    const auto width = static_cast<int64_t>(members.size() / is_token.size());
+    if (is_token[position] == 0) std::fill_n(members.begin() + width * position, width, false);
   }
   return members;
 }
@@ -102,16 +116,31 @@ double OutputPart::Noise(const Tensors& reference, const Tensors& actual) const 
   return std::isfinite(sum) ? sum : 1e6 * Signal(reference);
 }
 
-std::vector<std::vector<double>> Classes::Rows(const Tensors& outputs) const {
+Ints Classes::CountedRows(const Tensors& reference) const {
+  const Tensor& scores = reference.at(output);
+  if (scores.size() % (count * stride) != 0) return {};  // Its sizes vary, so it holds no classes.
+  if (of_decoder) return TokenPositions(reference, scores, scores.size() / count);
+  Ints rows(scores.size() / count);
+  std::iota(rows.begin(), rows.end(), 0);
+  return rows;
+}
+
+std::vector<double> Classes::Row(const Tensors& outputs, int64_t row) const {
   const std::span<float> values = outputs.at(output).floats();
-  if (values.size() % (count * stride) != 0) return {};  // Its sizes vary, so it holds no classes.
-  std::vector<std::vector<double>> rows(values.size() / count, std::vector<double>(count));
-  for (int64_t row = 0; row < std::ssize(rows); ++row) {
-    for (int64_t c = 0; c < count; ++c) {
-      const double value = std::isfinite(values[Index(row, c)]) ? values[Index(row, c)] : 0;
-      rows[row][c] = after_softmax() ? std::log(std::max(value, 1e-37)) : value;
-    }
+  std::vector<double> logits(count);
+  if (Index(row, count - 1) >= std::ssize(values)) return logits;
+  const float* first = &values[Index(row, 0)];
+  for (int64_t c = 0; c < count; ++c)
+    logits[c] = std::isfinite(first[c * stride]) ? first[c * stride] : 0;
+  if (after_softmax()) {
+    for (double& value : logits) value = std::log(std::max(value, 1e-37));
   }
+  return logits;
+}
+
+std::vector<std::vector<double>> Classes::Rows(const Tensors& outputs) const {
+  std::vector<std::vector<double>> rows;
+  for (const int64_t row : CountedRows(outputs)) rows.push_back(Row(outputs, row));
   return rows;
 }
 

@@ -12,32 +12,38 @@ constexpr int kLeastDraws = 24;
 constexpr int kMostProbes = 8;
 constexpr int64_t kMostGradientsHeld = 1 << 26;  // Elements, over the probes of one weight.
 
-// gradient . (rounded - exact)
-double Effect(const WeightGradient& gradient, const RoundedWeights& rounded, const Matrix& exact) {
-  double effect = Dot(rounded.bias_change, gradient.bias);
+// The sum over the probes of (gradient . (rounded - exact))^2.
+double SquaredEffects(const std::vector<WeightGradient>& probes, const RoundedWeights& rounded,
+                      const Matrix& exact) {
+  std::vector<double> effects;
+  for (const WeightGradient& probe : probes)
+    effects.push_back(Dot(rounded.bias_change, probe.bias));
   std::vector<float> change(exact.columns);
   for (int64_t c = 0; c < exact.rows; ++c) {
     rounded.codec->decode(rounded, c, change);
     AddTo(change, exact.Row(c), -1);
-    effect += Dot(change, gradient.weights.Row(c));
+    for (size_t p = 0; p < probes.size(); ++p) effects[p] += Dot(change, probes[p].weights.Row(c));
   }
-  return effect;
+  double square = 0;
+  for (const double effect : effects) square += effect * effect;
+  return square;
 }
 
 // The squared effects of every trial on one run, summed over its probes: weights, then grids.
-std::vector<double> PriceRun(const Structure& structure, const std::vector<Matrix>& exact,
-                             const Gradients& gradients, const Gradients::Run& run,
-                             const Experiment& experiment) {
+std::vector<double> PriceRun(const AnalyzedModel& analyzed, const Gradients& gradients,
+                             const Gradients::Run& run, const Experiment& experiment) {
+  const Structure& structure = analyzed.structure;
   std::vector<double> squares;
-  for (size_t w = 0; w < exact.size(); ++w) {
-    const bool reached = experiment.weights[w].obstacle.empty();
-    const auto probes =
-        reached ? gradients.At(structure.weights[w], run) : std::vector<WeightGradient>{};
-    for (const WeightTrial& trial : experiment.weights[w].all) {
-      double& square = squares.emplace_back();
-      for (const WeightGradient& probe : probes)
-        square += std::pow(Effect(probe, trial.rounded, exact[w]), 2);
+  for (size_t w = 0; const Weight& weight : structure.weights) {
+    const auto& [trials, obstacle] = experiment.weights[w++];
+    if (!obstacle.empty()) {
+      squares.resize(squares.size() + trials.size());
+      continue;
     }
+    const Matrix exact = ChannelRows(analyzed.model.constants.at(weight.name), weight.axis);
+    const std::vector<WeightGradient> probes = gradients.At(weight, run);
+    for (const WeightTrial& trial : trials)
+      squares.push_back(SquaredEffects(probes, trial.rounded.Restored(), exact));
   }
   for (size_t g = 0; g < structure.grids.size(); ++g) {
     const Names tensors = structure.grids[g].Rounded();
@@ -61,13 +67,12 @@ std::vector<double> PriceRun(const Structure& structure, const std::vector<Matri
 void ProbeAdjoint(const AnalyzedModel& analyzed, const Gradients& gradients, const Samples& samples,
                   const Setting& setting, Experiment& experiment) {
   const Structure& structure = analyzed.structure;
-  std::vector<Matrix> exact;
-  for (const Weight& weight : structure.weights) {
-    const std::string obstacle = gradients.Obstacle(weight);
-    experiment.weights[exact.size()].obstacle = obstacle;
-    exact.push_back(obstacle.empty()
-                        ? ChannelRows(analyzed.model.constants.at(weight.name), weight.axis)
-                        : Matrix());
+  int probes = std::clamp(kLeastDraws / samples.size(), setting.effort.probes, kMostProbes);
+  for (size_t w = 0; const Weight& weight : structure.weights) {
+    std::string& obstacle = experiment.weights[w++].obstacle;
+    obstacle = gradients.Obstacle(weight);
+    if (!obstacle.empty()) continue;
+    while (probes > 1 && probes * weight.elements() > kMostGradientsHeld) --probes;
   }
   for (size_t g = 0; g < structure.grids.size(); ++g) {
     std::string& obstacle = experiment.grids[g].obstacle;
@@ -76,13 +81,9 @@ void ProbeAdjoint(const AnalyzedModel& analyzed, const Gradients& gradients, con
       obstacle = std::max(obstacle, gradients.Obstacle(tensor));
   }
 
-  int probes = std::clamp(kLeastDraws / samples.size(), setting.effort.probes, kMostProbes);
-  for (const Matrix& weights : exact) {
-    while (probes > 1 && probes * std::ssize(weights.values) > kMostGradientsHeld) --probes;
-  }
   std::vector<std::vector<double>> squares(samples.size());
   setting.workers.For("Measuring sensitivity", samples.size(), [&](int i) {
-    squares[i] = PriceRun(structure, exact, gradients,
+    squares[i] = PriceRun(analyzed, gradients,
                           gradients.Take(samples[i], probes, setting.seed * 65537 + i), experiment);
   });
 

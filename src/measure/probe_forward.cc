@@ -45,11 +45,11 @@ void PriceWeight(const AnalyzedModel& analyzed, const Scorer& scorer, const Samp
   std::vector<Tensors> replacements;
   for (WeightTrial& trial : trials) {
     Tensors& constants = replacements.emplace_back();
-    constants[weight.name] = trial.rounded.Dequantized(weight);
+    const RoundedWeights rounded = trial.rounded.Restored();
+    constants[weight.name] = rounded.Dequantized(weight);
     if (bias.empty()) continue;
     constants[bias] = analyzed.model.constants.at(bias).Clone();
-    AddTo(constants[bias].floats().first(trial.rounded.bias_change.size()),
-          trial.rounded.bias_change);
+    AddTo(constants[bias].floats().first(rounded.bias_change.size()), rounded.bias_change);
   }
   const Names changed = bias.empty() ? Names{weight.name} : Names{weight.name, bias};
   const auto replace = [&](size_t t, Tensors& values) {

@@ -6,14 +6,14 @@
 
 #include "src/measure/analyzed_model.h"
 #include "src/measure/gradients.h"
-#include "src/quantize/round_weights.h"
+#include "src/measure/held_rounding.h"
 
 namespace quantplan {
 
 struct WeightTrial {
   NumberFormat format;
   RoundingMethod method{};
-  RoundedWeights rounded;
+  HeldRounding rounded;
   double error = 0;
 };
 

@@ -13,6 +13,8 @@ using Rows = std::vector<std::vector<double>>;
 // The rows of logits that are kept for the statistics are limited, to bound their memory.
 constexpr size_t kRowsPerRun = 16;
 constexpr size_t kMostLogits = 1 << 18;
+// That would be a handful of a vocabulary's rows. This many tell their mean doubt to about 10%.
+constexpr size_t kLeastDecoderRows = 48;
 // A network is this sure only of what it was trained on. Its probabilities then hide the error that
 // new samples would show, so they are softened to the second figure.
 constexpr double kTooSure = 0.98;
@@ -75,9 +77,12 @@ void OutputStatistics::Add(const Outputs& outputs, const Tensors& values) {
   ++runs;
   signal.resize(outputs.parts.size());
   for (size_t i = 0; i < signal.size(); ++i) signal[i] += outputs.parts[i].Signal(values);
-  if (!outputs.classes || rows.size() * outputs.classes->count > kMostLogits) return;
-  const Rows all = outputs.classes->Rows(values);
-  for (size_t i = 0; i < all.size(); i += 1 + all.size() / kRowsPerRun) rows.push_back(all[i]);
+  if (!outputs.classes) return;
+  const bool has_too_few = outputs.of_decoder() && rows.size() < kLeastDecoderRows;
+  if (rows.size() * outputs.classes->count > kMostLogits && !has_too_few) return;
+  const Ints all = outputs.classes->CountedRows(values);
+  for (size_t i = 0; i < all.size(); i += 1 + all.size() / kRowsPerRun)
+    rows.push_back(outputs.classes->Row(values, all[i]));
 }
 
 Scorer::Scorer(Outputs outputs, Metric metric, const OutputStatistics& statistics)
@@ -91,15 +96,21 @@ Scorer::Scorer(Outputs outputs, Metric metric, const OutputStatistics& statistic
   double squares = 0;
   for (const auto& row : statistics.rows)
     squares += std::pow(Doubt({row}, temperature_) / mean_doubt_ - 1, 2);
-  doubt_uncertainty_ = std::sqrt(squares) / static_cast<double>(statistics.rows.size());
+  if (!outputs_.of_decoder())
+    doubt_uncertainty_ = std::sqrt(squares) / static_cast<double>(statistics.rows.size());
   conversion_ = Convert(statistics.rows, *outputs_.classes, temperature_, metric_);
 }
 
 // KL is about half the variance of the logits' change under p. It is near zero on all but the few
 // samples that the model doubts, yet the others show the noise just as well. So each run counts as
 // if it were of average doubt, which keeps the mean and takes most of the variance out.
-double Scorer::RowWeight(const Rows& rows) const {
-  return 0.5 * mean_doubt_ / Doubt(rows, temperature_) / static_cast<double>(rows.size());
+double Scorer::RowWeight(const Tensors& reference, const Ints& rows) const {
+  // A decoder's runs each average over many tokens already.
+  if (outputs_.of_decoder()) return 0.5 / static_cast<double>(rows.size());
+  double doubt = 0;
+  for (const int64_t row : rows)
+    doubt += Doubt({outputs_.classes->Row(reference, row)}, temperature_);
+  return 0.5 * mean_doubt_ / doubt;
 }
 
 double Scorer::Error(const Tensors& reference, const Tensors& actual) const {
@@ -112,17 +123,20 @@ double Scorer::Error(const Tensors& reference, const Tensors& actual) const {
 }
 
 double Scorer::SteadyKl(const Tensors& reference, const Tensors& actual) const {
+  const Classes& classes = *outputs_.classes;
+  const Ints rows = classes.CountedRows(reference);
+  const int64_t rows_given = actual.at(classes.output).size() / classes.count;
+  const double weight = RowWeight(reference, rows);
   double error = 0;
-  const Rows want = outputs_.classes->Rows(reference);
-  if (want.empty()) return 0;
-  const Rows got = outputs_.classes->Rows(actual);
-  const double weight = RowWeight(want);
-  for (size_t row = 0; row < std::min(want.size(), got.size()); ++row) {
-    const std::vector<double> p = Softmax(want[row], temperature_);
+  for (const int64_t row : rows) {
+    if (row >= rows_given) break;
+    const std::vector<double> want = classes.Row(reference, row);
+    const std::vector<double> got = classes.Row(actual, row);
+    const std::vector<double> p = Softmax(want, temperature_);
     double mean = 0;
-    for (size_t c = 0; c < p.size(); ++c) mean += p[c] * (got[row][c] - want[row][c]);
+    for (size_t c = 0; c < p.size(); ++c) mean += p[c] * (got[c] - want[c]);
     for (size_t c = 0; c < p.size(); ++c)
-      error += weight * p[c] * std::pow(got[row][c] - want[row][c] - mean, 2);
+      error += weight * p[c] * std::pow(got[c] - want[c] - mean, 2);
   }
   return error;
 }
@@ -153,17 +167,17 @@ Tensors Scorer::Cotangents(const Tensors& reference, std::mt19937& random) const
 
   // With e = +-sqrt(p), v = e - p sum(e) has covariance diag(p) - p p'.
   const Classes& classes = *outputs_.classes;
-  const Rows rows = classes.Rows(reference);
+  const Ints rows = classes.CountedRows(reference);
   const std::span<float> v = cotangents.at(classes.logits).floats();
-  const double weight = std::sqrt(RowWeight(rows));
-  for (int64_t row = 0; row < std::ssize(rows); ++row) {
-    const std::vector<double> p = Softmax(rows[row], temperature_);
+  const double weight = std::sqrt(RowWeight(reference, rows));
+  for (const int64_t row : rows) {
+    const std::vector<double> p = Softmax(classes.Row(reference, row), temperature_);
     std::vector<double> e(p.size());
     std::ranges::transform(p, e.begin(), [&](double share) { return sign() * std::sqrt(share); });
     const double sum = std::reduce(e.begin(), e.end());
-    for (int64_t c = 0; c < classes.count; ++c) {
-      v[classes.Index(row, c)] += static_cast<float>(weight * (e[c] - p[c] * sum));
-    }
+    float* first = &v[classes.Index(row, 0)];
+    for (int64_t c = 0; c < classes.count; ++c)
+      first[c * classes.stride] += static_cast<float>(weight * (e[c] - p[c] * sum));
   }
   return cotangents;
 }

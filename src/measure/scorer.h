@@ -43,7 +43,7 @@ class Scorer {
   [[nodiscard]] bool ByDivergence(const OutputPart& part) const {
     return metric_ == Metric::kKl && part.output == outputs_.classes->output;
   }
-  [[nodiscard]] double RowWeight(const std::vector<std::vector<double>>& rows) const;
+  [[nodiscard]] double RowWeight(const Tensors& reference, const Ints& rows) const;
 
   Outputs outputs_;
   Metric metric_;

@@ -92,18 +92,20 @@ std::vector<WeightTrial> ProposeWeightTrials(const AnalyzedModel& analyzed, cons
   const bool linear = moments.count > 0;
   const bool has_bias = linear && !analyzed.LinearLayer(weight)->bias.empty();
   std::vector<WeightTrial> trials;
+  const auto add = [&](const NumberFormat& format, RoundingMethod method, RoundedWeights rounded) {
+    if (has_bias) rounded.bias_change = BiasCorrection(exact, rounded, moments.Mean());
+    trials.push_back({format, method, {std::move(rounded), format}});
+  };
   for (const NumberFormat& format : formats) {
     const RoundingOptions options =
         RoundingFor(setting.target, weight, format, setting.effort.scale_trials);
     const std::vector<float> scales = format.codec->fit(exact, options, {});
-    trials.push_back(
-        {format, RoundingMethod::kNearest, format.codec->encode(exact, scales, options)});
-    if (!linear || format.bits >= kFineBits) continue;
-    trials.push_back(
-        {format, RoundingMethod::kCompensated, RoundCompensated(exact, hessian, scales, options)});
-  }
-  for (WeightTrial& trial : trials) {
-    if (has_bias) trial.rounded.bias_change = BiasCorrection(exact, trial.rounded, moments.Mean());
+    const bool compensates = linear && format.bits < kFineBits;
+    // What helps a tied table's layer may harm its lookups.
+    if (!compensates || !analyzed.is_decoder || weight.is_tied())
+      add(format, RoundingMethod::kNearest, format.codec->encode(exact, scales, options));
+    if (compensates)
+      add(format, RoundingMethod::kCompensated, RoundCompensated(exact, hessian, scales, options));
   }
   return trials;
 }
@@ -130,7 +132,7 @@ std::vector<GridTrial> ProposeGridTrials(const Range& range, const Grid& grid,
 
 WeightProfile ConcludeWeight(const Weight& weight, const Matrix& exact,
                              std::vector<WeightTrial> trials, const Target& target,
-                             std::map<std::string, RoundedWeights>& kept) {
+                             std::map<std::string, HeldRounding>& kept) {
   WeightProfile profile{.largest = LargestMagnitude(exact.values)};
   for (int64_t c = 0; c < exact.rows; ++c) {
     profile.largest_sum = std::max(profile.largest_sum, SumOfMagnitudes(exact.Row(c)));
@@ -139,7 +141,7 @@ WeightProfile ConcludeWeight(const Weight& weight, const Matrix& exact,
                            [](const WeightTrial& t) { return std::pair(t.format, t.error); });
   for (WeightTrial& trial : trials) {
     if (kept.contains(trial.format.name)) continue;
-    std::vector<float> scales = trial.rounded.scales;
+    std::vector<float> scales = trial.rounded.rest.scales;
     scales.resize(RoundingFor(target, weight, trial.format).ScaleCount(weight));
     profile.widths.push_back(
         {trial.format.bits, trial.error, trial.method, std::move(scales), trial.format.name});

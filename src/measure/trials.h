@@ -8,7 +8,8 @@
 
 namespace quantplan {
 
-// Nearest rounding at each width and, where there are moments, compensated rounding too.
+// Nearest rounding at each width and, where there are moments, compensated rounding too. A
+// decoder's layers, which see thousands of tokens, get that alone.
 std::vector<WeightTrial> ProposeWeightTrials(const AnalyzedModel& analyzed, const Weight& weight,
                                              const Moments& moments, const LayerHessian& hessian,
                                              const std::set<NumberFormat>& formats,
@@ -24,7 +25,7 @@ std::vector<GridTrial> ProposeGridTrials(const Range& range, const Grid& grid,
 // Keeps the better rounding of each width, and moves it into `kept` under its format's name.
 WeightProfile ConcludeWeight(const Weight& weight, const Matrix& exact,
                              std::vector<WeightTrial> trials, const Target& target,
-                             std::map<std::string, RoundedWeights>& kept);
+                             std::map<std::string, HeldRounding>& kept);
 
 // Adds the clipping that the probes did not see, and fits the error models.
 GridProfile ConcludeGrid(const Range& range, const Grid& grid, std::vector<GridTrial> trials,

@@ -31,6 +31,9 @@ struct Port {
   Type type = Type::kUndefined;
   std::optional<Shape> shape;  // A size that is not fixed is -1.
   std::string declaration;     // As the file gave it, serialized: keeps the names of sizes.
+  // Of an input that holds the keys or values of earlier steps, its shape before the first step.
+  // The size of the batch may be -1.
+  std::optional<Shape> empty_shape;
 };
 
 struct Model {

@@ -11,6 +11,13 @@ std::map<std::string, int> IndexActivations(const Structure& structure) {
   return index;
 }
 
+bool IsLeftEmpty(const std::string& tensor, const Model& model, const Trace& trace) {
+  const auto is_empty = [&](const std::string& name) {
+    return ElementCount(trace.at(name).shape) == 0;
+  };
+  return is_empty(tensor) && std::ranges::any_of(model.inputs, is_empty, &Port::name);
+}
+
 void OrderNodes(const Structure& structure, Model& model) {
   std::map<std::string, const Node*> by_name;
   for (const Node& node : model.graph.nodes()) by_name[node.name] = &node;
@@ -24,7 +31,7 @@ void OrderNodes(const Structure& structure, Model& model) {
 Structure Analyze(Model& model, const Trace& trace, int batch, const std::vector<Pin>& pins,
                   const GridPolicy& policy) {
   Structure structure;
-  JoinSteps(model, trace, structure);
+  JoinSteps(model, trace, structure, policy);
   AssignGrids(model, trace, structure, policy);
   PropagateSigns(model, pins, structure);
   for (Activation& activation : structure.activations) {

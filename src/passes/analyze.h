@@ -13,10 +13,16 @@ struct GridPolicy {
   bool products_write_integers = false;
   bool integer_io = false;
   Names shares_grid;
+  bool ties_tables = false;  // Whether a dense layer's weights may be an embedding table too.
 };
 
+// Whether a tensor has no values because an input is empty, as a cache is before the first step.
+// Nothing then tells its range, so what reads it stays float.
+bool IsLeftEmpty(const std::string& tensor, const Model& model, const Trace& trace);
+
 // Fills steps, layers and weights, joining each operator with its bias and activation.
-void JoinSteps(const Model& model, const Trace& trace, Structure& structure);
+void JoinSteps(const Model& model, const Trace& trace, Structure& structure,
+               const GridPolicy& policy = {});
 
 // Fills activations and grids: decides what is quantized, and what shares a grid.
 void AssignGrids(const Model& model, const Trace& trace, Structure& structure,
@@ -42,6 +48,9 @@ Structure Analyze(Model& model, const Trace& trace, int batch, const std::vector
 // of a grid are rounded, and why each float step is so. Throws InputError if a tensor is too large.
 void FitToTarget(const Model& model, const Target& target, int64_t block_size,
                  Structure& structure);
+
+// Gives 16-bit scales to the blocks of each weight whose magnitudes suit float16.
+void NarrowBlockScales(const Model& model, Structure& structure);
 
 // The index of each activation, by name.
 std::map<std::string, int> IndexActivations(const Structure& structure);

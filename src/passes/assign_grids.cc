@@ -75,6 +75,8 @@ class GridAssigner {
          std::span(node.inputs).first(reads_all ? node.inputs.size() : 1)) {
       if (index_.contains(operand)) {
         op.inputs.push_back(index_.at(operand));
+        if (IsLeftEmpty(operand, model_, trace_))
+          op.obstacle = "has an input that the samples leave empty";
       } else {
         op.obstacle = "has a float constant";
       }

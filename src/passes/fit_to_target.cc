@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "src/base/errors.h"
+#include "src/base/matrix.h"
 #include "src/passes/analyze.h"
 #include "src/passes/op_rules.h"
 
@@ -140,6 +141,18 @@ void FitToTarget(const Model& model, const Target& target, int64_t block_size,
   }
   for (Grid& grid : structure.grids) fitter.FitGrid(grid);
   for (Step& step : structure.steps) step.why_float = fitter.WhyFloat(step);
+}
+
+void NarrowBlockScales(const Model& model, Structure& structure) {
+  // Float16 runs from 2^-24 to 2^16. Within these bounds, an 8-bit scale keeps seven of its bits,
+  // and a 2-bit scale has room for a channel's factor.
+  constexpr float kLeast = 0x1p-10F;
+  constexpr float kMost = 0x1p8F;
+  for (Weight& weight : structure.weights) {
+    if (weight.block_size == 0) continue;
+    const float largest = LargestMagnitude(model.constants.at(weight.name).floats());
+    if (largest >= kLeast && largest <= kMost) weight.block_scale_bits = 16;
+  }
 }
 
 }  // namespace quantplan

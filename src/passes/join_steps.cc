@@ -18,20 +18,23 @@ bool IsOwnBias(const std::string& name, int64_t channels, const Model& model) {
   return bias && bias->shape() == Shape{channels} && model.SoleConsumer(name);
 }
 
-// Whether every reader of a node's weights is a layer that lays them out in the same way.
-bool OnlyLayersRead(const Node& node, const Model& model) {
+// Whether every reader of a node's weights is a layer that lays them out in the same way, or, if
+// tables may be tied, looks up the channels of a dense one.
+bool OnlyLayersRead(const Node& node, const Model& model, const GridPolicy& policy) {
   const std::string& weights = node.inputs[1];
+  const std::optional<int> axis = WeightAxis(node, model);
+  const bool may_be_table = policy.ties_tables && model.constants.at(weights).rank() == 2;
   return !model.IsOutput(weights) &&
          std::ranges::all_of(model.graph.Consumers(weights), [&](const Node* reader) {
-           return reader->Input(1) == weights &&
-                  WeightAxis(*reader, model) == WeightAxis(node, model);
+           if (reader->Is("Gather")) return may_be_table && AxisAsInput(*reader, 0, 2) == axis;
+           return reader->Input(1) == weights && WeightAxis(*reader, model) == axis;
          });
 }
 
 class StepJoiner {
  public:
-  StepJoiner(const Model& model, const Trace& trace, Structure& structure)
-      : model_(model), trace_(trace), structure_(structure) {}
+  StepJoiner(const Model& model, const Trace& trace, Structure& structure, const GridPolicy& policy)
+      : model_(model), trace_(trace), structure_(structure), policy_(policy) {}
 
   void Visit(const Node& node) {
     if (joined_.contains(&node)) return;
@@ -41,7 +44,9 @@ class StepJoiner {
     }
     Append(node, step);
     const std::optional<int> axis = WeightAxis(node, model_);
-    if (axis && OnlyLayersRead(node, model_)) AddLayer(node, *axis, step);
+    if (axis && OnlyLayersRead(node, model_, policy_) &&
+        !IsLeftEmpty(node.inputs[0], model_, trace_))
+      AddLayer(node, *axis, step);
 
     if (step.layer == kNone && RoleOf(node, model_) != Role::kInteger) return;
     const Node* next = model_.SoleConsumer(step.outputs[0]);
@@ -62,6 +67,9 @@ class StepJoiner {
     const auto [entry, is_new] = weight_index_.emplace(node.inputs[1], structure_.weights.size());
     if (is_new) structure_.weights.push_back({entry->first, trace_.at(entry->first).shape, axis});
     Weight& weight = structure_.weights[entry->second];
+    for (const Node* reader : model_.graph.Consumers(weight.name)) {
+      if (is_new && reader->Is("Gather")) weight.readers.push_back(reader->name);
+    }
     step.layer = static_cast<int>(structure_.layers.size());
     weight.layers.push_back(step.layer);
 
@@ -90,6 +98,7 @@ class StepJoiner {
   const Model& model_;
   const Trace& trace_;
   Structure& structure_;
+  const GridPolicy& policy_;
   std::set<const Node*> joined_;
   std::map<std::string, int> weight_index_;
 };
@@ -127,8 +136,9 @@ void AddOtherWeights(const Model& model, Structure& structure) {
 
 }  // namespace
 
-void JoinSteps(const Model& model, const Trace& trace, Structure& structure) {
-  StepJoiner joiner(model, trace, structure);
+void JoinSteps(const Model& model, const Trace& trace, Structure& structure,
+               const GridPolicy& policy) {
+  StepJoiner joiner(model, trace, structure, policy);
   for (const Node& node : model.graph.nodes()) joiner.Visit(node);
   AddOtherWeights(model, structure);
 }

@@ -30,13 +30,16 @@ struct Weight {
   Shape shape;
   int axis = 0;
   std::vector<int> layers;  // Several, if they share it.
-  // Without layers, the nodes that read it, such as an LSTM or a Gather. They compute in float.
+  // The nodes that read it and are no layers, such as an LSTM or a Gather. They compute in float.
   Names readers;
   std::string kind = "other";    // Or conv, depthwise, transposed, dense or table.
   int64_t block_size = 0;        // If each run of this many inputs may have a scale of its own.
   int64_t padding = 0;           // Elements that the target stores besides.
   int source_bits = kFloatBits;  // Of an element that stays float: 16 in most GGUF files.
+  int block_scale_bits = kFloatBits;  // Or 16, for float16.
 
+  // Whether it is both a dense layer's weights and a table, whose rows are that layer's channels.
+  [[nodiscard]] bool is_tied() const { return !layers.empty() && !readers.empty(); }
   [[nodiscard]] int64_t elements() const { return ElementCount(shape); }
   [[nodiscard]] int64_t channels() const { return shape[axis]; }
   [[nodiscard]] int64_t stored_elements() const { return elements() + padding; }

@@ -34,12 +34,8 @@ Matrix ChannelRows(const Tensor& weights, int axis) {
   const Shape& shape = weights.shape();
   const int64_t inner = ElementCount(std::span(shape).subspan(axis + 1));
   Matrix rows(shape[axis], weights.size() / shape[axis]);
-  const float* from = weights.floats().data();
-  for (int64_t column = 0; column < rows.columns; column += inner) {
-    for (int64_t channel = 0; channel < rows.rows; ++channel, from += inner) {
-      std::copy_n(from, inner, &rows(channel, column));
-    }
-  }
+  SwapOuterAxes(weights.floats().data(), ElementCount(std::span(shape).first(axis)), rows.rows,
+                inner, rows.values.data());
   return rows;
 }
 

@@ -79,7 +79,7 @@ void CalibrateCosts(const PlanningInputs& inputs, Measurement& measurement) {
     std::map<int, int64_t>& bytes = deployment.compressed_bytes.emplace_back();
     for (const WeightWidth& width : profile.weights[w].widths) {
       bytes[width.bits] = tflite::EstimateCompressedBytes(
-          profile.structure.weights[w], measurement.rounded[w].at(width.format).codes);
+          profile.structure.weights[w], measurement.rounded[w].at(width.format).Restored().codes);
     }
   }
 

@@ -14,6 +14,14 @@ Parameters ParametersOf(const PlanningInputs& inputs, const Candidate& candidate
                            inputs.target, candidate.rounded);
 }
 
+Model ModelToRun(const PlanningInputs& inputs, const Plan& plan, const Parameters& parameters,
+                 WeightSigns signs) {
+  const AnalyzedModel& analyzed = inputs.analyzed;
+  if (analyzed.is_decoder)
+    return ToLoadedQdq(analyzed.model, analyzed.structure, plan, parameters, signs);
+  return ToQdq(analyzed.model, analyzed.structure, plan, parameters, signs);
+}
+
 int FinalSoftmaxGrid(const PlanningInputs& inputs, const Plan& plan) {
   const std::optional<Classes>& classes = inputs.outputs.classes;
   for (int g = 0; classes && g < std::ssize(plan.grids); ++g) {
@@ -30,7 +38,6 @@ Evaluator::Evaluator(const PlanningInputs& inputs, const Measurement& measuremen
       reference_(inputs.LoadSource()) {}
 
 std::unique_ptr<Executor> Evaluator::Load(const Candidate& candidate, int float_grid) const {
-  const Model& model = inputs_.analyzed.model;
   const Structure& structure = inputs_.analyzed.structure;
   Plan plan = candidate.plan;
   const Parameters parameters = ParametersOf(inputs_, candidate);
@@ -39,7 +46,7 @@ std::unique_ptr<Executor> Evaluator::Load(const Candidate& candidate, int float_
     return std::make_unique<tflite::ExactExecutor>(WriteTflite(inputs_, plan, parameters),
                                                    structure.deployment->transposed_ports);
   }
-  return std::make_unique<Session>(ToQdq(model, structure, plan, parameters));
+  return std::make_unique<Session>(ModelToRun(inputs_, plan, parameters, WeightSigns::kPortable));
 }
 
 std::vector<Score> Evaluator::Run(const Candidate& candidate, const Samples& samples,

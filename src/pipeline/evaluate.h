@@ -1,7 +1,7 @@
 // Running a candidate beside the float model. A promise rests on this, and never on a prediction.
 #pragma once
 
-#include "src/export/parameters.h"
+#include "src/export/quantized_graph.h"
 #include "src/pipeline/prepare.h"
 #include "src/recover/recover.h"
 
@@ -39,6 +39,10 @@ class Evaluator {
 };
 
 Parameters ParametersOf(const PlanningInputs& inputs, const Candidate& candidate);
+
+// The quantized model in ONNX. It computes what the written file does.
+Model ModelToRun(const PlanningInputs& inputs, const Plan& plan, const Parameters& parameters,
+                 WeightSigns signs);
 
 // The grid to which an integer Softmax rounds the model's class scores, or kNone.
 int FinalSoftmaxGrid(const PlanningInputs& inputs, const Plan& plan);

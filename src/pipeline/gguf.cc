@@ -115,25 +115,27 @@ GgufMeasurement::GgufMeasurement(const GgufInputs& inputs)
       profile_(MeasureByBlock(model_, inputs.samples.calibration, inputs.structure, inputs.key)) {}
 
 gguf::StoredTensors GgufMeasurement::TensorsOf(const Plan& plan) const {
-  gguf::StoredTensors tensors = inputs_.file.tensors();
+  const std::vector<Weight>& weights = profile_.structure.weights;
   const auto round = [&](int w, const Workers& workers) {
-    const std::string& name = profile_.structure.weights[w].name;
-    if (plan.weights[w].is_float()) return;
-    gguf::StoredTensor& tensor = tensors.at(name);
-    tensor = RoundMatrix(name, tensor, plan.weights[w].format, store_, workers);
+    const std::string& name = weights[w].name;
+    return RoundMatrix(name, model_.tensor(name), plan.weights[w].format, store_, workers);
   };
-  // A table or a head can be a large part of the work, so the threads share its rows.
+  // The threads share the layers. A table or a head is a large part of the work, so it is left for
+  // the last loop, where they share its rows.
   std::vector<int> layers;
-  for (int w = 0; w < std::ssize(plan.weights); ++w) {
-    const std::string& name = profile_.structure.weights[w].name;
-    if (name == inputs_.decoder.table || name == inputs_.decoder.head) {
-      round(w, inputs_.workers);
-    } else {
-      layers.push_back(w);
-    }
+  for (int w = 0; w < std::ssize(weights); ++w) {
+    const std::string& name = weights[w].name;
+    if (plan.weights[w].is_float() || IsRounded(name, plan.weights[w].format, store_)) continue;
+    if (name != inputs_.decoder.table && name != inputs_.decoder.head) layers.push_back(w);
   }
-  inputs_.workers.For("Rounding weights", static_cast<int>(layers.size()),
-                      [&](int i) { round(layers[i], {}); });
+  if (!layers.empty()) {
+    inputs_.workers.For("Rounding weights", static_cast<int>(layers.size()),
+                        [&](int i) { round(layers[i], {}); });
+  }
+  gguf::StoredTensors tensors = inputs_.file.tensors();
+  for (int w = 0; w < std::ssize(weights); ++w) {
+    if (!plan.weights[w].is_float()) tensors.at(weights[w].name) = round(w, inputs_.workers);
+  }
   return tensors;
 }
 

@@ -82,6 +82,43 @@ int64_t GraphBytes(const PlanningInputs& inputs) {
   return std::ssize(WriteOnnx(bare)) + structure.other_constant_bytes;
 }
 
+// Says what was measured, and which weights are stored once for two uses.
+Names DecoderNotes(const PlanningInputs& inputs) {
+  Names notes;
+  if (const Outputs& outputs = inputs.outputs; outputs.of_decoder()) {
+    notes.push_back(std::format(
+        "The model is a decoder. Its error is that of '{}' at each token, without padding, and "
+        "leaves out the {} outputs of its cache, such as '{}'.",
+        outputs.classes->output, outputs.caches.size(), outputs.caches[0]));
+  }
+  const Structure& structure = inputs.analyzed.structure;
+  for (const Weight& weight : structure.weights) {
+    if (!weight.is_tied()) continue;
+    notes.push_back(std::format("The table '{}' is also the weights of {}, and is stored once.",
+                                weight.name, structure.layers[weight.layers[0]].name));
+  }
+  return notes;
+}
+
+// Keeps only the largest of each list of block scales, if the lists would be most of the files.
+void OmitManyBlockScales(Profile& profile) {
+  constexpr int64_t kMostListed = 100'000;  // In plan.json, about 4 MB with their zero points.
+  int64_t count = 0;
+  for (const Weight& weight : profile.structure.weights) {
+    if (weight.block_size > 0)
+      count += weight.channels() * BlocksOf(weight, {.block_size = weight.block_size}).count;
+  }
+  profile.omits_block_scales = count > kMostListed;
+  if (!profile.omits_block_scales) return;
+  const Target target = TargetOf(profile.key);
+  for (size_t w = 0; const Weight& weight : profile.structure.weights) {
+    for (WeightWidth& width : profile.weights[w++].widths) {
+      if (WeightFormat(target, weight, width.bits).block_size > 0)
+        width.scales = std::vector{std::ranges::max(width.scales)};
+    }
+  }
+}
+
 Measurement MeasureAfresh(PlanningInputs& inputs) {
   const Names rewrites = ScaleChannelsAndNote(inputs);
   Measurement measurement = Measure(inputs.analyzed, inputs.outputs, WidthsToMeasure(inputs),
@@ -93,6 +130,8 @@ Measurement MeasureAfresh(PlanningInputs& inputs) {
     profile.structure.graph_bytes = GraphBytes(inputs);
   }
   profile.notes.insert(profile.notes.begin(), rewrites.begin(), rewrites.end());
+  std::ranges::copy(DecoderNotes(inputs), std::back_inserter(profile.notes));
+  if (inputs.key.onnx_rules >= MeasurementKey::kDecoderRules) OmitManyBlockScales(profile);
   if (inputs.key.data_hash.empty()) {
     profile.warnings.emplace(profile.warnings.begin(),
                              "without --calib, ranges and errors come from random inputs. The "
@@ -121,7 +160,11 @@ Measurement MeasureOrRecall(PlanningInputs& inputs) {
   if (std::optional<Measurement> kept = entry.Read(inputs.outputs, inputs.analyzed))
     return std::move(*kept);
   Measurement measurement = MeasureAfresh(inputs);
-  entry.Write(inputs.analyzed.model, measurement);
+  if (const std::error_code failure = entry.Write(inputs.analyzed.model, measurement)) {
+    inputs.warnings.push_back(std::format(
+        "the measurement was not kept in the cache {}, so the next run will measure again: {}.",
+        inputs.cache.string(), failure.message()));
+  }
   return measurement;
 }
 

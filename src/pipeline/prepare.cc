@@ -12,6 +12,8 @@
 #include "src/passes/analyze.h"
 #include "src/passes/detach_readers.h"
 #include "src/passes/fold.h"
+#include "src/passes/tie_tables.h"
+#include "src/pipeline/prepare_decoder.h"
 #include "src/pipeline/prepare_tflite.h"
 
 namespace quantplan {
@@ -58,6 +60,7 @@ std::vector<Port> SizedInputs(const Model& model, const Request& request) {
                        ShapeText(*input->shape));
     }
     input->shape = shape;
+    input->empty_shape.reset();
   }
   for (const Port& input : inputs) {
     double elements = 1;
@@ -143,9 +146,9 @@ Metric ChooseMetric(const Request& request, const PlanningInputs& inputs) {
     throw InputError(
         "the model's first output is not a row of class scores, so only SQNR applies to it");
   if (request.metric || request.defaults) return inputs.key.metric;
-  const bool softmax = classes && classes->after_softmax();
-  return inputs.goal.NeedsClasses() || (softmax && inputs.goal.accuracy.empty()) ? Metric::kKl
-                                                                                 : Metric::kSqnr;
+  if (inputs.goal.NeedsClasses()) return Metric::kKl;
+  const bool gives_probabilities = classes && (classes->after_softmax() || classes->of_decoder);
+  return gives_probabilities && inputs.goal.accuracy.empty() ? Metric::kKl : Metric::kSqnr;
 }
 
 bool IsOneRow(const PlanningInputs& inputs) {
@@ -184,6 +187,12 @@ void ReadEvalLabels(const Request& request, PlanningInputs& inputs) {
   }
 }
 
+// Whether tied tables are stored once, and block scales in 16 bits. Both rely on what ONNX Runtime
+// folds as it loads a file.
+bool StoresCompactly(const PlanningInputs& inputs) {
+  return inputs.key.onnx_rules >= MeasurementKey::kDecoderRules && inputs.target.is_onnx_runtime();
+}
+
 // Runs the passes. Float readers are detached before the pins apply, since that makes new names.
 void FindStructure(int batch, PlanningInputs& inputs) {
   AnalyzedModel& analyzed = inputs.analyzed;
@@ -191,11 +200,12 @@ void FindStructure(int batch, PlanningInputs& inputs) {
     // A simulation of another format's file keeps float inputs and outputs.
     const GridPolicy policy{inputs.target.products_write_integers,
                             inputs.key.integer_io && inputs.target.file_format == "onnx",
-                            inputs.target.shares_grid};
-    return [=, target = inputs.target, block = inputs.key.block_size](Model& model,
-                                                                      const Trace& trace) {
+                            inputs.target.shares_grid, StoresCompactly(inputs)};
+    return [=, target = inputs.target, block = inputs.key.block_size,
+            compact = StoresCompactly(inputs)](Model& model, const Trace& trace) {
       Structure structure = Analyze(model, trace, batch, pins, policy);
       FitToTarget(model, target, block, structure);
+      if (compact) NarrowBlockScales(model, structure);
       return structure;
     };
   };
@@ -226,11 +236,13 @@ void AnalyzeModel(const Request& request, int batch, PlanningInputs& inputs) {
     // A chip's own compiler decides this for itself, and its encodings name the Pad's result.
     if (inputs.target.has_runtime()) FoldPadding(analyzed.model);
     analyzed.trace = TraceShapes(analyzed.model, inputs.sizing_feed);
+    PrepareDecoder(request, inputs);
+    if (StoresCompactly(inputs)) TieTables(analyzed.model, analyzed.trace);
     FindStructure(batch, inputs);
   }
   RequireWeights(analyzed);
   analyzed.BudgetCompensation();
-  inputs.outputs = DescribeOutputs(analyzed.model, analyzed.trace);
+  if (!analyzed.is_decoder) inputs.outputs = DescribeOutputs(analyzed.model, analyzed.trace);
 }
 
 // Why an opset cannot express the float model, or nothing if it can.

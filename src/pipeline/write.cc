@@ -57,6 +57,16 @@ void SayIfDequantized(const Structure& structure, const Target& target, Plan& pl
       layers));
 }
 
+// Integer inputs and outputs are left float, so that both models take the same feed. A decoder's
+// weights are left unpacked, which saves memory and changes no kernel.
+Model ModelToTime(const PlanningInputs& inputs, const Candidate& candidate) {
+  const AnalyzedModel& analyzed = inputs.analyzed;
+  const Parameters parameters = ParametersOf(inputs, candidate);
+  const WeightSigns signs = SignsFor(inputs.target);
+  if (analyzed.is_decoder) return ModelToRun(inputs, candidate.plan, parameters, signs);
+  return ToCompactQdq(analyzed.model, analyzed.structure, candidate.plan, parameters, signs, false);
+}
+
 }  // namespace
 
 Amounts WrittenSizes(const PlanningInputs& inputs, const Profile& profile,
@@ -68,14 +78,10 @@ Amounts WrittenSizes(const PlanningInputs& inputs, const Profile& profile,
   return {{kFileSize, OnnxFileBytes(files)}};
 }
 
-// Integer inputs and outputs are left float, so that both models take the same feed.
 Timing TimeWritten(const PlanningInputs& inputs, const Candidate& candidate, double budget) {
   constexpr auto kTimed = Session::Rewrites::kTimed;
+  const Session quantized(ModelToTime(inputs, candidate), kTimed);
   const Session in_float = inputs.LoadSource(kTimed);
-  const Session quantized(
-      ToCompactQdq(inputs.analyzed.model, inputs.analyzed.structure, candidate.plan,
-                   ParametersOf(inputs, candidate), SignsFor(inputs.target), false),
-      kTimed);
   return TimeSideBySide(in_float, quantized, inputs.sizing_feed, budget);
 }
 
@@ -107,8 +113,7 @@ Files WriteModel(const PlanningInputs& inputs, const Profile& profile, Candidate
         TileHistograms(model, structure, plan, parameters, inputs.samples.calibration.check);
   } else if (target.file_format == "onnx" && !IsOtherRuntime(target.runtime) &&
              (target.stores_implied_constants || target.writes_packed_weights)) {
-    plan.kernels =
-        FindKernels(ToQdq(model, structure, plan, parameters, SignsFor(target)), structure);
+    plan.kernels = FindKernels(ModelToRun(inputs, plan, parameters, SignsFor(target)), structure);
     if (!plan.timed) RecordTiming(TimeWritten(inputs, candidate, kSecondsToReport), plan);
   }
   inputs.workers.Report("Writing", 1, 1);

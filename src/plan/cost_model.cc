@@ -54,7 +54,8 @@ int64_t SideBytes(const CostModel& model, const AllocationProblem& problem, cons
   if (format.is_float()) return biases * kBiasBytes * channels;
   if (target.channel_bytes > 0) return target.channel_bytes * channels;
 
-  int64_t per_scale = kScaleBytes;
+  const RoundingOptions rounding = RoundingFor(target, weight, format);
+  int64_t per_scale = rounding.scale_bits / 8;
   if (target.stores_implied_constants && format.block_size == 0 &&
       !IsStorageOnly(model, problem, weight, format)) {
     // A runtime's narrow weights are int8 once they are unpacked.
@@ -66,8 +67,7 @@ int64_t SideBytes(const CostModel& model, const AllocationProblem& problem, cons
   }
   const int bias_bytes =
       target.bias == Target::Bias::kOwnScale ? (target.bias_bits + 7) / 8 : kBiasBytes;
-  return biases * bias_bytes * channels +
-         RoundingFor(target, weight, format).ScaleCount(weight) * per_scale;
+  return biases * bias_bytes * channels + rounding.ScaleCount(weight) * per_scale;
 }
 
 int64_t ConstantBytes(const CostModel& model, const AllocationProblem& problem, TensorId id,

@@ -140,7 +140,7 @@ struct Conflict {
 
 // How model.onnx is spelt. A stored plan keeps this, so that it always gives the same file.
 struct OnnxStyle {
-  static constexpr int kLatestWriter = 2;
+  static constexpr int kLatestWriter = 3;  // The first to store block scales in 16 bits.
 
   int writer = 1;
   int64_t opset = 0;  // 0 for the model's own.

@@ -335,6 +335,9 @@ WeightPlan Planner::PlanWeight(TensorPlan tensor, int index, const Allocation& a
   const RoundingOptions rounding = RoundingFor(target_, weight, format);
   for (const float scale : measured.scales)
     planned.scales.push_back(rounding.Legal(static_cast<float>(scale * planned.stretch)));
+  // The largest stands in for each, until the weights are rounded.
+  if (profile_.omits_block_scales)
+    planned.scales.resize(rounding.ScaleCount(weight), float{planned.scales[0]});
   const auto grid_format = [&](int grid) { return allocation.at({TensorId::kGrid, grid}); };
   planned.storage_only = IsStorageOnly(profile_.structure, target_, weight, format, grid_format) ||
                          (goal_.HasOldOpset() && (format.bits > 8 || format.block_size > 0));

@@ -116,6 +116,10 @@ struct MeasurementKey {
   // float on any target. A stored plan names its tensors by the rules that it was made under.
   static constexpr int kFirstTfliteRules = 1;
   static constexpr int kLatestTfliteRules = 2;
+  // Under the first rules for ONNX, a decoder is a model like any other, a tied table is two
+  // weights, and every scale has 32 bits.
+  static constexpr int kFirstOnnxRules = 1;
+  static constexpr int kDecoderRules = 2;
 
   std::string model_hash;
   std::string data_hash;  // Empty if the inputs were synthetic.
@@ -141,6 +145,7 @@ struct MeasurementKey {
   // Early profiles have their channels' factors from rules of thumb.
   bool channels_by_program = true;
   int context = 0;  // For a GGUF model, the tokens in a window of text.
+  int onnx_rules = kDecoderRules;
 };
 
 // It never changes once it is made. What a run learns from its candidates stays with that run.
@@ -156,6 +161,8 @@ struct Profile {
   std::vector<ConverterProfile> converters;
   Names notes;
   Names warnings;
+  // Whether blocks are so many that a width lists only its largest scale, and plan.json none.
+  bool omits_block_scales = false;
 };
 
 // The target that it was measured for.

@@ -19,7 +19,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(RoundingMethod, {{RoundingMethod::kNearest, "neares
                                               {RoundingMethod::kCompensated, "compensated"},
                                               {RoundingMethod::kRefitted, "refitted"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Weight, name, shape, axis, layers, readers, kind, block_size,
-                                   padding, source_bits)
+                                   padding, source_bits, block_scale_bits)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layer, name, op, weight, input, input_grid, bias,
                                    bias_in_accumulator, product, sum, output, macs, output_grid)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Grid, tensors, never_negative, signed_storage, fixed,
@@ -55,13 +55,14 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MeasurementKey, model_hash, data_hash, target
                                    seed, samples, samples_hash, weight_bits, activation_bits,
                                    sign_pins, block_size, integer_io, shapes, data_options,
                                    held_out_a_quarter, target_file, tflite_rules,
-                                   channels_by_program, context)
+                                   channels_by_program, context, onnx_rules)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Profile, temperature, conversion, structure, weights, grids,
                                    largest_biases, converters, notes, warnings)
 
 namespace {
 
 constexpr int kProfileFormat = 1;
+constexpr int kProfileFormatWithoutBlockScales = 2;
 constexpr int64_t kMostElements = int64_t{1} << 40;
 
 void Require(bool holds, std::string_view what, std::string_view name = "") {
@@ -117,6 +118,7 @@ void Validate(const Structure& s) {
     Require(Indexes(weight.axis, weight.shape) && elements < kMostElements &&
                 weight.shape.size() > 1 && weight.block_size >= 0 && weight.padding >= 0 &&
                 weight.padding < kMostElements &&
+                (weight.block_scale_bits == 16 || weight.block_scale_bits == kFloatBits) &&
                 (weight.source_bits == 16 || weight.source_bits == kFloatBits) &&
                 std::ranges::all_of(
                     weight.layers, [&](int l) { return Indexes(l, s.layers); }),
@@ -208,11 +210,14 @@ void AddLaterFields(nlohmann::json& json) {
   json.emplace("samples_hash", "");
   json.emplace("channels_by_program", false);
   json.emplace("tflite_rules", MeasurementKey::kFirstTfliteRules);
+  json.emplace("onnx_rules", MeasurementKey::kFirstOnnxRules);
   json.emplace("context", 0);
   json.at("structure").emplace("deployment", nullptr);
   json.at("structure").emplace("gguf_alignment", 0);
-  for (nlohmann::json& weight : json.at("structure").at("weights"))
+  for (nlohmann::json& weight : json.at("structure").at("weights")) {
     weight.emplace("source_bits", kFloatBits);
+    weight.emplace("block_scale_bits", kFloatBits);
+  }
   json.at("structure").emplace("graph_bytes", json.at("structure").at("other_constant_bytes"));
   for (nlohmann::json& weight : json.at("weights")) {
     for (nlohmann::json& width : weight.at("widths"))
@@ -234,7 +239,7 @@ bool LooksLikeProfile(std::string_view bytes) {
 std::string WriteProfile(const Profile& profile) {
   nlohmann::json json = profile;
   json.update(profile.key);
-  json["format"] = kProfileFormat;
+  json["format"] = profile.omits_block_scales ? kProfileFormatWithoutBlockScales : kProfileFormat;
   return JsonText(json, -1);
 }
 
@@ -247,13 +252,15 @@ Profile ReadProfile(std::string_view text) try {
   if (!json.contains("structure")) {
     throw InputError("the model is a JSON file, but not the profile.json that `plan` writes");
   }
-  if (const int format = json.at("format"); format != kProfileFormat) {
-    throw InputError("the profile has format {}, and this release reads {}", format,
-                     kProfileFormat);
+  const int format = json.at("format");
+  if (format != kProfileFormat && format != kProfileFormatWithoutBlockScales) {
+    throw InputError("the profile has format {}, and this release reads {} and {}", format,
+                     kProfileFormat, kProfileFormatWithoutBlockScales);
   }
   AddLaterFields(json);
   auto profile = json.get<Profile>();
   json.get_to(profile.key);
+  profile.omits_block_scales = format == kProfileFormatWithoutBlockScales;
   Validate(profile);
   return profile;
 } catch (const nlohmann::json::exception& error) {

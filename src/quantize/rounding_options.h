@@ -17,6 +17,8 @@ struct Blocks {
   }
 };
 
+Blocks BlocksOf(const Weight& weight, const NumberFormat& format);
+
 struct RoundingOptions {
   CodeRange integers;
   bool per_channel = true;
@@ -25,6 +27,7 @@ struct RoundingOptions {
   Blocks blocks;
   bool power_of_two = false;
   float least_scale = 0;
+  int scale_bits = kFloatBits;  // Or 16, for float16.
 
   // Whether each channel has one scale, which may be any number.
   [[nodiscard]] bool free_scales() const {

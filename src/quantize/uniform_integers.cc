@@ -35,7 +35,8 @@ float SearchScale(std::span<const float> weights, const RoundingOptions& options
   const float shrink = options.power_of_two ? 0.5F : integers.bits <= 3 ? 0.93F : 0.965F;
   std::pair best(INFINITY, scale);
   for (int i = 0; trials > 1 && i < trials && scale >= options.least_scale; ++i) {
-    best = std::min(best, std::pair(SquaredError(weights, scale, integers), scale));
+    const float stored = options.Legal(scale);
+    best = std::min(best, std::pair(SquaredError(weights, stored, integers), stored));
     scale *= shrink;
   }
   return best.second;
@@ -55,6 +56,20 @@ void SpreadScales(const RoundedWeights& rounded, int64_t row, std::span<float> s
   }
 }
 
+// The weights of one of a row's blocks. Where they do not lie side by side, `gathered` holds them.
+std::span<const float> BlockOf(std::span<const float> row, const Blocks& blocks, int64_t block,
+                               std::vector<float>& gathered) {
+  if (blocks.size == 0) return row;
+  const int64_t span = blocks.size * blocks.taps;
+  const int64_t begin = block / blocks.taps * span;
+  const int64_t end = std::min(begin + span, std::ssize(row));
+  if (blocks.taps == 1) return row.subspan(begin, end - begin);
+  gathered.clear();
+  for (int64_t k = begin + block % blocks.taps; k < end; k += blocks.taps)
+    gathered.push_back(row[k]);
+  return gathered;
+}
+
 std::vector<float> SearchScales(const Matrix& weights, const RoundingOptions& options,
                                 const Workers& workers) {
   const Blocks& blocks = options.blocks;
@@ -67,12 +82,9 @@ std::vector<float> SearchScales(const Matrix& weights, const RoundingOptions& op
   const float usual = options.Legal(
       Quantizer::Symmetric(options.integers, 0, LargestMagnitude(weights.values)).scale);
   workers.For(static_cast<int>(weights.rows), [&](int row) {
-    std::vector<std::vector<float>> members(blocks.size > 0 ? blocks.count : 0);
-    for (int64_t k = 0; blocks.size > 0 && k < weights.columns; ++k) {
-      members[blocks.Of(k)].push_back(weights(row, k));
-    }
+    std::vector<float> gathered;
     for (int64_t b = 0; b < blocks.count; ++b) {
-      const std::span<const float> values = blocks.size > 0 ? members[b] : weights.Row(row);
+      const std::span<const float> values = BlockOf(weights.Row(row), blocks, b, gathered);
       scales[row * blocks.count + b] =
           LargestMagnitude(values) == 0 ? usual : SearchScale(values, options);
     }

@@ -109,7 +109,7 @@ Candidate RoundWeights(const AnalyzedModel& analyzed, const Measurement& measure
   setting.workers.For(static_cast<int>(rounded.size()), [&](int w) {
     WeightPlan& planned = plan.weights[w];
     if (planned.is_float()) return;
-    rounded[w] = measurement.rounded[w].at(planned.format.name);
+    rounded[w] = measurement.rounded[w].at(planned.format.name).Restored();
     if (!planned.edited) {
       planned.raised = Legalize(analyzed, setting.target, plan, w, rounded[w]);
       return;

@@ -30,7 +30,8 @@ std::vector<RuleLoad> Legalize(const AnalyzedModel& analyzed, const Target& targ
                                const Plan& plan, int weight, RoundedWeights& rounded);
 
 // In the order of execution, fits each layer from its quantized inputs to its float outputs, and
-// rounds it again. Keeps the result where it is better beyond chance on the check samples.
+// rounds it again. Keeps the result where it is better beyond chance on the check samples. Tied
+// tables and decoders are left as they are.
 void Refit(const AnalyzedModel& analyzed, const std::vector<LayerHessian>& hessians,
            const Calibration& calibration, const Setting& setting, Candidate& candidate);
 

@@ -216,6 +216,8 @@ void Refit(const AnalyzedModel& analyzed, const std::vector<LayerHessian>& hessi
            const Calibration& calibration, const Setting& setting, Candidate& candidate) {
   auto& [plan, rounded] = candidate;
   const Structure& structure = analyzed.structure;
+  // In a decoder, a refit takes longer than all the rest.
+  if (analyzed.is_decoder) return;
   if (std::ranges::none_of(structure.weights,
                            [&](const Weight& w) { return analyzed.LinearLayer(w); }))
     return;
@@ -230,10 +232,10 @@ void Refit(const AnalyzedModel& analyzed, const std::vector<LayerHessian>& hessi
     return;
   }
   Streams streams(analyzed, plan, {fit, check}, setting.workers);
-  Tensors others;  // The weights that are not a layer's.
+  Tensors others;  // The weights that other nodes than layers read.
   for (size_t w = 0; w < rounded.size(); ++w) {
     const Weight& weight = structure.weights[w];
-    if (weight.layers.empty() && !plan.weights[w].is_float())
+    if ((weight.layers.empty() || weight.is_tied()) && !plan.weights[w].is_float())
       others[weight.name] = rounded[w].Dequantized(weight);
   }
   Tensors constants = others;
@@ -248,7 +250,7 @@ void Refit(const AnalyzedModel& analyzed, const std::vector<LayerHessian>& hessi
     RoundedWeights& current = rounded[layer.weight];
     WeightPlan& planned = plan.weights[layer.weight];
     if (planned.is_float()) continue;
-    if (analyzed.LinearLayer(weight) && !planned.edited) {
+    if (analyzed.LinearLayer(weight) && !planned.edited && !weight.is_tied()) {
       const LayerFit layer_fit(analyzed, layer, streams, setting, fit.size());
       RoundedWeights refitted = layer_fit.Fit(planned.format, hessians[layer.weight]);
       const std::vector<RuleLoad> loads =

@@ -78,6 +78,7 @@ OrderedJson Measured(const Plan& plan) {
     json["tokens"] = accuracy.tokens;
     json["perplexity"] = accuracy.perplexity;
     json["float_perplexity"] = accuracy.float_perplexity;
+    json["kl_with_8_bit_inputs"] = accuracy.kl_with_8_bit_inputs;
   }
   json["bounds"] = bounds;
   return json;
@@ -132,15 +133,22 @@ OrderedJson GgufTensors(const Structure& structure, const Plan& plan) {
   return tensors;
 }
 
-OrderedJson AllTensors(const Structure& structure, const Plan& plan) {
+OrderedJson AllTensors(const Profile& profile, const Plan& plan) {
+  const Structure& structure = profile.structure;
   if (structure.is_gguf()) return GgufTensors(structure, plan);
   OrderedJson tensors = OrderedJson::array();
   for (size_t w = 0; w < plan.weights.size(); ++w) {
     const Weight& weight = structure.weights[w];
     const WeightPlan& planned = plan.weights[w];
+    const bool has_array = profile.omits_block_scales && planned.format.block_size > 0;
     OrderedJson entry =
         TensorEntry(weight.name, "weight", ReadersOf(structure, weight), planned.format,
-                    weight.stored_elements(), planned.scales, weight.axis, Why(planned));
+                    weight.stored_elements(), has_array ? std::vector<float>{} : planned.scales,
+                    weight.axis, Why(planned));
+    if (has_array) {
+      entry["axis"] = weight.axis;
+      entry["scale_array"] = ScaleKey(weight);
+    }
     entry["shape"] = weight.shape;
     if (planned.stored_unsigned) {
       entry["signed"] = false;
@@ -301,7 +309,7 @@ OrderedJson WidthsByName(const Structure& structure, const Plan& plan) {
 }
 
 OrderedJson Heading(const Profile& profile, const Plan& plan) {
-  OrderedJson json = {{"format", kPlanFormat},
+  OrderedJson json = {{"format", PlanFormatOf(profile)},
                       {"status", plan.feasible() ? "ok" : "infeasible"},
                       {"target", plan.target},
                       {"model_hash", profile.key.model_hash}};
@@ -347,7 +355,7 @@ std::string PlanJson(const Profile& profile, const Plan& plan) {
       json["layers"] = Layers(profile.structure, plan);
       json["float_operators"] = FloatOperators(profile.structure);
     }
-    json["tensors"] = AllTensors(profile.structure, plan);
+    json["tensors"] = AllTensors(profile, plan);
     if (!plan.converters.empty()) {
       json["limits"]["max_adc_bits"] = plan.adc_limit;
       json["totals"]["adc_bits"] = plan.MeanAdcBits();
@@ -363,13 +371,14 @@ std::string PlanJson(const Profile& profile, const Plan& plan) {
 std::string TensorsJson(const Profile& profile, const Plan& plan) {
   OrderedJson json = Heading(profile, plan);
   json["onnx"] = Style(plan.onnx);
-  json["tensors"] = AllTensors(profile.structure, plan);
+  json["tensors"] = AllTensors(profile, plan);
   json["converters"] = ConverterEntries(profile.structure, plan);
   return JsonText(json, -1);
 }
 
 std::string FrontierJson(const Profile& profile, const std::vector<Plan>& plans, Resource size) {
   OrderedJson json = Heading(profile, plans[0]);
+  json["format"] = kPlanFormat;  // A sweep lists no scales.
   json["over"] = size;
   if (plans[0].feasible())
     json["totals_in_float"] = AllTotals(profile.structure, plans[0].totals_in_float);

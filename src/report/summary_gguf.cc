@@ -79,9 +79,10 @@ std::string DescribeText(const Accuracy& accuracy) {
   const char* text = "held-out text";
   if (evidence.source == Evidence::kCalibration) text = "the calibration text";
   if (evidence.source == Evidence::kSynthetic) text = "synthetic text";
-  std::string sentence =
-      std::format("Measured on {} tokens of {}, with llama.cpp's rounding of activations.",
-                  Grouped(static_cast<double>(accuracy.tokens)), text);
+  std::string sentence = std::format(
+      "Measured on {} tokens of {}. Where llama.cpp rounds each layer's input to 8 "
+      "bits, KL is {:.3g}.",
+      Grouped(static_cast<double>(accuracy.tokens)), text, accuracy.kl_with_8_bit_inputs);
   if (!evidence.is_estimate()) return sentence;
   return sentence +
          std::format(" That gives an estimate: a bound needs {} windows that no fit has seen.",

@@ -93,7 +93,7 @@ void Session::Load(std::string_view onnx_bytes, const Tensors& lent, Rewrites re
     }
     options.AddExternalInitializers(names, values);
     // A packed copy of each weight, in each of several sessions, is what would exhaust memory.
-    options.AddConfigEntry("session.disable_prepacking", "1");
+    if (rewrites != Rewrites::kTimed) options.AddConfigEntry("session.disable_prepacking", "1");
   }
   if (!rewritten.empty()) {
     options.SetOptimizedModelFilePath(rewritten.c_str());

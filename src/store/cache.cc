@@ -1,17 +1,11 @@
 #include "src/store/cache.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
 
-#include <cstring>
+#include <algorithm>
 #include <ranges>
-#include <thread>
-#include <utility>
 
-#include "src/base/errors.h"
 #include "src/base/files.h"
 #include "src/formats/onnx/onnx.h"
 
@@ -21,29 +15,36 @@ namespace {
 namespace fs = std::filesystem;
 
 // Part of every key, so that an entry in another layout is never opened.
-constexpr std::string_view kCacheFormat = "measurement 4";
-constexpr int64_t kLargestCachedModel = 256 << 20;  // An entry is several times this, in memory.
+constexpr std::string_view kCacheFormat = "measurement 5";
+constexpr int64_t kLeastBytesApart = 1 << 16;  // Of a constant that is kept outside the graph.
 
-// Writes values to bytes, or reads them back, by one description of their members.
+// Writes values straight to a file, or reads them back, by one description of their members. Throws
+// std::system_error.
 template <bool kReads>
 class Archive {
  public:
-  explicit Archive(std::string& bytes) : bytes_(bytes) {}
+  explicit Archive(int file) : file_(file) {}
 
   template <typename... T>
   void operator()(T&... values) {
     (Visit(const_cast<std::remove_const_t<T>&>(values)), ...);
   }
 
- private:
   void Copy(void* data, size_t size) {
-    if constexpr (kReads) {
-      bytes_.copy(static_cast<char*>(data), size, std::exchange(at_, at_ + size));
-    } else if (size > 0) {
-      bytes_.append(static_cast<const char*>(data), size);
+    for (std::span rest(static_cast<Bytef*>(data), size); !rest.empty();) {
+      const ssize_t count = kReads ? pread(file_, rest.data(), rest.size(), at_)
+                                   : pwrite(file_, rest.data(), rest.size(), at_);
+      if (count <= 0) throw std::system_error(count < 0 ? errno : EIO, std::generic_category());
+      checksum_ = crc32_z(checksum_, rest.data(), count);
+      rest = rest.subspan(count);
+      at_ += count;
     }
   }
 
+  // Of the bytes so far.
+  [[nodiscard]] uint32_t checksum() const { return checksum_; }
+
+ private:
   template <typename T>
   void Visit(T& value) {
     if constexpr (std::is_trivially_copyable_v<T>) {
@@ -64,68 +65,84 @@ class Archive {
   void Visit(LayerHessian& s) { (*this)(s.inputs, s.channels); }
   void Visit(OutputStatistics& s) { (*this)(s.runs, s.signal, s.rows); }
   void Visit(RoundedWeights& r) { (*this)(r.codes, r.scales, r.bias_change, r.blocks); }
-  void Visit(std::map<std::string, RoundedWeights>& by_format) {
-    const auto keys = std::views::keys(by_format);
+  void Visit(HeldRounding& h) { (*this)(h.rest, h.narrow_codes); }
+  void Visit(Tensor& tensor) {
+    Type type = tensor.type();
+    Shape shape = tensor.shape();
+    (*this)(type, shape);
+    if constexpr (kReads) tensor = Tensor(type, shape);
+    Copy(tensor.As<char>().data(), tensor.byte_size());
+  }
+  template <typename T>
+  void Visit(std::map<std::string, T>& by_name) {
+    const auto keys = std::views::keys(by_name);
     Names names(keys.begin(), keys.end());
     Visit(names);
-    for (const std::string& name : names) {
-      Visit(by_format[name]);
-      by_format[name].codec = FindFormat(name).codec;
-    }
+    for (const std::string& name : names) Visit(by_name[name]);
   }
 
-  std::string& bytes_;
-  size_t at_ = 0;
+  int file_;
+  off_t at_ = 0;
+  uint32_t checksum_ = 1;
 };
 
-std::string Checksum(std::string_view bytes) {
-  return std::format("{:08x}",
-                     crc32_z(1, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+fs::path EntryPath(const fs::path& folder, std::string_view key) {
+  const std::string hash = HashBytes(std::string(kCacheFormat) + std::string(key));
+  return folder / (hash.substr(hash.find(':') + 1) + ".measurement");
+}
+
+// Whether a file ends in the checksum of all that comes before.
+bool IsWholeEntry(int file) try {
+  Archive<true> read(file);
+  uint32_t stored = 0;
+  std::vector<char> piece(1 << 20);
+  for (int64_t left = lseek(file, 0, SEEK_END) - int64_t{sizeof stored}; left > 0;
+       left -= std::ssize(piece))
+    read.Copy(piece.data(), std::min(left, std::ssize(piece)));
+  const uint32_t computed = read.checksum();
+  read(stored);
+  return stored == computed;
+} catch (const std::system_error&) {
+  return false;
+}
+
+// Makes inputs of the large constants and returns those, so that serializing copies none of them.
+Tensors SetLargeConstantsAside(Model& model) {
+  Tensors large;
+  for (const auto& [name, values] : Tensors(model.constants)) {
+    if (values.byte_size() < kLeastBytesApart) continue;
+    model.inputs.push_back({name, values.type(), values.shape()});
+    large.insert(model.constants.extract(name));
+  }
+  return large;
 }
 
 }  // namespace
 
-CacheEntry::CacheEntry(const fs::path& folder, std::string_view key, const Workers& workers) {
-  const std::string hash = HashBytes(std::string(kCacheFormat) + std::string(key));
-  path_ = folder / (hash.substr(hash.find(':') + 1) + ".measurement");
-  std::error_code ignored;  // Opening the file reports it.
-  fs::create_directories(folder, ignored);
-  file_ = open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-  if (file_ < 0) throw InputError("cannot write {}: {}", path_.string(), std::strerror(errno));
-  try {
-    bool waited = false;
-    for (; flock(file_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; waited = true) {
-      workers.Report("Waiting for the cache", 0, 1);
-      std::this_thread::sleep_for(std::chrono::milliseconds(20));
-    }
-    if (waited) workers.Report("Waiting for the cache", 1, 1);
-  } catch (...) {
-    close(file_);
-    throw;
-  }
-}
-
-CacheEntry::~CacheEntry() { close(file_); }
+CacheEntry::CacheEntry(const fs::path& folder, std::string_view key, const Workers& workers)
+    : lock_(EntryPath(folder, key), workers) {}
 
 std::optional<Measurement> CacheEntry::Read(const Outputs& outputs, AnalyzedModel& analyzed) const {
-  std::string bytes(lseek(file_, 0, SEEK_END), 0);
-  const size_t body = bytes.size() - Checksum("").size();
-  if (pread(file_, bytes.data(), bytes.size(), 0) != std::ssize(bytes) || body > bytes.size() ||
-      !bytes.ends_with(Checksum({bytes.data(), body}))) {
-    return std::nullopt;
-  }
-  futimens(file_, nullptr);
-  std::string model, profile_text;
+  if (!IsWholeEntry(lock_.descriptor())) return std::nullopt;
+  std::string graph, profile_text;
   OutputStatistics statistics;
-  Archive<true> read(bytes);
-  read(model, profile_text, statistics);
+  Archive<true> read(lock_.descriptor());
+  read(graph, profile_text, statistics);
   Profile profile = ReadProfile(profile_text);
   const Scorer scorer(outputs, profile.key.metric, statistics);
   Measurement measurement{
       .profile = std::move(profile), .outputs = statistics, .scorer = scorer, .cached = true};
   read(measurement.rounded, measurement.hessians);
+  for (auto& by_format : measurement.rounded) {
+    for (auto& [name, held] : by_format) held.rest.codec = FindFormat(name).codec;
+  }
 
-  analyzed.model = ReadOnnx(model);
+  Model& model = analyzed.model;
+  model = ReadOnnx(graph);
+  Tensors large;
+  read(large);
+  model.constants.merge(large);
+  std::erase_if(model.inputs, [&](const Port& input) { return model.Constant(input.name); });
   analyzed.structure = measurement.profile.structure;
   for (const Activation& activation : analyzed.structure.activations) {
     analyzed.trace.emplace(activation.name, TensorInfo{Type::kFloat, activation.shape});
@@ -133,16 +150,22 @@ std::optional<Measurement> CacheEntry::Read(const Outputs& outputs, AnalyzedMode
   return measurement;
 }
 
-void CacheEntry::Write(const Model& model, const Measurement& measurement) const {
-  if (model.ConstantBytes() > kLargestCachedModel) return;
-  std::string bytes;
-  const std::string onnx = WriteOnnx(model);
+std::error_code CacheEntry::Write(const Model& model, const Measurement& measurement) const try {
+  Model bare = model;
+  const Tensors large = SetLargeConstantsAside(bare);
+  const std::string graph = WriteOnnx(bare);
   const std::string profile = WriteProfile(measurement.profile);
-  Archive<false>{bytes}(onnx, profile, measurement.outputs, measurement.rounded,
-                        measurement.hessians);
-  bytes += Checksum(bytes);
-  const bool whole = pwrite(file_, bytes.data(), bytes.size(), 0) == std::ssize(bytes);
-  if (ftruncate(file_, whole ? std::ssize(bytes) : 0) != 0) fs::remove(path_);
+  if (ftruncate(lock_.descriptor(), 0) != 0)
+    throw std::system_error(errno, std::generic_category());
+  Archive<false> write(lock_.descriptor());
+  write(graph, profile, measurement.outputs, measurement.rounded, measurement.hessians, large);
+  const uint32_t checksum = write.checksum();
+  write(checksum);
+  return {};
+} catch (const std::system_error& error) {
+  // Gives back the room. What is left if that fails has no checksum, and so is never read.
+  std::ignore = ftruncate(lock_.descriptor(), 0);
+  return error.code();
 }
 
 }  // namespace quantplan

@@ -3,31 +3,28 @@
 
 #include <filesystem>
 #include <optional>
+#include <system_error>
 
 #include "src/measure/measure.h"
+#include "src/store/file_lock.h"
 
 namespace quantplan {
 
-// One file of a cache, locked for as long as this lives. So of several processes that need the same
-// measurement, one makes it and the others wait.
+// One file of a cache, locked for as long as this lives.
 class CacheEntry {
  public:
   // `key` is all that the measurement depends on.
   CacheEntry(const std::filesystem::path& folder, std::string_view key, const Workers& workers);
-  CacheEntry(const CacheEntry&) = delete;
-  CacheEntry& operator=(const CacheEntry&) = delete;
-  ~CacheEntry();
 
   // Also puts in `analyzed` the rewritten model that was measured. Nothing if the file is not
   // whole.
   [[nodiscard]] std::optional<Measurement> Read(const Outputs& outputs,
                                                 AnalyzedModel& analyzed) const;
-  // A measurement that is very large, or that the disk has no room for, is not kept.
-  void Write(const Model& model, const Measurement& measurement) const;
+  // Returns why the measurement could not be kept, as when the disk is full.
+  [[nodiscard]] std::error_code Write(const Model& model, const Measurement& measurement) const;
 
  private:
-  std::filesystem::path path_;
-  int file_ = -1;
+  FileLock lock_;
 };
 
 }  // namespace quantplan

@@ -12,7 +12,6 @@
 #include "src/formats/onnx/onnx.h"
 #include "src/formats/onnx/qdq.h"
 #include "src/formats/tflite/vela.h"
-#include "src/passes/weight_layout.h"
 #include "src/report/report.h"
 
 namespace quantplan {
@@ -28,6 +27,8 @@ Tensor AsTensor(std::string_view bytes) {
   std::ranges::copy(bytes, tensor.As<char>().begin());
   return tensor;
 }
+
+bool IsScale(float value) { return value > 0 && std::isnormal(value); }
 
 // A tensor's entry in a plan.
 class Entry {
@@ -58,7 +59,7 @@ class Entry {
     std::vector<float> scales = scale.is_null()     ? std::vector<float>{}
                                 : scale.is_number() ? std::vector<float>{scale}
                                                     : scale.get<std::vector<float>>();
-    if (!std::ranges::all_of(scales, [](float s) { return s > 0 && std::isnormal(s); })) {
+    if (!std::ranges::all_of(scales, IsScale)) {
       throw InputError("plan.json gives '{}' a scale that is not a positive number", name_);
     }
     return scales;
@@ -113,9 +114,9 @@ Plan ReadPlan(std::string_view text, const Profile& profile, const Target& targe
         return true;
       },
       true, true);
-  if (json.at("format") != kPlanFormat) {
-    throw InputError("plan.json has format {}, and this release reads {}", json.at("format").dump(),
-                     kPlanFormat);
+  if (json.at("format") != kPlanFormat && json.at("format") != kPlanFormatWithScaleArrays) {
+    throw InputError("plan.json has format {}, and this release reads {} and {}",
+                     json.at("format").dump(), kPlanFormat, kPlanFormatWithScaleArrays);
   }
   if (json.at("model_hash") != profile.key.model_hash) {
     throw InputError("{} belongs to another model than profile.json",
@@ -137,7 +138,11 @@ Plan ReadPlan(std::string_view text, const Profile& profile, const Target& targe
     planned.stored_unsigned = entry.ZeroPoint() != 0;
     planned.storage_only = entry.json().value("storage_only", false);
     planned.unfused = entry.json().value("unfused", false);
-    if (verified) entry.RequireEditOfBits(verified->weights[plan.weights.size() - 1]);
+    if (!verified) continue;
+    const WeightPlan& before = verified->weights[plan.weights.size() - 1];
+    entry.RequireEditOfBits(before);
+    if (planned.scales.empty() && entry.json().contains("scale_array"))
+      planned.scales = before.scales;
   }
   for (size_t g = 0; const Grid& grid : structure.grids) {
     GridPlan& planned = plan.grids.emplace_back(ReadGrid({entries, grid.tensors[0]}, target));
@@ -201,18 +206,15 @@ void RequireMatch(bool holds, const std::string& name) {
     throw InputError("weights.npz does not go with profile.json: they differ in '{}'", name);
 }
 
-// Each weight's integers times its scale.
-Tensor Dequantized(const Weight& weight, const WeightPlan& planned, const Tensor& codes,
-                   const Target& target) {
-  const RoundingOptions options = RoundingFor(target, weight, planned.format);
-  RequireMatch(
-      codes.shape() == weight.shape && std::ssize(planned.scales) == options.ScaleCount(weight),
-      weight.name);
-  const Matrix rows = ChannelRows(codes.Cast(Type::kFloat), weight.axis);
-  RoundedWeights rounded{
-      {rows.values.begin(), rows.values.end()}, planned.scales, {}, options.blocks};
-  if (!options.per_channel) rounded.scales.resize(rows.rows, planned.scales[0]);
-  return rounded.Dequantized(weight);
+// The scales that the plan's text leaves to an array.
+void ReadScaleArrays(const Structure& structure, const Tensors& arrays, Plan& plan) {
+  for (size_t w = 0; w < plan.weights.size(); ++w) {
+    const std::string key = ScaleKey(structure.weights[w]);
+    if (!arrays.contains(key)) continue;
+    const Tensor scales = arrays.at(key).Cast(Type::kFloat);
+    RequireMatch(std::ranges::all_of(scales.floats(), IsScale), key);
+    plan.weights[w].scales.assign(scales.floats().begin(), scales.floats().end());
+  }
 }
 
 }  // namespace
@@ -230,7 +232,7 @@ Files ModelFiles(const Model& model, const Profile& profile, const Plan& plan,
 
 std::string WeightsNpz(const Model& model, const Profile& profile, const Plan& plan,
                        const Parameters& parameters, const Files& written) {
-  Tensors arrays = {{"format", Tensor::Int64s({kPlanFormat})},
+  Tensors arrays = {{"format", Tensor::Int64s({PlanFormatOf(profile)})},
                     {"plan", AsTensor(TensorsJson(profile, plan))}};
   Model graph = model;
   const auto set_aside = [&](const std::string& kind, const std::string& name,
@@ -246,6 +248,8 @@ std::string WeightsNpz(const Model& model, const Profile& profile, const Plan& p
     set_aside("weight", weight.name,
               Tensor::Integers(StorageType(planned.format.bits, true), weight.shape,
                                parameters.weights.at(weight.name)));
+    if (profile.omits_block_scales && planned.format.block_size > 0)
+      arrays[ScaleKey(weight)] = Tensor::Floats({std::ssize(planned.scales)}, planned.scales);
   }
   for (const auto& [name, bias] : parameters.biases) set_aside("bias", name, bias);
   for (const auto& [name, values] : Tensors(graph.constants)) {
@@ -274,10 +278,12 @@ StoredPlan ReadStoredPlan(const std::filesystem::path& folder) try {
     RequireMatch(arrays.contains(key), key);
     return arrays.at(key);
   };
-  if (array("format").ToInt64s() != Ints{kPlanFormat})
+  const Ints format = array("format").ToInt64s();
+  if (format != Ints{kPlanFormat} && format != Ints{kPlanFormatWithScaleArrays})
     throw InputError("weights.npz is of a later format than this release reads");
   const Structure& structure = stored.profile.structure;
   stored.verified = ReadPlan(array("plan").bytes(), stored.profile, stored.target, nullptr);
+  ReadScaleArrays(structure, arrays, stored.verified);
   stored.plan =
       ReadPlan(ReadFile(folder / "plan.json"), stored.profile, stored.target, &stored.verified);
   stored.edited = Differences(structure, stored.verified, stored.plan);
@@ -297,7 +303,10 @@ StoredPlan ReadStoredPlan(const std::filesystem::path& folder) try {
     const Tensor codes = array("weight/" + weight.name).Cast(Type::kInt32);
     stored.parameters.weights[weight.name].assign(codes.As<int32_t>().begin(),
                                                   codes.As<int32_t>().end());
-    model.constants[weight.name] = Dequantized(weight, planned, codes, stored.target);
+    const int64_t scales = RoundingFor(stored.target, weight, planned.format).ScaleCount(weight);
+    RequireMatch(codes.shape() == weight.shape && std::ssize(planned.scales) == scales,
+                 weight.name);
+    model.constants[weight.name] = DequantizedWeight(weight, planned.format, codes, planned.scales);
   }
   for (const Layer& layer : structure.layers) {
     RequireMatch(model.graph.Producer(layer.product), layer.name);

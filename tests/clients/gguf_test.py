@@ -50,7 +50,6 @@ def test_the_file_fills_its_size_and_llama_cpp_agrees_with_the_report(plan, lang
     changed = {key for key in before if before[key] != after[key]}
     assert changed == {"general.file_type", "GGUF.kv_count"}
     ours, theirs = result["accuracy"]["measured"], judge(source, written, language / "eval.txt")
-    print({k:(ours[k],theirs[k]) for k in theirs}, written.stat().st_size/limit)
     assert ours["kl"] == pytest.approx(theirs["kl"], rel=0.1)
     assert ours["perplexity"] == pytest.approx(theirs["perplexity"], rel=0.02)
     assert ours["float_perplexity"] == pytest.approx(theirs["float_perplexity"], rel=0.005)

@@ -212,7 +212,8 @@ TEST_CASE("a GGUF's reports name types and perplexity, and nothing of ONNX") {
                    .disagreement = {{0.1, 0.2}},
                    .tokens = 2560,
                    .perplexity = 20.5,
-                   .float_perplexity = 20};
+                   .float_perplexity = 20,
+                   .kl_with_8_bit_inputs = 0.0345};
 
   const std::string text = ToText(Summarize(profile, plan));
   const std::string html = ReportHtml(profile, plan);
@@ -220,7 +221,7 @@ TEST_CASE("a GGUF's reports name types and perplexity, and nothing of ONNX") {
 
   CHECK(std::ranges::count(text, '\n') < 25);
   for (const std::string& report : {text, html}) {
-    for (const char* wanted : {"30 Q5_1 (30 pinned)", "20.500", "102.5%", "0.0321",
+    for (const char* wanted : {"30 Q5_1 (30 pinned)", "20.500", "102.5%", "0.0321", "0.0345",
                                "Measured on 2,560 tokens of held-out text"})
       CHECK_MESSAGE(report.find(wanted) != std::string::npos, wanted);
     for (const char* unwanted : {"ONNX", "kernel", "Input bits", "Float operators", "nan"})

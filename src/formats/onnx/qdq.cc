@@ -81,9 +81,15 @@ class QdqPrinter {
     return Emit("Gather", {scales, blocks}, fresh_(scales + "/spread"), {{"axis", axis}});
   }
 
-  std::string AsFloats(const std::string& integers) {
-    return Emit("Cast", {integers}, fresh_(integers + "/floats"),
+  std::string AsFloats(const std::string& values) {
+    return Emit("Cast", {values}, fresh_(values + "/floats"),
                 {{"to", static_cast<int64_t>(Type::kFloat)}});
+  }
+
+  // The runtime widens 16-bit scales as it loads the file, so its kernels are those of float32.
+  std::string Scales(const QuantizedTensor& tensor, const Tensor& values) {
+    const std::string stored = Constant(tensor.name + "/scale", values.Cast(tensor.scale_type));
+    return tensor.scale_type == Type::kFloat ? stored : AsFloats(stored);
   }
 
   void AddStorageOnly(const QuantizedTensor& weight) {
@@ -95,19 +101,60 @@ class QdqPrinter {
       by_channel[0] = shape[weight.axis];
       values = Tensor::Floats(by_channel, weight.scales);
     }
-    std::string scales = Constant(weight.name + "/scale", values);
+    std::string scales = Scales(weight, values);
     if (block > 0) scales = Spread(scales, weight.axis, shape[weight.axis], block);
     model_.constants.erase(weight.name);
     Emit("Mul", {AsFloats(Integers(weight)), scales}, weight.name);
   }
 
   // Gather does not take 4-bit integers, so those need an operator of the runtime's own.
+  Node BlockLookup(const Node& gather, const std::string& integers, const std::string& scales,
+                   int64_t axis, int64_t block) {
+    Node lookup{"GatherBlockQuantized",
+                {integers, gather.inputs[1], scales},
+                gather.outputs,
+                {{"gather_axis", axis}, {"quantize_axis", 1 - axis}, {"block_size", block}},
+                gather.name,
+                "com.microsoft"};
+    model_.opsets.emplace(lookup.domain, 1);
+    return lookup;
+  }
+
+  // Where a layer's kernel takes the integers of a tied table, the table's other readers would have
+  // all of it dequantized in every run. So they look up the integers too.
+  void AddTiedLookup(const QuantizedTensor& table, const Node& gather, const Names& constants) {
+    const std::string &indices = gather.inputs[1], &rows = gather.outputs[0];
+    const int64_t axis = (gather.Int("axis", 0) + 2) % 2;
+    if (table.type() == Type::kInt4) {
+      // The runtime keeps shared constants out of MatMulNBits, but not copies that it has folded.
+      const auto copy = [&](const std::string& name) {
+        return Emit("Transpose", {name}, fresh_(name + "/copy"), {{"perm", Ints{0, 1}}});
+      };
+      lookups_[gather.name] = BlockLookup(gather, copy(constants[0]), copy(constants[1]), axis,
+                                          table.format.block_size);
+      return;
+    }
+    const auto look_up = [&](const std::string& from, int64_t along) {
+      return Emit("Gather", {from, indices}, fresh_(rows + "/looked_up"), {{"axis", along}});
+    };
+    std::string codes = AsFloats(look_up(constants[0], axis));
+    if (table.zero_point != 0) {
+      const Tensor zero = Tensor::Scalar(static_cast<float>(table.zero_point));
+      codes = Emit("Sub", {codes, Constant(rows + "/zero", zero)}, fresh_(rows + "/centred"));
+    }
+    std::string scales = look_up(constants[1], 0);
+    if (axis == 0) {
+      const std::string last = Constant(rows + "/last", Tensor::Int64s({-1}));
+      scales = Emit("Unsqueeze", {scales, last}, fresh_(rows + "/scales"));
+    }
+    lookups_[gather.name] = {"Mul", {codes, scales}, {rows}, {}, gather.name};
+  }
+
   void AddTable(const QuantizedTensor& table) {
     const Shape& shape = table.codes.shape();
     const std::string integers = Integers(table);
-    const std::string scales =
-        Constant(table.name + "/scale",
-                 Tensor::Floats({shape[0], std::ssize(table.scales) / shape[0]}, table.scales));
+    const std::string scales = Scales(
+        table, Tensor::Floats({shape[0], std::ssize(table.scales) / shape[0]}, table.scales));
     const int64_t whole_row =
         std::max<int64_t>(kLeastLookupBlock, std::bit_ceil(static_cast<uint64_t>(shape[1])));
     const int64_t block = table.format.block_size > 0 ? table.format.block_size : whole_row;
@@ -115,14 +162,7 @@ class QdqPrinter {
       const std::string &indices = gather->inputs[1], &rows = gather->outputs[0];
       Node& lookup = lookups_.emplace(gather->name, *gather).first->second;
       if (table.type() == Type::kInt4) {
-        lookup = {
-            "GatherBlockQuantized",
-            {integers, indices, scales},
-            {rows},
-            {{"gather_axis", int64_t{0}}, {"quantize_axis", int64_t{1}}, {"block_size", block}},
-            gather->name,
-            "com.microsoft"};
-        model_.opsets.emplace(lookup.domain, 1);
+        lookup = BlockLookup(*gather, integers, scales, 0, block);
         continue;
       }
       lookup.inputs = {Emit("Gather", {integers, indices}, fresh_(rows + "/codes")),
@@ -140,12 +180,16 @@ class QdqPrinter {
   }
 
   void AddConstant(const QuantizedTensor& tensor) {
-    Names inputs = {Integers(tensor), fresh_(tensor.name + "/scale")};
-    scales_[tensor.name] = inputs[1];
+    Names inputs = {Integers(tensor)};
     if (tensor.scale_factors.empty()) {
-      model_.constants[inputs[1]] = tensor.shaped_scales;
+      inputs.push_back(Scales(tensor, tensor.shaped_scales));
     } else {
+      inputs.push_back(fresh_(tensor.name + "/scale"));
       products_[inputs[1]] = tensor.scale_factors;
+    }
+    scales_[tensor.name] = inputs[1];
+    for (const Node* reader : model_.graph.Consumers(tensor.name)) {
+      if (tensor.is_tied && reader->Is("Gather")) AddTiedLookup(tensor, *reader, inputs);
     }
     if (tensor.needs_zero_points) {
       const std::vector zeros(tensor.scales.size(), tensor.zero_point);
@@ -258,6 +302,21 @@ Model Print(QdqPrinter& printer, const Structure& structure, const Plan& plan) {
 Model ToQdq(const Model& model, const Structure& structure, const Plan& plan,
             const Parameters& parameters, WeightSigns signs) {
   const QuantizedGraph graph = PlaceQuantizers(model, structure, plan, parameters, signs);
+  QdqPrinter printer(graph);
+  return Print(printer, structure, plan);
+}
+
+Model ToLoadedQdq(const Model& model, const Structure& structure, const Plan& plan,
+                  const Parameters& parameters, WeightSigns signs) {
+  QuantizedGraph graph = PlaceQuantizers(model, structure, plan, parameters, signs);
+  for (QuantizedTensor& tensor : graph.tensors) {
+    if (tensor.access != QuantizedTensor::Access::kStorageOnly) continue;
+    const Weight& weight = *std::ranges::find(structure.weights, tensor.name, &Weight::name);
+    graph.model.constants[tensor.name] =
+        DequantizedWeight(weight, tensor.format, tensor.codes, tensor.scales);
+    tensor.access = QuantizedTensor::Access::kFolded;
+    tensor.codes = {};
+  }
   QdqPrinter printer(graph);
   return Print(printer, structure, plan);
 }

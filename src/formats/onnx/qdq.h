@@ -10,6 +10,11 @@ namespace quantplan {
 Model ToQdq(const Model& model, const Structure& structure, const Plan& plan,
             const Parameters& parameters, WeightSigns signs = WeightSigns::kPortable);
 
+// The same as a runtime has it once it is loaded, with floats for the weights that are for storage
+// only. The runtime needs several times the memory to get there by itself.
+Model ToLoadedQdq(const Model& model, const Structure& structure, const Plan& plan,
+                  const Parameters& parameters, WeightSigns signs = WeightSigns::kPortable);
+
 // The same as it is written to a file, with narrow weights packed and short names for what is new.
 Model ToCompactQdq(const Model& model, const Structure& structure, const Plan& plan,
                    const Parameters& parameters, WeightSigns signs, bool integer_ports);

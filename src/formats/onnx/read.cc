@@ -5,6 +5,7 @@
 #include "src/base/errors.h"
 #include "src/formats/onnx/onnx.h"
 #include "src/formats/onnx/proto.h"
+#include "src/model/past_inputs.h"
 
 // Declared here because their headers take longer to compile than all of this file.
 namespace onnx::inliner {
@@ -227,6 +228,7 @@ Model ReadOnnx(std::string_view bytes, const std::optional<std::filesystem::path
   }
   model.graph = Graph(std::move(nodes));
   NameNodes(model);
+  MarkPastInputs(model);
   return model;
 }
 

@@ -84,7 +84,8 @@ StageGradients::Run StageGradients::Take(MatrixView input, MatrixView output_gra
   Tensors values = weights_;
   values[stage_.input] = Lend(input);
   values.merge(forward_.Run(values));
-  values[adjoint_.cotangents.at(stage_.output)] = Lend(output_gradient);
+  // A copy, as this is also the gradient at the stage's last layer, which the caller keeps.
+  values[adjoint_.cotangents.at(stage_.output)] = Lend(output_gradient).Clone();
   const Tensors results = backward_.Run(values);
 
   Run run{weights_};

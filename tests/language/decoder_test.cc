@@ -199,8 +199,8 @@ TEST_CASE("a cut file is refused, and a damaged one is refused or read") {
     damaged[4 + random() % (header - 4)] = static_cast<char>(random());
     WriteFile(path.path, damaged);
     try {
-      const gguf::File file(path);
-      CHECK(gguf::Lower(file, 16).vocabulary == 259);
+      const gguf::Decoder decoder = gguf::Lower(gguf::File(path), 16);
+      CHECK(decoder.vocabulary == 259);
     } catch (const InputError&) {
       ++refused;
     }

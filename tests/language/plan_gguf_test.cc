@@ -43,11 +43,17 @@ TEST_CASE("a GGUF's plan knows its file's size, and about its KL") {
   }
 }
 
-TEST_CASE("a tied table is priced for both of its uses") {
+TEST_CASE("each matrix is priced at the KL that it causes alone, a tied table by both its uses") {
   GgufJob job;
-  job.request.goal = {.pins = {ParsePin("*=float"), ParsePin("token_embd.weight=Q4_0")}};
-  const Plan plan = PlanModel(job.request).plan;
-  CHECK(plan.error() / plan.measured->kl->value == doctest::Approx(1).epsilon(0.15));
+  job.request.cache = job.folder / "cache";
+  for (const std::string name :
+       {"token_embd", "blk.0.attn_q", "blk.0.attn_k", "blk.0.attn_v", "blk.0.attn_output",
+        "blk.0.ffn_gate", "blk.0.ffn_up", "blk.0.ffn_down", "blk.1.ffn_down"}) {
+    CAPTURE(name);
+    job.request.goal = {.pins = {ParsePin("*=float"), ParsePin(name + ".weight=Q4_0")}};
+    const Plan plan = PlanModel(job.request).plan;
+    CHECK(plan.error() / plan.measured->kl->value == doctest::Approx(1).epsilon(0.15));
+  }
 }
 
 TEST_CASE("a run that is stopped anywhere goes on from its cache, to the same file") {

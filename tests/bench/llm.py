@@ -17,7 +17,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SEEDS = (0, 1, 2)
-WINDOW = ["-c", "256", "-b", "256"]
+WINDOW = "-c 256 -b 256"
+FITTED_WINDOWS = 64
+JUDGED_WINDOWS = 16
 # The best that llama.cpp was found to have at three sizes, as flags and a type for llama-quantize.
 RECIPES = {
     "IQ4_NL": ["--pure", "--token-embedding-type", "iq4_nl"],
@@ -47,28 +49,23 @@ def run(*command: str | Path) -> Run:
 
 
 class Judge:
-    """llama-perplexity's KL from the float model, on the first 16 windows of each text."""
+    """llama-perplexity's KL from the float model, on the first windows of a text."""
 
-    def __init__(self, model: Path, texts: list[Path], folder: Path, threads: list[str]) -> None:
-        self.command = ["llama-perplexity", *WINDOW, *threads]
-        self.bases = {text.name: folder / f"{i}.kld" for i, text in enumerate(texts)}
-        for text in texts:
-            base = ("--kl-divergence-base", self.bases[text.name])
-            run(*self.command, "-m", model, "-f", text, "--chunks", "16", *base)
+    def __init__(self, model: Path, text: Path, windows: int, threads: int, folder: Path) -> None:
+        base = folder / f"{text.name}.{windows}.kld"
+        self.name = f"KL on {text.name}"
+        self.command = f"llama-perplexity {WINDOW} -t {threads}".split()
+        self.command += ["--kl-divergence-base", str(base)]
+        run(*self.command, "-m", model, "-f", text, "--chunks", str(windows))
 
-    def __call__(self, model: Path) -> dict[str, float]:
-        figures = {}
-        for name, base in self.bases.items():
-            judged = run(
-                *self.command, "-m", model, "--kl-divergence-base", base, "--kl-divergence"
-            )
-            figures[f"KL on {name}"] = float(re.findall(r"Mean +KLD: +(\S+)", judged.output)[0])
-        return figures
+    def __call__(self, model: Path) -> float:
+        judged = run(*self.command, "-m", model, "--kl-divergence")
+        return float(re.findall(r"Mean +KLD: +(\S+)", judged.output)[0])
 
 
-def tokens_a_second(model: Path, threads: list[str]) -> dict[str, float]:
-    command = ["llama-bench", "-m", str(model), *threads, "-p", "256", "-n", "32"]
-    command += ["--repetitions", "3", "--output", "json"]
+def tokens_a_second(model: Path, threads: int) -> dict[str, float]:
+    command = f"llama-bench -t {threads} -p 256 -n 32 --repetitions 3 --output json".split()
+    command += ["-m", str(model)]
     reading, writing = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
     return {
         "tokens/s read": max(reading["samples_ts"]),
@@ -87,55 +84,61 @@ def show(label: str, runs: list[dict[str, float]]) -> None:
         print(f"  {name}: {statistics.mean(own):.4g}{spread}", flush=True)
 
 
-def compare(arguments: argparse.Namespace, folder: Path) -> None:
-    model, calib = arguments.model, arguments.calib
-    threads = ["-t", str(arguments.threads)]
-    judge = Judge(model, arguments.texts, folder, threads)
-    imatrix = folder / "imatrix.gguf"
-    gathering = run(
-        "llama-imatrix",
-        "-m",
-        model,
-        "-f",
-        calib,
-        *WINDOW,
-        *threads,
-        "--chunks",
-        "64",
-        "--no-ppl",
-        "-o",
-        imatrix,
-    )
-    for recipe, flags in RECIPES.items():
-        peer = folder / "peer.gguf"
-        made = run("llama-quantize", "--imatrix", imatrix, *flags, model, peer, recipe, threads[1])
-        peer_seconds = gathering.cpu_seconds + made.cpu_seconds
-        peer_figures = {"MB": peer.stat().st_size / 1e6, "CPU s": peer_seconds} | judge(peer)
+class Comparison:
+    def __init__(self, arguments: argparse.Namespace, folder: Path) -> None:
+        self.binary: Path = arguments.binary
+        self.model: Path = arguments.model
+        self.calib: Path = arguments.calib
+        self.threads: int = arguments.threads
+        self.folder = folder
+        self.out = folder / "out"
+        self.judges = [self.judge_on(text, JUDGED_WINDOWS) for text in arguments.texts]
+        self.imatrix = folder / "imatrix.gguf"
+        flags = f"{WINDOW} -t {self.threads} --chunks {FITTED_WINDOWS} --no-ppl".split()
+        self.gathering = run(
+            "llama-imatrix", *flags, "-m", self.model, "-f", self.calib, "-o", self.imatrix
+        )
+
+    def judge_on(self, text: Path, windows: int) -> Judge:
+        return Judge(self.model, text, windows, self.threads, self.folder)
+
+    def figures(self, file: Path) -> dict[str, float]:
+        errors = {judge.name: judge(file) for judge in self.judges}
+        return {"MB": file.stat().st_size / 1e6} | errors
+
+    def plan(self, limit: int, seed: int, *more: str | Path) -> Run:
+        flags = f"--max-size {limit} --seed {seed} --threads {self.threads}".split()
+        paths = ("--calib", self.calib, "--cache", self.folder / "cache", "-o", self.out)
+        return run(self.binary, "plan", self.model, *flags, *paths, *more)
+
+    def against(self, recipe: str) -> int:
+        """Shows a recipe's figures, and quantplan's at its size. Returns that size."""
+        peer, ours = self.folder / "peer.gguf", self.out / "model.gguf"
+        operands = (*RECIPES[recipe], self.model, peer, recipe, str(self.threads))
+        made = run("llama-quantize", "--imatrix", self.imatrix, *operands)
+        peer_seconds = self.gathering.cpu_seconds + made.cpu_seconds
         limit = math.ceil(peer.stat().st_size / SIZE_STEP) * SIZE_STEP
-        ours = []
-        out = folder / "out"
+        seeds = []
         for seed in SEEDS:
-            planned = run(
-                *(arguments.binary, "plan", model, "--calib", calib, "--max-size", str(limit)),
-                *(
-                    "--seed",
-                    str(seed),
-                    "--threads",
-                    threads[1],
-                    "--cache",
-                    folder / f"cache{seed}",
-                    "-o",
-                    out,
-                ),
-            )
-            figures = {
-                "MB": (out / "model.gguf").stat().st_size / 1e6,
+            planned = self.plan(limit, seed)
+            costs = {
                 "CPU time, of the peer's": planned.cpu_seconds / peer_seconds,
                 "peak GB": planned.peak_bytes / 1e9,
             }
-            ours.append(figures | judge(out / "model.gguf"))
-        show(f"llama.cpp's {recipe}", [peer_figures | tokens_a_second(peer, threads)])
-        show(f"quantplan --max-size {limit}", [*ours, tokens_a_second(out / "model.gguf", threads)])
+            seeds.append(self.figures(ours) | costs)
+        peer_figures = self.figures(peer) | {"CPU s": peer_seconds}
+        show(f"llama.cpp's {recipe}", [peer_figures, tokens_a_second(peer, self.threads)])
+        show(f"quantplan --max-size {limit}", [*seeds, tokens_a_second(ours, self.threads)])
+        return limit
+
+    def check_report(self, limit: int, text: Path) -> None:
+        """Shows the KL that a plan reports beside llama.cpp's, on the very same windows."""
+        self.plan(limit, SEEDS[0], "--eval", text)
+        measured = json.loads((self.out / "plan.json").read_text())["accuracy"]["measured"]
+        figures = {name: measured[name] for name in ("kl", "kl_with_8_bit_inputs")}
+        judge = self.judge_on(text, measured["samples"])
+        figures["llama.cpp's KL"] = judge(self.out / "model.gguf")
+        show(f"quantplan --max-size {limit} --eval {text.name}", [figures])
 
 
 def main() -> None:
@@ -145,8 +148,11 @@ def main() -> None:
     parser.add_argument("calib", type=Path, help="the text to calibrate on")
     parser.add_argument("texts", type=Path, nargs="+", help="texts to judge on")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        compare(parser.parse_args(), Path(folder))
+        comparison = Comparison(arguments, Path(folder))
+        limits = [comparison.against(recipe) for recipe in RECIPES]
+        comparison.check_report(statistics.median_low(limits), arguments.texts[0])
 
 
 if __name__ == "__main__":

@@ -78,7 +78,7 @@ TEST_CASE("what was calibrated with an empty past is as accurate with a full one
 
   const PlanResult result = job.Plan({{"activation_bits", "8"}});
 
-  CHECK(job.Sqnr(result, RandomTensors({{"x", {1, 3, 16}}, {"past", {1, 5, 16}}}, 9, 0.2F)) > 20);
+  CHECK(job.Sqnr(result, RandomTensors({{"x", {1, 3, 16}}, {"past", {1, 5, 16}}}, 9)) > 30);
 }
 
 TEST_CASE("a decoder is planned for the KL of its logits, with its weights alone in blocks") {

@@ -20,6 +20,7 @@ SEEDS = (0, 1, 2)
 WINDOW = "-c 256 -b 256"
 FITTED_WINDOWS = 64
 JUDGED_WINDOWS = 16
+JUDGING_TRIES = 3
 # The best that llama.cpp was found to have at three sizes, as flags and a type for llama-quantize.
 RECIPES = {
     "IQ4_NL": ["--pure", "--token-embedding-type", "iq4_nl"],
@@ -59,8 +60,12 @@ class Judge:
         run(*self.command, "-m", model, "-f", text, "--chunks", str(windows))
 
     def __call__(self, model: Path) -> float:
-        judged = run(*self.command, "-m", model, "--kl-divergence")
-        return float(re.findall(r"Mean +KLD: +(\S+)", judged.output)[0])
+        # The program logs from a thread that it does not wait for, so the end can be lost.
+        for _ in range(JUDGING_TRIES):
+            judged = run(*self.command, "-m", model, "--kl-divergence")
+            if found := re.search(r"Mean +KLD: +(\S+) ", judged.output):
+                return float(found[1])
+        raise SystemExit(f"llama-perplexity gave no KL:\n{judged.output[-2000:]}")
 
 
 def tokens_a_second(model: Path, threads: int) -> dict[str, float]:

@@ -78,15 +78,20 @@ PlanResult PlanFromGguf(const GgufInputs& inputs) {
   return {profile, std::move(plan), {}, std::move(files)};
 }
 
+Candidate ChoosePlan(const PlanningInputs& inputs, const Measurement& measurement) {
+  const Evaluator evaluator(inputs, measurement);
+  return SearchPlans(measurement.profile, inputs.target, inputs.goal,
+                     CandidateBuilder{inputs, measurement, evaluator});
+}
+
 PlanResult PlanFromModel(PlanningInputs inputs) {
   const Plan refusal = EarlyRefusal(inputs.analyzed.structure, inputs.target, inputs.goal);
   if (!refusal.feasible()) return {{inputs.key}, refusal};
 
-  const Measurement measurement = MeasureOrRecall(inputs);
+  Measurement measurement = MeasureOrRecall(inputs);
   const Profile& profile = measurement.profile;
-  const Evaluator evaluator(inputs, measurement);
-  Candidate chosen = SearchPlans(profile, inputs.target, inputs.goal,
-                                 CandidateBuilder{inputs, measurement, evaluator});
+  Candidate chosen = ChoosePlan(inputs, measurement);
+  measurement.rounded.clear();  // The candidate has its own, and writing needs the room.
   Files files;
   if (chosen.plan.feasible()) files = WriteModel(inputs, profile, chosen);
 

@@ -158,8 +158,7 @@ const Option kOptions[] = {
      }},
     {"minimize", "WHAT",
      "error, weights, flash, ram, traffic, bops, size or latency; under an accuracy limit by "
-     "default "
-     "flash, or size for a GGUF model, and else error",
+     "default flash, or size for a GGUF model, and else error",
      [](V v, Request& r) { r.goal.minimize = Lower(v) == "error" ? kError : FindSize(v).name; }},
     {"weight_bits", "LIST", "Widths to choose from, such as 2,4,8",
      [](V v, Request& r) { r.goal.weight_bits = ParseWidths(v); }},

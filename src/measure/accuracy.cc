@@ -99,9 +99,10 @@ class Estimator {
   }
 
   // Seeing no change of class in a few samples proves little, so the bound also covers the rate
-  // that the margins lead one to expect.
+  // that the margins lead one to expect. A decoder's runs have tokens enough to count changes by.
   [[nodiscard]] Estimate Disagreement() const {
     const Estimate counted = Loss(Weighted(&Score::disagreement), &Score::weight);
+    if (scorer_.outputs().of_decoder()) return counted;
     const double expected =
         std::min(1.0, ExpectedDisagreement() * Margin(1 / std::sqrt(MarginsRead())));
     return {counted.value,

@@ -59,8 +59,8 @@ SampleSplit SplitWindows(const Request& request, const GgufInputs& inputs) {
   const int needed = evidence.samples_for_bound * inputs.key.context;
   split.warnings.push_back(
       std::format("the accuracy limit is held against an estimate, with a margin of at most 1 dB. "
-                  "A bound needs "
-                  "{} tokens that no fit has seen: give that many with --eval, or {} with --calib.",
+                  "A bound needs {} tokens that no fit has seen: give that many with --eval, or {} "
+                  "with --calib.",
                   needed, 4 * needed));
   return split;
 }

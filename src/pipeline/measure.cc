@@ -88,8 +88,8 @@ Names DecoderNotes(const PlanningInputs& inputs) {
   if (const Outputs& outputs = inputs.outputs; outputs.of_decoder()) {
     notes.push_back(std::format(
         "The model is a decoder. Its error is that of '{}' at each token, without padding, and "
-        "leaves out the {} outputs of its cache, such as '{}'.",
-        outputs.classes->output, outputs.caches.size(), outputs.caches[0]));
+        "leaves out the outputs of its cache, such as '{}'.",
+        outputs.classes->output, outputs.caches[0]));
   }
   const Structure& structure = inputs.analyzed.structure;
   for (const Weight& weight : structure.weights) {

@@ -76,9 +76,8 @@ std::string CountTypes(const Plan& plan) {
 
 std::string DescribeText(const Accuracy& accuracy) {
   const Evidence& evidence = accuracy.evidence;
-  const char* text = "held-out text";
-  if (evidence.source == Evidence::kCalibration) text = "the calibration text";
-  if (evidence.source == Evidence::kSynthetic) text = "synthetic text";
+  const char* text =
+      evidence.source == Evidence::kCalibration ? "the calibration text" : "held-out text";
   std::string sentence = std::format(
       "Measured on {} tokens of {}. Where llama.cpp rounds each layer's input to 8 "
       "bits, KL is {:.3g}.",

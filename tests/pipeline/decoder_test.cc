@@ -102,6 +102,18 @@ TEST_CASE("a decoder is planned for the KL of its logits, with its weights alone
   CHECK(plan.error() / kl == doctest::Approx(1).epsilon(0.25));
 }
 
+TEST_CASE("a decoder's agreement is bounded by all its tokens, and not by each run's first") {
+  Job job(TinyDecoder(), TinyPrompts(8, 16));
+  job.request.eval = job.Save("eval.npz", WriteNpz(TinyPrompts(64, 32, 1)));
+
+  const Estimate lost = job.Plan({{"weight_bits", "4"}}).plan.measured->disagreement.value();
+
+  // Among 2,048 tokens, the count of changes has about this standard error.
+  const double error = std::sqrt(lost.value / 2048);
+  CHECK(lost.bound > lost.value + 0.5 * error);
+  CHECK(lost.bound < lost.value + 4 * error);
+}
+
 TEST_CASE("padding changes none of a decoder's reported figures") {
   Job job(TinyDecoder(), TinyPrompts(8, 16));
   const auto measured = [&](int64_t padding) {

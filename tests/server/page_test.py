@@ -120,7 +120,7 @@ def test_the_page_asks_for_the_token_shows_errors_and_can_cancel(browser, serve)
     browser.switch_to.active_element.send_keys("open-sesame", Keys.ENTER)
     eventually(lambda: "generic" in browser.texts("[name=target] option"))
 
-    browser.drop({"notes.txt": b"not a model"})
+    browser.drop({"notes.pdf": b"not a model"})
     browser.one("#run").click()
     assert "ONNX" in eventually(lambda: browser.one("#error").text)
 

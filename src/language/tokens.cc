@@ -18,7 +18,7 @@ constexpr int64_t kLargestText = 64 << 20;
 constexpr int64_t kMostTokens = 64 << 20;
 constexpr const char* kTokenInput = "tokens";
 
-// As it would be with no byte order mark and with Unix's line ends.
+// As it would be with no byte order mark, with Unix's line ends, and with no blanks at its end.
 std::string ReadPlainText(const InputFile& data) {
   std::string text = ReadAtMost(data, kLargestText);
   if (text.find('\0') != std::string::npos) {
@@ -28,6 +28,7 @@ std::string ReadPlainText(const InputFile& data) {
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   std::erase(text, '\r');
+  text.erase(text.find_last_not_of(" \t\n") + 1);
   try {
     std::ignore = nlohmann::json(text).dump();  // This checks the encoding.
   } catch (const nlohmann::json::type_error&) {

@@ -9,7 +9,7 @@
 namespace quantplan {
 
 struct Codec;      // See round_weights.h.
-struct BlockType;  // See block_types.h.
+struct BlockType;  // See block_layout.h.
 
 // Formats are ordered from the narrowest to the widest. The default is float32.
 struct NumberFormat {

@@ -4,6 +4,7 @@
 #include "src/report/report.h"
 #include "src/report/report_parts.h"
 #include "src/report/summary.h"
+#include "src/report/summary_gguf.h"
 
 namespace quantplan {
 namespace report {
@@ -55,7 +56,8 @@ std::string Body(const Profile& profile, const Plan& plan) {
   html += "<div class=pairs>\n";
   std::string tables_of_words;
   for (const TextTable& table : summary.tables) {
-    if (table.title == "Layers") continue;  // The page shows them beside the graph instead.
+    // These are shown further down, where they have the page's whole width.
+    if (table.title == "Layers" || table.title == "Kinds of tensor") continue;
     const bool has_numbers = table.alignment.find('r') != std::string::npos;
     (has_numbers ? html : tables_of_words) += TableHtml(table);
   }
@@ -65,7 +67,7 @@ std::string Body(const Profile& profile, const Plan& plan) {
   if (is_gguf) {
     const std::vector<StepFigures> tensors = FiguresOfTensors(profile.structure, plan);
     return html + FrontierChart(profile, plan, kFileSize) + ErrorChart(tensors, "tensor") + words +
-           TensorTable(profile, plan, tensors);
+           TableHtml(KindTable(profile.structure, plan)) + TensorTable(profile, plan, tensors);
   }
   const std::vector<StepFigures> steps = FiguresOf(profile.structure, plan);
   return html + FrontierChart(profile, plan, kWeights) + FrontierChart(profile, plan, kTraffic) +

@@ -104,7 +104,7 @@ def test_token_ids_and_text_as_windows_saves_it_are_the_same_calibration(plan, l
     log = llama("tokenize", "-m", language / "tiny.gguf", "-f", language / "text.txt", "--ids")
     np.save(language / "ids.npy", np.array(json.loads(re.search(r"\[.*\]", log)[0]), np.uint16))
     text = (language / "text.txt").read_text()
-    (language / "saved.txt").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    (language / "saved.txt").write_text(text + " \n" * 99, encoding="utf-8-sig", newline="\r\n")
 
     plans = [
         plan("tiny.gguf", f"--calib={name}", *QUICK, "--cache=cache")

@@ -130,6 +130,7 @@ class BlockSweeps {
     const Matrix stream = InputOf(index);
     const StageGradients gradients(decoder_, stage, model_.file.tensors());
     std::vector<WeightStatistics> statistics;
+    statistics.reserve(stage.layers.size());
     for (const Node& layer : stage.layers) statistics.push_back(NewStatistics(layer.inputs[1]));
 
     const int held = 2 * model_.workers.threads;

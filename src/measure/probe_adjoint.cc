@@ -16,6 +16,7 @@ constexpr int64_t kMostGradientsHeld = 1 << 26;  // Elements, over the probes of
 double SquaredEffects(const std::vector<WeightGradient>& probes, const RoundedWeights& rounded,
                       const Matrix& exact) {
   std::vector<double> effects;
+  effects.reserve(probes.size());
   for (const WeightGradient& probe : probes)
     effects.push_back(Dot(rounded.bias_change, probe.bias));
   std::vector<float> change(exact.columns);

@@ -69,7 +69,7 @@ class Judge:
 
 
 def tokens_a_second(model: Path, threads: int) -> dict[str, float]:
-    command = f"llama-bench -t {threads} -p 256 -n 32 --repetitions 3 --output json".split()
+    command = f"llama-bench -t {threads} -p 256 -n 32 --repetitions 6 --output json".split()
     command += ["-m", str(model)]
     reading, writing = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
     return {
@@ -119,7 +119,7 @@ class Comparison:
     def against(self, recipe: str) -> int:
         """Shows a recipe's figures, and quantplan's at its size. Returns that size."""
         peer, ours = self.folder / "peer.gguf", self.out / "model.gguf"
-        operands = (*RECIPES[recipe], self.model, peer, recipe, str(self.threads))
+        operands = [*RECIPES[recipe], str(self.model), str(peer), recipe, str(self.threads)]
         made = run("llama-quantize", "--imatrix", self.imatrix, *operands)
         peer_seconds = self.gathering.cpu_seconds + made.cpu_seconds
         limit = math.ceil(peer.stat().st_size / SIZE_STEP) * SIZE_STEP

@@ -32,6 +32,7 @@ dependencies:
   - libzip
   - libpng
   - libjpeg-turbo
+  - libsndfile
   - zlib
   - doctest=2.5.2
   # The benchmarks' peers need this Python.

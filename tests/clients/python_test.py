@@ -1,3 +1,4 @@
+import html.parser
 import json
 import os
 import signal
@@ -9,8 +10,10 @@ import onnx
 import pytest
 
 import quantplan
+from quantplan.inputs import option_fields
+from quantplan.progress import ProgressReader
 from support import networks
-from support.service import BINARY, PROBLEMS, ROOT, eventually
+from support.service import BINARY, PROBLEMS, ROOT, children_of, eventually
 
 
 @pytest.fixture(params=["binary", "server"])
@@ -112,6 +115,70 @@ def test_a_job_is_followed_through_a_restart_and_cancelled_on_ctrl_c(serve):
         quantplan.plan(networks.laborious(), server=server.url, progress=watch)
 
     assert server.http.get("/jobs").json() == {"jobs": []}
+
+
+def test_a_local_run_reports_each_stage_from_its_start_to_its_end(small):
+    reports = []
+
+    quantplan.plan(**small, binary=BINARY, progress=lambda *report: reports.append(report))
+
+    steps = [(done, total) for stage, done, total in reports if stage == "Rounding weights"]
+    assert steps[0] == (0, 4) and steps[-1] == (4, 4) and steps == sorted(set(steps))
+    with pytest.raises(quantplan.InputError, match="^[^\r]*NaN[^\r]*$"):
+        quantplan.plan(small["model"], networks.samples() * np.nan, binary=BINARY, progress=print)
+
+
+def test_a_local_run_reports_as_it_goes_and_ends_on_ctrl_c():
+    others = children_of(os.getpid())
+
+    def watch(stage, done, total):
+        if 0 < done < total:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        quantplan.plan(networks.laborious(), binary=BINARY, progress=watch)
+
+    assert set(children_of(os.getpid())) <= set(others)
+
+
+def test_progress_is_read_wherever_the_stream_is_cut():
+    stream = b"\r\033[KA [  ] 0/30\r\033[KA [# ] 15/30, 2 s left\r\033[KA: 4.00 s\nwarning\n"
+    for cut in range(len(stream)):
+        reports = []
+        reader = ProgressReader(lambda *report, reports=reports: reports.append(report))
+        reader.feed(stream[:cut])
+        reader.feed(stream[cut:])
+
+        assert [done for _, done, _ in reports if done] == [15, 30]
+        assert reports[-1] == ("A", 30, 30)
+        assert reader.text == b"A: 4.00 s\nwarning\n"
+
+
+def test_a_notebook_shows_the_report_in_a_frame_of_its_own(small):
+    def elements(page):
+        found = []
+        reader = html.parser.HTMLParser()
+        reader.handle_starttag = lambda tag, attributes: found.append((tag, dict(attributes)))
+        reader.feed(page)
+        return found
+
+    model = networks.residual(['"></iframe><script>alert(1)</script>', "b"])
+    plan = quantplan.plan(model, small["calib"], binary=BINARY)
+
+    ((tag, frame),) = elements(plan._repr_html_())
+
+    assert (tag, frame["sandbox"]) == ("iframe", None)
+    base = '<base href="about:srcdoc">'
+    assert base in frame["srcdoc"]
+    assert frame["srcdoc"].replace(base, "") == plan.files["report.html"].decode()
+    assert "script" not in dict(elements(frame["srcdoc"]))
+    assert quantplan.solve(PROBLEMS / "box.gp", binary=BINARY)._repr_html_() is None
+    assert plan.score is None
+
+
+def test_each_pattern_of_outputs_is_an_option_of_its_own():
+    assert option_fields({"outputs": "a,b"}) == [("outputs", "a,b")]
+    assert option_fields({"outputs": ["a*", "b"]}) == [("outputs", "a*"), ("outputs", "b")]
 
 
 def test_a_batch_file_runs_on_threads(folder):

@@ -8,6 +8,7 @@ from quantplan.inputs import (
     PathLike,
     Problem,
     Progress,
+    Score,
     Task,
     make_task,
     solve_task,
@@ -15,6 +16,7 @@ from quantplan.inputs import (
 from quantplan.local import run_locally
 from quantplan.remote import run_remotely
 from quantplan.result import Result
+from quantplan.spool import Spool
 
 
 @dataclass
@@ -28,7 +30,7 @@ class Runner:
         server = self.server or (None if self.binary else os.environ.get("QUANTPLAN_SERVER"))
         if server:
             return run_remotely(task, server, self.token, progress)
-        return run_locally(task, self.binary, self.cache)
+        return run_locally(task, self.binary, self.cache, progress)
 
 
 def plan(
@@ -37,6 +39,7 @@ def plan(
     *,
     eval: Data | None = None,
     labels: Data | None = None,
+    score: Score | None = None,
     server: str | None = None,
     token: str | None = None,
     binary: PathLike | None = None,
@@ -47,13 +50,24 @@ def plan(
     """Plan a model or a profile, and quantize it.
 
     `options` are the flags of `quantplan plan` in snake case: max_weights="50%",
-    weight_bits=[4, 8], pin={"conv0": 8}. The work is done by `server` if there is one, which
-    reports to `progress(stage, done, total)`; otherwise by `binary`, which can keep its
-    measurements in `cache`. For a GGUF model, `calib` and `eval` are the paths of text files, or
-    arrays of token ids. Raises a QuantplanError.
+    weight_bits=[4, 8], pin={"conv0": 8}. The work is done by `server` if there is one; otherwise by
+    `binary`, which can keep its measurements in `cache`. Either reports to
+    `progress(stage, done, total)`.
+
+    `calib` and `eval` are arrays, paths, or iterables of batches such as a PyTorch DataLoader. The
+    batches of `eval` may bring their labels. For a GGUF model, both are the paths of text files, or
+    token ids.
+
+    `score(path)` judges a candidate model, higher being better, and the plan must reach
+    `min_score`. It is called on this thread, and its exceptions pass through. A string is a shell
+    command. A server takes neither.
+
+    Raises a QuantplanError.
     """
     files = {"model": model, "calib": calib, "eval": eval, "labels": labels}
-    return Runner(server, token, binary, cache).run(make_task("plan", files, options), progress)
+    with Spool() as spool:
+        task = make_task("plan", files, {"score": score, **options}, spool)
+        return Runner(server, token, binary, cache).run(task, progress)
 
 
 def sweep(
@@ -74,8 +88,9 @@ def sweep(
     By default that size is "weights", or for a GGUF model "size".
     """
     options = {"over": over, "points": points, **options}
-    task = make_task("sweep", {"model": model, "calib": calib}, options)
-    return Runner(server, token, binary, cache).run(task, progress)
+    with Spool() as spool:
+        task = make_task("sweep", {"model": model, "calib": calib}, options, spool)
+        return Runner(server, token, binary, cache).run(task, progress)
 
 
 def solve(

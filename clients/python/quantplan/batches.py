@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any
 from quantplan.api import Runner
 from quantplan.errors import InputError, JobFailed, QuantplanError
 from quantplan.inputs import FILE_PARTS, PathLike, Task, make_task
-from quantplan.local import run_binary
+from quantplan.process import run_binary
 from quantplan.result import Result
+from quantplan.spool import Spool
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -54,24 +55,27 @@ def batch(
         jobs = read_jobs(jobs, binary=None if scheduler else binary)
     named = _by_name({**(defaults or {}), **job} for job in jobs)
     outcomes: dict[str, Outcome] = {}
-    tasks = {}
-    shared: dict[bytes, bytes] = {}
-    for name, job in named.items():
-        try:
-            tasks[name] = _task_of(job, Path(output, name) if output else None, shared)
-        except InputError as error:
-            outcomes[name] = error
-
-    runner = Runner(server, token, binary, cache)
-    for name, outcome in (
-        _on_cluster(tasks, runner, scheduler) if scheduler else _on_threads(tasks, runner, parallel)
-    ):
-        outcomes[name] = outcome
-        if output and isinstance(outcome, Result):
+    with Spool() as spool:
+        tasks = {}
+        shared: dict[bytes, bytes] = {}
+        for name, job in named.items():
             try:
-                outcome.save(Path(output, name))
-            except OSError as error:
-                outcomes[name] = JobFailed(f"cannot save the files: {error}")
+                tasks[name] = _task_of(job, Path(output, name) if output else None, shared, spool)
+            except InputError as error:
+                outcomes[name] = error
+
+        runner = Runner(server, token, binary, cache)
+        if scheduler:
+            finished = _on_cluster(tasks, runner, scheduler)
+        else:
+            finished = _on_threads(tasks, runner, parallel)
+        for name, outcome in finished:
+            outcomes[name] = outcome
+            if output and isinstance(outcome, Result):
+                try:
+                    outcome.save(Path(output, name))
+                except OSError as error:
+                    outcomes[name] = JobFailed(f"cannot save the files: {error}")
     return {name: outcomes[name] for name in named}
 
 
@@ -87,8 +91,10 @@ def _by_name(jobs: Iterable[dict[str, Any]]) -> dict[str, dict[str, Any]]:
     return named
 
 
-def _task_of(job: dict[str, Any], folder: Path | None, shared: dict[bytes, bytes]) -> Task:
-    task = make_task("plan", {part: job.pop(part, None) for part in FILE_PARTS}, job)
+def _task_of(
+    job: dict[str, Any], folder: Path | None, shared: dict[bytes, bytes], spool: Spool
+) -> Task:
+    task = make_task("plan", {part: job.pop(part, None) for part in FILE_PARTS}, job, spool)
     model = task.files.get("model")
     if model is None:
         raise InputError("the job has no model")
@@ -121,7 +127,7 @@ def _on_threads(tasks: dict[str, Task], runner: Runner, parallel: int) -> Outcom
             pool.shutdown(cancel_futures=True)
 
 
-def _on_worker(runner: Runner, fields: list[tuple[str, str]], parts: dict[str, bytes]) -> Outcome:
+def _on_worker(runner: Runner, task: Task, parts: dict[str, bytes]) -> Outcome:
     from distributed import get_worker
 
     home = get_worker().local_directory
@@ -129,7 +135,8 @@ def _on_worker(runner: Runner, fields: list[tuple[str, str]], parts: dict[str, b
         for part, content in parts.items():
             Path(scratch, part).parent.mkdir(parents=True, exist_ok=True)
             Path(scratch, part).write_bytes(content)
-        task = Task("plan", {path.name: path for path in Path(scratch).iterdir()}, fields)
+        files: dict[str, Path | bytes] = {path.name: path for path in Path(scratch).iterdir()}
+        task = dataclasses.replace(task, files=files)
         return _attempt(dataclasses.replace(runner, cache=runner.cache or home), task)
 
 
@@ -161,7 +168,8 @@ def _on_cluster(tasks: dict[str, Task], runner: Runner, scheduler: "str | Client
                 yield name, InputError(str(error))
                 continue
             key = f"plan-{uuid.uuid4().hex}"
-            names[client.submit(_on_worker, runner, task.fields, parts, key=key)] = name
+            without_files = dataclasses.replace(task, files={})
+            names[client.submit(_on_worker, runner, without_files, parts, key=key)] = name
         for future in distributed.as_completed(names, loop=client.loop):
             try:
                 outcome = future.result()

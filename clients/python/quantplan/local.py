@@ -1,41 +1,20 @@
 """Runs a task with the binary on this machine."""
 
+import contextlib
 import json
 import os
-import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from quantplan.errors import Infeasible, InputError, JobFailed, Unavailable
+from quantplan.errors import Infeasible
 from quantplan.files import FilesOnDisk
-from quantplan.inputs import PathLike, Task
+from quantplan.inputs import PathLike, Progress, Task
+from quantplan.process import run_binary
 from quantplan.result import ANSWER_FILES, Result
+from quantplan.scoring import ScoreRelay
 
-BAD_INPUT, INFEASIBLE = 2, 3
-
-
-def run_binary(binary: PathLike | None, arguments: list[str]) -> subprocess.CompletedProcess[bytes]:
-    """Raises unless it printed an answer."""
-    name = os.fspath(binary or os.environ.get("QUANTPLAN_BINARY") or "quantplan")
-    path = shutil.which(name)
-    if not path:
-        raise Unavailable(
-            f"cannot run {name}: put quantplan on PATH, set QUANTPLAN_BINARY, or give server=URL"
-        )
-    done = subprocess.run([path, *arguments], stdin=subprocess.DEVNULL, capture_output=True)
-    if done.returncode == BAD_INPUT:
-        raise InputError(_message(done))
-    if done.returncode < 0 or not done.stdout:
-        raise JobFailed(f"quantplan ended with code {done.returncode}: {_message(done)}")
-    return done
-
-
-def _message(done: subprocess.CompletedProcess[bytes]) -> str:
-    """What follows the progress lines."""
-    text = "\n" + done.stderr.decode(errors="replace")
-    return text.split("\nquantplan: ", 1)[-1].strip()
+INFEASIBLE = 3
 
 
 def _describe(conflict: dict[str, Any]) -> str:
@@ -51,21 +30,35 @@ def _infeasible(answer: dict[str, Any]) -> Infeasible:
     return Infeasible(" ".join(map(_describe, answer["conflicts"])), answer)
 
 
-def run_locally(task: Task, binary: PathLike | None, cache: PathLike | None) -> Result:
-    with tempfile.TemporaryDirectory(prefix="quantplan-") as scratch:
-        output = Path(scratch, "out")
-        arguments = [task.kind, "--json"]
-        for part, source in task.files.items():
-            path = source if isinstance(source, Path) else Path(scratch, part)
-            if isinstance(source, bytes):
-                path.write_bytes(source)
-            flag = "" if part in ("model", "problem") else f"--{part.removesuffix('_file')}="
-            arguments.append(f"{flag}{path}")
-        arguments += [f"--{name.replace('_', '-')}={value}" for name, value in task.fields]
+def _arguments(task: Task, scratch: Path) -> list[str]:
+    """Those that give the task's files and options. Files that are bytes go to `scratch`."""
+    arguments = [task.kind, "--json"]
+    for part, source in task.files.items():
+        path = source if isinstance(source, Path) else scratch / part
+        if isinstance(source, bytes):
+            path.write_bytes(source)
+        flag = "" if part in ("model", "problem") else f"--{part.removesuffix('_file')}="
+        arguments.append(f"{flag}{path}")
+    return arguments + [f"--{name.replace('_', '-')}={value}" for name, value in task.fields]
+
+
+def run_locally(
+    task: Task, binary: PathLike | None, cache: PathLike | None, progress: Progress | None
+) -> Result:
+    with contextlib.ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="quantplan-")))
+        output = scratch / "out"
+        arguments = _arguments(task, scratch)
         if task.kind != "solve":
             arguments += [f"--output={output}"] + ([f"--cache={os.fspath(cache)}"] if cache else [])
+        relay = None
+        if callable(task.score):
+            relay = stack.enter_context(contextlib.closing(ScoreRelay(task.score, scratch)))
+            arguments.append(f"--score={relay.command}")
+        elif task.score is not None:
+            arguments.append(f"--score={task.score}")
 
-        done = run_binary(binary, arguments)
+        done = run_binary(binary, arguments, progress, relay)
         if done.returncode == INFEASIBLE:
             answer = json.loads(done.stdout)
             # A sweep of a program is answered in full, with a status for each point.

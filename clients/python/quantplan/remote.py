@@ -104,6 +104,11 @@ def _collect(http: httpx.Client, job: dict[str, Any], progress: Progress | None)
 
 
 def run_remotely(task: Task, server: str, token: str | None, progress: Progress | None) -> Result:
+    if task.score is not None:
+        raise InputError(
+            f"score= needs the binary on this machine, since a server ({server}) never runs a"
+            " command or a function: leave out server=, and unset QUANTPLAN_SERVER"
+        )
     token = (token or os.environ.get("QUANTPLAN_TOKEN", "")).strip()
     with httpx.Client(
         base_url=server if "://" in server else f"http://{server}",

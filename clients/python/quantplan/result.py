@@ -1,4 +1,5 @@
 import filecmp
+import html
 import json
 import os
 import shutil
@@ -47,6 +48,24 @@ class Result(dict[str, Any]):
     def profile(self) -> bytes:
         """The measurements. Given as the model, they yield other plans at once."""
         return self.files["profile.json"]
+
+    @property
+    def score(self) -> float | None:
+        """What `score=` gave the quantized model. None for a plan that was made without it."""
+        score = (self.get("accuracy") or {}).get("score")
+        return score["value"] if score else None
+
+    def _repr_html_(self) -> str | None:
+        """The report, for a notebook. The frame keeps its styles in, and would run no script."""
+        if "report.html" not in self.files:
+            return None
+        # Without a base of its own, a link within the report would load the notebook in the frame.
+        base = '<base href="about:srcdoc">'
+        page = self.files["report.html"].decode().replace("<title>", f"{base}<title>", 1)
+        return (
+            f'<iframe sandbox title="quantplan report" srcdoc="{html.escape(page)}"'
+            ' style="width: 100%; height: 640px; border: 0"></iframe>'
+        )
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the files. They replace earlier ones only once all are written.

@@ -33,8 +33,9 @@ WITH_DEBUG_SYMBOLS = ("libgcc_s", "libgfortran", "libgomp", "libquadmath", "libs
 NOTICE = """\
 # Third-party software
 
-The program in `bin/` uses the packages below, as conda-forge builds them. The folder beside this
-file that is named after each holds its licence.
+quantplan uses the packages below, as conda-forge builds them. The folder beside this file that is
+named after each holds its licence. Those under the LGPL are shared libraries, in `lib/quantplan`,
+which you may replace.
 
 **Parts of SuiteSparse are under the GNU General Public License, version 2 or later.** Ceres Solver
 links SPQR and CHOLMOD, and quantplan's solver links CHOLMOD, some of whose modules are GPL. Whoever

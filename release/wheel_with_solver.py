@@ -27,6 +27,15 @@ from.
 """
 
 
+def python_tag(version: str) -> str:
+    return "cp" + version.replace(".", "")
+
+
+def find_module(build: Path, version: str) -> Path:
+    (module,) = build.glob(f"solver/python/_native.cpython-{version.replace('.', '')}-*.so")
+    return module
+
+
 def stage(module: Path, environment: Path, project: Path) -> None:
     """Copy the client's project, and add the module and the licences to its package."""
     shutil.copytree(CLIENT, project, ignore=shutil.ignore_patterns("__pycache__", ".*"))
@@ -55,13 +64,12 @@ def main() -> None:
         parser.add_argument(folder, type=lambda text: Path(text).resolve(), required=True)
     parser.add_argument("--python-version", required=True)
     arguments = parser.parse_args()
-    digits = arguments.python_version.replace(".", "")
-    (module,) = arguments.build.glob(f"solver/python/_native.cpython-{digits}-*.so")
-    arguments.output.mkdir(exist_ok=True)
+    module = find_module(arguments.build, arguments.python_version)
+    arguments.output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".quantplan-", dir=arguments.output) as scratch:
         project = Path(scratch, "project")
         stage(module, arguments.environment, project)
-        wheel = pack(project, f"cp{digits}")
+        wheel = pack(project, python_tag(arguments.python_version))
         print(wheel.replace(arguments.output / wheel.name))
 
 

@@ -1,9 +1,14 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
+import pytest
+
+from support import networks
 from support.service import ROOT
 
 SOLVER_USER = """
@@ -27,6 +32,12 @@ except ImportError as error:
     print(error)
 """
 
+WHEEL_USER = """
+import quantplan, quantplan.solver
+plan = quantplan.plan("model.onnx", calib="calib.npy", effort="fast")
+print(plan["status"], quantplan.solver.solve("minimize x + 4/x\\n")["status"])
+"""
+
 
 def run(*command, **settings):
     done = subprocess.run(command, capture_output=True, text=True, **settings)
@@ -39,12 +50,15 @@ def check_stands_alone(tree):
     command = [tree / "bin/quantplan", "plan", "model.onnx", "--calib=calib.npy", "--effort=fast"]
     assert json.loads(run("env", "-i", *command, "--json", cwd=example))["status"] == "ok"
 
+    check_libraries(tree, tree / "share/quantplan/licenses")
+
+
+def check_libraries(tree, notices):
     listing = run("env", "-i", "LD_TRACE_LOADED_OBJECTS=1", tree / "bin/quantplan")
     outside = {line.split()[0] for line in listing.splitlines() if str(tree) not in line}
     glibc = ("linux-vdso", "/lib", *(f"lib{name}.so" for name in ("c", "m", "dl", "rt", "pthread")))
     assert [name for name in outside if not name.startswith(glibc)] == []
 
-    notices = tree / "share/quantplan/licenses"
     assert "| libspqr |" in (notices / "README.md").read_text()
     assert b"ggml authors" in (notices / "llama.cpp/LICENSE").read_bytes()
     assert [path.name for path in tree.glob("lib/quantplan/*llama*")] == []
@@ -53,8 +67,75 @@ def check_stands_alone(tree):
     )
 
 
-def test_the_archive_runs_wherever_it_is_unpacked(tmp_path):
-    archive = run(ROOT / "dev", "package", tmp_path)
+@pytest.fixture(scope="module")
+def archive(tmp_path_factory):
+    """The wheel lies beside it."""
+    folder = tmp_path_factory.mktemp("packages")
+    yield Path(run(ROOT / "dev", "package", folder, sys.executable))
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def venv(archive):
+    """A new virtual environment, with the wheel and what it depends on."""
+    folder = archive.with_name("a venv")
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    (wheel,) = archive.parent.glob("*.whl")
+    pip = sys.executable, "-m", "pip", "--python", folder / "bin/python"
+    run(*pip, "install", "--no-compile", wheel)
+    return folder
+
+
+def test_the_wheel_plans_its_example_with_nothing_on_the_path(venv):
+    settings = {"cwd": venv / "share/quantplan/examples/fashion", "env": {"PATH": f"{venv}/bin"}}
+
+    answer = run("quantplan", "plan", "model.onnx", "--calib=calib.npy", "--json", **settings)
+
+    assert json.loads(answer)["status"] == "ok"
+    assert run("python", "-c", WHEEL_USER, **settings) == "ok optimal"
+    (package,) = venv.glob("lib/python*/site-packages/quantplan")
+    check_libraries(package / "bundle", package / "licenses")
+    assert list(package.glob("licenses/nanobind/*"))
+    (metadata,) = package.parent.glob("quantplan-*.dist-info/WHEEL")
+    python = f"cp3{sys.version_info.minor}"
+    # docs/install.md promises this glibc.
+    assert f"Tag: {python}-{python}-manylinux_2_34_x86_64\n" in metadata.read_text()
+
+
+def test_the_wheels_binary_comes_after_the_users_choice_and_before_the_path(venv, tmp_path):
+    other = tmp_path / "quantplan"
+    other.write_text("""#!/bin/sh\necho '{"status": "other"}'\n""")
+    other.chmod(0o755)
+
+    def status(arguments="", **variables):
+        call = f"quantplan.solve('minimize x + 4/x', {arguments})"
+        script = f"import quantplan; print({call}['status'])"
+        return run(venv / "bin/python", "-c", script, env={"PATH": tmp_path, **variables})
+
+    assert status() == "optimal"
+    assert status(QUANTPLAN_BINARY=other) == "other"
+    assert status(f"binary='{other}'") == "other"
+
+
+def test_exit_codes_and_signals_pass_through_the_wheels_command(venv, folder):
+    command = venv / "bin/quantplan"
+    for arguments, code in (["absent.onnx"], 2), (["model.onnx", "--max-weights=1"], 3):
+        assert subprocess.run([command, "plan", *arguments], cwd=folder).returncode == code
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert subprocess.run([command, "targets"], stdout=writer).returncode == -signal.SIGPIPE
+    os.close(writer)
+
+    (folder / "slow.onnx").write_bytes(networks.laborious())
+    slow = [command, "plan", "slow.onnx"]
+    with subprocess.Popen(slow, cwd=folder, stderr=subprocess.PIPE) as process:
+        process.stderr.readline()
+        process.terminate()
+        assert process.wait(10) == -signal.SIGTERM
+
+
+def test_the_archive_runs_wherever_it_is_unpacked(archive, tmp_path):
     (tmp_path / "some where").mkdir()
     run("tar", "xf", archive, "-C", tmp_path / "some where")
 

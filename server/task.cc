@@ -41,6 +41,8 @@ int ParsePoints(std::string_view text) {
   return points;
 }
 
+bool IsOfScoreCommand(std::string_view option) { return option == "score" || option == kMinScore; }
+
 ModelRequest ToModelRequest(const Task& task) {
   const auto file = [&](const std::string& part) {
     return task.files.contains(part) ? task.files.at(part) : InputFile{};
@@ -48,6 +50,10 @@ ModelRequest ToModelRequest(const Task& task) {
   ModelRequest parsed{{file("model"), file("calib"), file("eval"), file("labels")}};
   Request& request = parsed.request;
   for (const auto& [name, value] : task.fields) {
+    if (IsOfScoreCommand(name) && !task.is_local) {
+      throw InputError(
+          "a server never runs a command, so it takes no '{}': plan on your own machine", name);
+    }
     if (task.kind == "sweep" && name == "over") {
       parsed.over = FindSize(value).name;
     } else if (task.kind == "sweep" && name == "points") {
@@ -122,6 +128,7 @@ std::vector<TaskKind> MakeKinds() {
   std::vector<FieldHelp> sweep = {{"over", kOverHelp},
                                   {"points", "How many limits to try; 17 by default"}};
   for (const Option& option : Options()) {
+    if (IsOfScoreCommand(option.name)) continue;
     plan.push_back({option.name, option.help, Repeats(option)});
     if (SweepTakes(option.name)) sweep.push_back(plan.back());
   }
@@ -149,12 +156,14 @@ const TaskKind& FindTaskKind(const std::string& name) {
 }
 
 bool SweepTakes(std::string_view option) {
-  return !option.starts_with("min") && option != "max_kl" && option != "max_drop";
+  return !option.starts_with("min") && option != "max_kl" && option != "max_drop" &&
+         option != "score";
 }
 
-// An option that assigns to a name can be given once for each.
+// An option that picks or assigns to a name can be given once for each.
 bool Repeats(const Option& option) {
-  return std::string_view(option.value_name).find('=') != std::string_view::npos;
+  const std::string_view value = option.value_name;
+  return value == "GLOB" || value.find('=') != std::string_view::npos;
 }
 
 bool IsTargetFile(const fs::path& target) {

@@ -9,6 +9,7 @@
 #include "src/pipeline/file_limits.h"
 #include "src/pipeline/gguf.h"
 #include "src/pipeline/measure.h"
+#include "src/pipeline/score_search.h"
 #include "src/pipeline/search.h"
 #include "src/pipeline/write.h"
 #include "src/plan/frontier.h"
@@ -40,6 +41,8 @@ Profile OpenProfile(std::string_view text, const Request& request) {
         "a profile has no weights to run, so --calib, --eval, --labels and --max-drop need the "
         "model itself");
   }
+  if (request.score)
+    throw InputError("a profile has no weights to run, so --score needs the model");
   RequireMeasuredAs(request, profile.key);
   if (profile.key.data_hash.empty() && !request.goal.accuracy.empty()) {
     throw InputError(
@@ -61,13 +64,41 @@ Plan EarlyRefusal(const Structure& structure, const Target& target, const Goal& 
   return {.target = target.name, .conflicts = SizeConflicts(structure, target, goal)};
 }
 
-PlanResult PlanFromGguf(const GgufInputs& inputs) {
+void RequireWholeScore(const Request& request) {
+  if (request.score && !request.goal.min_score)
+    throw InputError("--score needs --min-score, the least that it may give");
+  if (!request.score && request.goal.min_score)
+    throw InputError("--min-score needs --score, the command that gives the score");
+}
+
+// Scores the float model. That comes before any measuring, so a command that fails does so at once.
+Scoring StartScoring(const Request& request, const Workers& workers) {
+  if (!request.score) return {};
+  workers.Report("Scoring the float model", 0, 1);
+  const double of_float = request.score(request.model.path);
+  workers.Report("Scoring the float model", 1, 1);
+  return {.of_float = of_float, .workers = workers};
+}
+
+Candidate Search(const Profile& profile, const Target& target, const Goal& goal,
+                 const CandidateBuilder& builder, const Scoring& scoring) {
+  if (goal.min_score) return SearchByScore(profile, target, goal, builder, scoring);
+  return SearchPlans(profile, target, goal, builder);
+}
+
+PlanResult PlanFromGguf(const GgufInputs& inputs, const Request& request) {
   const Plan refusal = EarlyRefusal(inputs.structure, inputs.target, inputs.goal);
   if (!refusal.feasible()) return {{inputs.key}, refusal};
 
+  Scoring scoring = StartScoring(request, inputs.workers);
   GgufMeasurement measurement(inputs);
   const Profile& profile = measurement.profile();
-  Plan plan = SearchPlans(profile, inputs.target, inputs.goal, measurement.Builder()).plan;
+  scoring.judge = [&](Candidate candidate) {
+    const ScratchFolder scratch;
+    WriteTogether(scratch / "candidate", {}, measurement.ModelFile(candidate.plan));
+    return request.score(scratch / "candidate/model.gguf");
+  };
+  Plan plan = Search(profile, inputs.target, inputs.goal, measurement.Builder(), scoring).plan;
   StreamedFiles files;
   if (plan.feasible()) files = measurement.ModelFile(plan);
 
@@ -78,19 +109,27 @@ PlanResult PlanFromGguf(const GgufInputs& inputs) {
   return {profile, std::move(plan), {}, std::move(files)};
 }
 
-Candidate ChoosePlan(const PlanningInputs& inputs, const Measurement& measurement) {
+Candidate ChoosePlan(const PlanningInputs& inputs, const Measurement& measurement,
+                     const Scoring& scoring) {
   const Evaluator evaluator(inputs, measurement);
-  return SearchPlans(measurement.profile, inputs.target, inputs.goal,
-                     CandidateBuilder{inputs, measurement, evaluator});
+  return Search(measurement.profile, inputs.target, inputs.goal,
+                CandidateBuilder{inputs, measurement, evaluator}, scoring);
 }
 
-PlanResult PlanFromModel(PlanningInputs inputs) {
+PlanResult PlanFromModel(PlanningInputs inputs, const Request& request) {
   const Plan refusal = EarlyRefusal(inputs.analyzed.structure, inputs.target, inputs.goal);
   if (!refusal.feasible()) return {{inputs.key}, refusal};
 
+  Scoring scoring = StartScoring(request, inputs.workers);
   Measurement measurement = MeasureOrRecall(inputs);
   const Profile& profile = measurement.profile;
-  Candidate chosen = ChoosePlan(inputs, measurement);
+  scoring.judge = [&](const Candidate& candidate) {
+    const ScratchFolder scratch;
+    WriteTogether(scratch / "candidate", RunnableFiles(inputs, profile, candidate));
+    return request.score(scratch / "candidate" /
+                         (inputs.blueprint ? "model.tflite" : "model.onnx"));
+  };
+  Candidate chosen = ChoosePlan(inputs, measurement, scoring);
   measurement.rounded.clear();  // The candidate has its own, and writing needs the room.
   Files files;
   if (chosen.plan.feasible()) files = WriteModel(inputs, profile, chosen);
@@ -143,11 +182,12 @@ void KeepWithinFileLimits(const Profile& profile, const Target& target, const Go
 }  // namespace
 
 PlanResult PlanModel(const Request& request, const Progress& progress) {
+  RequireWholeScore(request);
   if (gguf::IsGguf(request.model.path))
-    return PlanFromGguf(PrepareGguf(request, WorkersOf(request, progress)));
+    return PlanFromGguf(PrepareGguf(request, WorkersOf(request, progress)), request);
   std::string bytes = ReadModelFile(request.model);
   if (LooksLikeProfile(bytes)) return PlanFromProfile(OpenProfile(bytes, request), request.goal);
-  return PlanFromModel(Prepare(std::move(bytes), request, WorkersOf(request, progress)));
+  return PlanFromModel(Prepare(std::move(bytes), request, WorkersOf(request, progress)), request);
 }
 
 Files FilesOf(const PlanResult& result) {
@@ -160,7 +200,8 @@ Files FilesOf(const PlanResult& result) {
 
 SweepResult SweepModel(const Request& request, Resource size, int points,
                        const Progress& progress) {
-  if (!request.goal.accuracy.empty() || request.goal.minimize || request.eval.given()) {
+  if (request.goal.LimitsAccuracy() || request.score || request.goal.minimize ||
+      request.eval.given()) {
     throw InputError(
         "a sweep predicts the least error at each size, so it takes no accuracy limit, --minimize "
         "or --eval");
@@ -172,7 +213,9 @@ SweepResult SweepModel(const Request& request, Resource size, int points,
                           WorkersOf(request, progress));
   if (result.plans[0].feasible()) KeepWithinFileLimits(profile, target, request.goal, result.plans);
   result.plans[0].notes = profile.notes;
-  result.plans[0].warnings = profile.warnings;
+  Names& warnings = result.plans[0].warnings;
+  warnings = profile.first_warnings;
+  warnings.insert(warnings.end(), profile.warnings.begin(), profile.warnings.end());
   return result;
 }
 

@@ -8,6 +8,7 @@
 
 #include "src/base/errors.h"
 #include "src/base/files.h"
+#include "src/base/score_command.h"
 #include "src/base/text.h"
 #include "src/measure/analyzed_model.h"
 #include "src/report/summary.h"
@@ -124,6 +125,13 @@ void SetIo(std::string_view text, Request& request) {
   request.integer_io = Lower(text) == "integer";
 }
 
+void SetScore(std::string_view text, Request& request) {
+  // After a semicolon, the path would be a command of its own.
+  const std::string command(Trim(text.substr(0, text.find_last_not_of("; \t\r\n") + 1)));
+  if (command.empty()) throw InputError("expected a command, such as 'python evaluate.py'");
+  request.score = std::bind_front(RunScoreCommand, command);
+}
+
 using V = std::string_view;
 
 // All but the limits on size.
@@ -156,6 +164,16 @@ const Option kOptions[] = {
        r.goal.accuracy[Criterion::kDrop] =
            ParseNumber(v, {{"", 1}, {"%", 1}}, 0, 100, "percentage points, such as 0.5");
      }},
+    {kMinScore, "X", "The least that --score may give; higher is better",
+     [](V v, Request& r) {
+       r.goal.min_score =
+           ParseNumber(v, {{"", 1}, {"%", 1}}, -1e300, 1e300, "a number such as 0.75");
+     }},
+    {"score", "COMMAND",
+     "Your own metric: it gets a model's path as its last argument, and prints a number last",
+     SetScore},
+    {"outputs", "GLOB", "The outputs that the error counts, by default all; repeats",
+     [](V v, Request& r) { r.outputs.emplace_back(Trim(v)); }},
     {"minimize", "WHAT",
      "error, weights, flash, ram, traffic, bops, size or latency; under an accuracy limit by "
      "default flash, or size for a GGUF model, and else error",
@@ -189,6 +207,12 @@ const Option kOptions[] = {
      [](V v, Request& r) { SetDeviation(r.data, v); }},
     {"channel_order", "ORDER", "For images: rgb (the default) or bgr",
      [](V v, Request& r) { SetChannelOrder(r.data, v); }},
+    {"sample_rate", "HZ", "For WAV files: the rate that the model takes, which each must have",
+     [](V v, Request& r) {
+       r.data.sample_rate =
+           std::lround(ParseNumber(v, {{"", 1}, {"hz", 1}, {"k", 1e3}, {"khz", 1e3}}, 1, 1e7,
+                                   "a rate such as 16000 or 44.1kHz"));
+     }},
     {"pin", "GLOB=BITS",
      "Fix the width or the GGUF type of layers or tensors, or keep them float; repeats, and the "
      "last match wins",
@@ -223,6 +247,7 @@ std::vector<std::pair<std::string, std::string>> FlagsOf(const MeasurementKey& k
           {"--block-size", key.block_size > 0 ? std::to_string(key.block_size) : ""},
           {"--io", key.integer_io ? "integer" : "float"},
           {"--shape", key.shapes},
+          {"--outputs", Join(key.outputs)},
           {"--context", std::to_string(key.context)},
           {"these flags for images:", key.data_options},
           {"--effort", key.effort},
@@ -270,6 +295,7 @@ MeasurementKey KeyOf(const Request& request, MeasurementKey key) {
   key.integer_io = request.integer_io.value_or(key.integer_io);
   if (!request.goal.weight_bits.empty()) key.weight_bits = request.goal.weight_bits;
   if (!request.goal.activation_bits.empty()) key.activation_bits = request.goal.activation_bits;
+  if (!request.outputs.empty()) key.outputs = request.outputs;
   if (request.data.given()) key.data_options = Describe(request.data);
   Names shapes;
   for (const auto& [input, shape] : request.shapes)

@@ -41,6 +41,9 @@ struct Request {
   // Told, before any measuring starts, of what the target cannot run. The plan repeats it.
   std::function<void(const std::string& warning)> warn;
   std::optional<int> context;  // For a GGUF model, the tokens in a window of text.
+  Names outputs;               // Globs of those that the error counts; empty for all.
+  // The user's own measure of a model's file, which the goal's min_score limits. Higher is better.
+  std::function<double(const std::filesystem::path& model)> score;
 };
 
 // Reads the target's file, if there is one. Throws InputError.

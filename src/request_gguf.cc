@@ -27,6 +27,8 @@ void RequireFitsGguf(const Request& request) {
   refuse(goal.opset != 0, "--opset", "no ONNX file is written");
   refuse(!request.shapes.empty(), "--shape", "--context sets the tokens in a window of text");
   refuse(request.data.given(), "a flag for images", "it reads text");
+  refuse(request.data.sample_rate.has_value(), "--sample-rate", "it reads text");
+  refuse(!request.outputs.empty(), "--outputs", "its only output is the logits");
 
   constexpr std::string_view kByKl = "its error is the KL divergence, which --max-kl limits";
   refuse(goal.accuracy.contains(Criterion::kDrop), "--max-drop", kByKl);

@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <iostream>
+#include <sstream>
 #include <thread>
 
 #include "clients/cli/batch.h"
@@ -13,6 +14,7 @@
 #include "server/task.h"
 #include "solver/request.h"
 #include "src/base/errors.h"
+#include "src/base/score_command.h"
 #include "src/report/summary.h"
 
 namespace quantplan::cli {
@@ -63,7 +65,8 @@ CLI::App& AddModelCommand(CLI::App& app, const char* name, const char* help,
       ->required();
   command
       .add_option("--calib", arguments.calib,
-                  "Sample inputs: .npy, .npz with a key for each input, or a folder. For a GGUF "
+                  "Sample inputs: .npy, .npz with a key for each input, or a folder of arrays, "
+                  "images or WAV files. For a GGUF "
                   "model, a text file or token ids in a .npy")
       ->type_name("DATA");
   for (const Option& option : Options()) {
@@ -263,6 +266,8 @@ int Run(int argc, char** argv) {
     quantplan plan model.onnx --calib calib.npy --max-weights 75% -o out
   The least flash that keeps the accuracy:
     quantplan plan model.onnx --calib calib.npy --eval test.npy --labels labels.npy --max-drop 1
+  The least flash that keeps a score of your own:
+    quantplan plan model.onnx --calib images --score 'python evaluate.py' --min-score 0.35 -o out
   A language model for llama.cpp, in so many bytes:
     quantplan plan f16.gguf --calib text.txt --max-size 91MB -o out
   Another budget at once, from what was measured:
@@ -355,6 +360,11 @@ int main(int argc, char** argv) {
 #endif
   try {
     return quantplan::cli::Run(argc, argv);
+  } catch (const quantplan::ScoreError& error) {
+    std::istringstream lines(std::string("quantplan: ") + error.what());
+    for (std::string line; std::getline(lines, line);)
+      std::cerr << quantplan::Printable(line) << '\n';
+    return quantplan::cli::kBadInput;
   } catch (const quantplan::InputError& error) {
     std::cerr << "quantplan: " << quantplan::Printable(error.what()) << '\n';
     return quantplan::cli::kBadInput;

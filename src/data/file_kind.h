@@ -6,7 +6,7 @@
 
 namespace quantplan {
 
-enum class FileKind { kOther, kArray, kImage, kRaw };
+enum class FileKind { kOther, kArray, kImage, kRaw, kAudio };
 
 FileKind KindBySuffix(const std::filesystem::path& name);
 // By the first bytes, since an upload may have no suffix. Only a raw file needs one, in its path or

@@ -97,7 +97,7 @@ SampleFiles ListSamples(const InputFile& folder) {
     }
   }
   if (files.names.empty()) {
-    throw InputError("{} has no .npy, .npz, .bin, PNG or JPEG file{}", folder.label,
+    throw InputError("{} has no .npy, .npz, .bin, PNG, JPEG or WAV file{}", folder.label,
                      others.empty() ? "" : ", only others such as " + std::ranges::min(others));
   }
   if (!others.empty()) {

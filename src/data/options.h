@@ -1,4 +1,4 @@
-// How images become a model's input.
+// How images and recordings become a model's input.
 #pragma once
 
 #include <optional>
@@ -32,7 +32,9 @@ struct DataOptions {
   std::vector<double> mean;
   std::vector<double> deviation;
   std::optional<ChannelOrder> channel_order;
+  std::optional<int> sample_rate;  // That recordings must have. It changes no value.
 
+  // Whether any option for images is.
   [[nodiscard]] bool given() const {
     return resize || !mean.empty() || !deviation.empty() || channel_order == ChannelOrder::kBgr;
   }

@@ -19,7 +19,7 @@ Source OpenSource(const InputFile& file, const std::vector<Port>& inputs,
     return OpenFiles(ListSamples(file), inputs, options);
   }
   const FileKind kind = KindOf(file);
-  if (kind != FileKind::kImage) return OpenStack(file, kind, inputs);
+  if (kind != FileKind::kImage && kind != FileKind::kAudio) return OpenStack(file, kind, inputs);
   const SampleFiles alone{.folder = {file.path.parent_path(), file.label},
                           .kind = kind,
                           .names = {file.path.filename()},
@@ -36,7 +36,7 @@ std::vector<Port> InputsToRead(const InputFile& data, const std::vector<Port>& i
   const InputFile file =
       std::filesystem::is_directory(data.path, ignored) ? ListSamples(data)[0] : data;
   const FileKind kind = KindOf(file);
-  if (kind == FileKind::kRaw || kind == FileKind::kImage) return others;
+  if (kind != FileKind::kArray && kind != FileKind::kOther) return others;
   const Names keys = ArrayFile::Keys(file);
   const bool has_past = std::ranges::any_of(inputs, [&](const Port& input) {
     return is_past(input) && std::ranges::count(keys, input.name) > 0;
@@ -117,6 +117,12 @@ int Samples::Largest() const {
   if (origin_->values.empty()) return 0;
   const auto values = [&](int position) { return origin_->values[position]; };
   return static_cast<int>(std::ranges::max_element(order_, {}, values) - order_.begin());
+}
+
+Samples Samples::Transformed(std::function<Tensors(Tensors)> change) const {
+  Samples changed = *this;
+  changed.read_ = [read = read_, change = std::move(change)](int run) { return change(read(run)); };
+  return changed;
 }
 
 Samples Samples::Shuffled(unsigned seed) const {

@@ -54,6 +54,7 @@ class Samples {
   // As ReadLabels gives them. Empty unless the samples lie in class folders.
   [[nodiscard]] const std::vector<int64_t>& folder_labels() const { return origin_->folder_labels; }
 
+  [[nodiscard]] Samples Transformed(std::function<Tensors(Tensors)> change) const;
   [[nodiscard]] Samples Shuffled(unsigned seed) const;
   // The elements at these positions in the file.
   [[nodiscard]] Samples At(std::vector<int> positions) const;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "src/data/audio_input.h"
 #include "src/data/fit.h"
 #include "src/data/image_input.h"
 #include "src/data/limits.h"
@@ -35,11 +36,15 @@ class FileReader {
   FileReader(SampleFiles files, std::vector<Port> inputs, const DataOptions& options)
       : files_(std::move(files)), inputs_(std::move(inputs)) {
     if (files_.kind == FileKind::kImage) image_.emplace(inputs_, options);
+    if (files_.kind == FileKind::kAudio) audio_.emplace(inputs_, options.sample_rate, files_[0]);
   }
+
+  [[nodiscard]] Names Warnings() const { return audio_ ? audio_->warnings() : Names{}; }
 
   [[nodiscard]] std::vector<Tensor> Read(size_t index) const {
     const InputFile file = files_[index];
     if (image_) return {image_->Read(file)};
+    if (audio_) return {audio_->Read(file)};
     const std::vector<ArrayFile> arrays = ArraysFor(inputs_, file, KindOf(file));
     std::vector<Tensor> tensors;
     for (size_t i = 0; i < inputs_.size(); ++i) {
@@ -51,9 +56,11 @@ class FileReader {
     return tensors;
   }
 
-  // Checks an array's values on the way. An image is not decoded, as few of many may be used.
+  // Checks an array's values on the way. An image or a recording is not decoded, as few of many may
+  // be used.
   [[nodiscard]] std::vector<Shape> Shapes(size_t index) const {
     if (image_) return {image_->ShapeOf(files_[index])};
+    if (audio_) return {audio_->ShapeOf(files_[index])};
     std::vector<Shape> shapes;
     for (const Tensor& tensor : Read(index)) shapes.push_back(tensor.shape());
     return shapes;
@@ -88,6 +95,7 @@ class FileReader {
   SampleFiles files_;
   std::vector<Port> inputs_;
   std::optional<ImageInput> image_;
+  std::optional<AudioInput> audio_;
 };
 
 // 1, or the fixed batch if the file holds one sample of it.
@@ -144,6 +152,7 @@ Source OpenFiles(const SampleFiles& files, const std::vector<Port>& inputs,
     origin.named_classes = files.named_classes;
   }
   origin.warnings = files.warnings;
+  std::ranges::copy(reader->Warnings(), std::back_inserter(origin.warnings));
   origin.images = files.kind == FileKind::kImage;
   if (origin.images && IsFloating(inputs[0].type) && options.mean.empty() &&
       options.deviation.empty()) {

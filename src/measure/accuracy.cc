@@ -11,10 +11,12 @@ namespace quantplan {
 namespace {
 
 constexpr double kOneDecibel = 1.2589;
+constexpr int64_t kRowsToCountBy = 64;
 
 void ScoreClasses(const Classes& classes, const Tensors& reference, const Tensors& actual,
                   const Tensors& fine, std::span<const int64_t> labels, Score& score) {
   const Ints rows = classes.CountedRows(reference);
+  score.rows = std::ssize(rows);
   if (classes.of_decoder) score.weight = static_cast<double>(rows.size());
   const double share = 1 / static_cast<double>(rows.size());
   for (const int64_t row : rows) {
@@ -34,6 +36,36 @@ void ScoreClasses(const Classes& classes, const Tensors& reference, const Tensor
     const auto second = std::ranges::max_element(want) - want.begin();
     score.margin = top - want[second];
     score.margin_change = std::abs(got[best] - got[second] - score.margin);
+  }
+}
+
+void ScoreParts(const Outputs& outputs, const Tensors& reference, const Tensors& actual,
+                Score& score) {
+  for (const OutputPart& part : outputs.parts) {
+    Tensors own_decisions;
+    if (part.after_decision) own_decisions[part.output] = actual.at(BeforeRounding(part.output));
+    const Tensors& exact = part.after_decision ? own_decisions : reference;
+    score.noise.push_back(part.Noise(exact, actual));
+    score.signal.push_back(part.Signal(exact));
+  }
+  for (const Decision& decision : outputs.decisions)
+    score.decisions.push_back(CountKept(decision, reference, actual));
+  for (const Names& tensors : {outputs.Watched(), outputs.decided}) {
+    for (const std::string& tensor : tensors) {
+      if (reference.at(tensor).size() != actual.at(tensor).size())
+        score.other_lengths.insert(tensor);
+    }
+  }
+}
+
+void AddCounts(std::span<const Score> scores, const Outputs& outputs, Accuracy& accuracy) {
+  for (const Decision& decision : outputs.decisions) accuracy.decisions.push_back({decision});
+  for (const Score& score : scores) {
+    for (const std::string& tensor : score.other_lengths) ++accuracy.other_lengths[tensor];
+    for (size_t i = 0; i < score.decisions.size(); ++i) {
+      accuracy.decisions[i].tally.kept += score.decisions[i].kept;
+      accuracy.decisions[i].tally.made += score.decisions[i].made;
+    }
   }
 }
 
@@ -99,10 +131,11 @@ class Estimator {
   }
 
   // Seeing no change of class in a few samples proves little, so the bound also covers the rate
-  // that the margins lead one to expect. A decoder's runs have tokens enough to count changes by.
+  // that the margins lead one to expect. A decoder's runs have tokens enough to count changes by,
+  // and a label map's have pixels.
   [[nodiscard]] Estimate Disagreement() const {
     const Estimate counted = Loss(Weighted(&Score::disagreement), &Score::weight);
-    if (scorer_.outputs().of_decoder()) return counted;
+    if (scorer_.outputs().of_decoder() || scores_[0].rows >= kRowsToCountBy) return counted;
     const double expected =
         std::min(1.0, ExpectedDisagreement() * Margin(1 / std::sqrt(MarginsRead())));
     return {counted.value,
@@ -172,10 +205,7 @@ std::vector<Score> ScoreSamples(const Executor& reference, const Executor& quant
     // With its inputs, a decoder's padding is left out.
     if (outputs.of_decoder()) want.insert(feed.begin(), feed.end());
     const Tensors got = quantized.Run(feed);
-    for (const OutputPart& part : outputs.parts) {
-      scores[run].noise.push_back(part.Noise(want, got));
-      scores[run].signal.push_back(part.Signal(want));
-    }
+    ScoreParts(outputs, want, got, scores[run]);
     if (!outputs.classes) return;
     std::span<const int64_t> own = labels;
     if (!own.empty()) own = own.subspan(samples.Position(run) * samples.batch(), samples.batch());
@@ -192,10 +222,20 @@ Accuracy InferAccuracy(std::span<const Score> scores, const Scorer& scorer,
   Accuracy accuracy{.evidence = inference.evidence,
                     .top1 = RatioOfSums(scores, &Score::right).first,
                     .float_top1 = RatioOfSums(scores, &Score::float_right).first};
+  AddCounts(scores, scorer.outputs(), accuracy);
   for (size_t i = 0; const OutputPart& part : scorer.outputs().parts) {
+    // Runs of another length cannot be compared, and are only counted. If they are most of the
+    // runs, the rest would flatter the plan, so they stay in as pure noise.
+    const auto is_resized = [&](const Score& s) { return s.other_lengths.contains(part.output); };
+    const bool leaves_out =
+        !part.after_decision && 2 * std::ranges::count_if(scores, is_resized) <= std::ssize(scores);
+    const auto term = [&](std::vector<double> Score::* amounts) -> Term {
+      return [&, amounts](const Score& s) {
+        return leaves_out && is_resized(s) ? 0 : (s.*amounts)[i];
+      };
+    };
     accuracy.noise.emplace_back(part.name,
-                                estimator.Loss([=](const Score& s) { return s.noise[i]; },
-                                               [=](const Score& s) { return s.signal[i]; }));
+                                estimator.Loss(term(&Score::noise), term(&Score::signal)));
     ++i;
   }
   if (!scorer.outputs().classes) return accuracy;

@@ -7,6 +7,7 @@
 
 #include "src/base/workers.h"
 #include "src/data/samples.h"
+#include "src/measure/decisions_kept.h"
 #include "src/measure/scorer.h"
 
 namespace quantplan {
@@ -38,6 +39,11 @@ struct Evidence {
 // As "held-out calibration".
 std::string NameOf(Evidence::Source source);
 
+struct DecisionsKept {
+  Decision decision;
+  Tally tally;
+};
+
 struct Accuracy {
   Evidence evidence;
   std::vector<std::pair<std::string, Estimate>> noise;  // Over signal, for each part.
@@ -57,6 +63,9 @@ struct Accuracy {
   double float_perplexity = 0;
   // The values above are for float inputs to each layer. The bounds cover both kinds.
   double kl_with_8_bit_inputs = 0;
+  std::vector<DecisionsKept> decisions;
+  // For each tensor whose length depends on the data, the runs in which the two models' differ.
+  std::map<std::string, int> other_lengths;
 };
 
 // One run's results. Those of classes are means over its rows.
@@ -66,6 +75,9 @@ struct Score {
   // In the first row: the float model's lead of its best class over the second, and its change.
   double margin = 0, margin_change = 0;
   double weight = 1;  // In the means of KL and disagreement. A decoder's run counts by its tokens.
+  int64_t rows = 0;
+  std::vector<Tally> decisions;
+  std::set<std::string> other_lengths;
 };
 
 // `labels` has one for each sample in the file, or none. `unrounded` is the model without the

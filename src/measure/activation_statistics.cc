@@ -77,7 +77,7 @@ Session Expose(const Model& model, const Names& tensors) {
   return Session(Extract(model, {}, {exposed.begin(), exposed.end()}));
 }
 
-Tensors RunExposed(const Session& session, Tensors feed) {
+Tensors RunExposed(const Executor& session, Tensors feed) {
   feed.merge(session.Run(feed));
   return feed;
 }
@@ -85,7 +85,7 @@ Tensors RunExposed(const Session& session, Tensors feed) {
 ActivationStatistics GatherStatistics(const AnalyzedModel& analyzed, const Outputs& outputs,
                                       const Calibration& calibration, const Setting& setting) {
   const Structure& structure = analyzed.structure;
-  Names tensors;
+  Names tensors = outputs.Watched();
   for (const Grid& grid : structure.grids)
     std::ranges::copy(grid.Rounded(), std::back_inserter(tensors));
   for (const Layer& layer : structure.layers) tensors.push_back(layer.input);

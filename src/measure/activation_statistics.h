@@ -22,6 +22,6 @@ ActivationStatistics GatherStatistics(const AnalyzedModel& analyzed, const Outpu
 // A session that gives the model's outputs and these tensors besides.
 Session Expose(const Model& model, const Names& tensors);
 // Its results, together with the feed.
-Tensors RunExposed(const Session& session, Tensors feed);
+Tensors RunExposed(const Executor& session, Tensors feed);
 
 }  // namespace quantplan

@@ -61,6 +61,7 @@ Gradients::Gradients(const AnalyzedModel& analyzed, const Scorer& scorer, const 
   for (const Port& input : backward->adjoint.model.inputs) {
     if (analyzed.trace.contains(input.name)) exposed_.push_back(input.name);
   }
+  std::ranges::copy(scorer.outputs().Watched(), std::back_inserter(exposed_));
   std::ranges::copy(scorer.Seeds(), std::back_inserter(exposed_));
   std::ranges::copy(NamesOf(analyzed.model.inputs), std::back_inserter(exposed_));
   std::erase_if(exposed_, [&](const std::string& name) { return analyzed.model.Constant(name); });

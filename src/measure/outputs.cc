@@ -11,55 +11,25 @@
 namespace quantplan {
 namespace {
 
-// The node that computes a tensor's values, looking back through changes of shape and type.
-const Node* Source(const Model& model, const std::string& tensor) {
-  const Node* node = model.graph.Producer(tensor);
-  return node && (node->Is("Cast") || RoleOf(*node, model) == Role::kView)
-             ? Source(model, node->inputs[0])
-             : node;
-}
+size_t FromFront(int64_t axis, const Shape& shape) { return axis < 0 ? axis + shape.size() : axis; }
 
-size_t AxisOf(const Node& node, const Shape& shape) {
-  const int64_t axis = node.Int("axis", -1);
-  return axis < 0 ? axis + shape.size() : axis;
-}
-
-std::vector<OutputPart> PartsOf(const std::string& output, const Model& model, const Trace& trace) {
-  const Node* concat = Source(model, output);
-  if (!concat || !concat->Is("Concat")) return {{output, output}};
-  const auto run_length = [&](const std::string& tensor) {
-    const Shape& sizes = trace.at(tensor).shape;
-    return ElementCount(std::span(sizes).subspan(AxisOf(*concat, sizes)));
-  };
-  const Shape& shape = trace.at(concat->outputs[0]).shape;
-  std::vector<OutputPart> parts;
-  for (int64_t begin = 0; const std::string& branch : concat->inputs) {
-    const int64_t end = begin + run_length(branch);
-    if (end == begin) continue;  // As an empty cache is.
-    parts.push_back(
-        {output + ":" + branch, output, run_length(concat->outputs[0]), begin, end,
-         shape == trace.at(output).shape ? static_cast<int>(AxisOf(*concat, shape)) : -1});
-    begin = end;
+// The branch of each element in a tensor of this shape. Along an axis that is longer or shorter
+// than was traced, each branch keeps its share.
+Tensor BranchesIn(const Shape& shape, const Tensor& traced) {
+  if (shape == traced.shape()) return traced;
+  const bool has_same_rank = std::ssize(shape) == traced.rank();
+  const Shape from = has_same_rank ? traced.shape() : Shape{traced.size()};
+  const Shape to = has_same_rank ? shape : Shape{ElementCount(shape)};
+  const Tensor branches(Type::kFloat, shape);
+  for (int64_t i = 0; float& branch : branches.floats()) {
+    int64_t rest = i++, source = 0, stride = 1;
+    for (size_t axis = to.size(); axis-- > 0; rest /= to[axis]) {
+      source += rest % to[axis] * from[axis] / to[axis] * stride;
+      stride *= from[axis];
+    }
+    branch = traced.floats()[source];
   }
-  if (parts.size() < std::min<size_t>(2, concat->inputs.size())) return {{output, output}};
-  return parts;
-}
-
-std::optional<Classes> ClassesOf(const std::string& output, const Model& model,
-                                 const Trace& trace) {
-  if (trace.at(output).type != Type::kFloat) return std::nullopt;
-  if (const Node* softmax = Source(model, output); softmax && softmax->Is("Softmax")) {
-    const Shape& shape = trace.at(softmax->inputs[0]).shape;
-    const size_t axis = AxisOf(*softmax, shape);
-    if (shape[axis] < 2) return std::nullopt;
-    return Classes{output, softmax->inputs[0], shape[axis],
-                   ElementCount(std::span(shape).subspan(axis + 1))};
-  }
-  const Shape& shape = trace.at(output).shape;
-  for (size_t axis = shape.size(); axis-- > (shape.size() > 1 ? 1 : 0);) {
-    if (shape[axis] > 1) return Classes{output, output, shape[axis]};
-  }
-  return std::nullopt;
+  return branches;
 }
 
 // For each index of a tensor's first two axes, 0 if it is padding. Empty if that is not known.
@@ -80,12 +50,9 @@ Ints TokenFlags(const Tensors& run, const Tensor& tensor, bool of_decoder) {
 std::vector<bool> OutputPart::Members(const Tensors& reference) const {
   const Tensor& tensor = reference.at(output);
   std::vector<bool> members(tensor.size(), true);
-  if (period > 0) {
-    // In an output of another shape than was traced, each branch keeps its share.
-    const bool on_axis = axis >= 0 && axis < tensor.rank();
-    const int64_t now = on_axis ? ElementCount(std::span(tensor.shape()).subspan(axis)) : period;
-    for (int64_t i = 0; i < std::ssize(members); ++i)
-      members[i] = i % now >= begin * now / period && i % now < end * now / period;
+  if (branches.defined()) {
+    const Tensor own = BranchesIn(tensor.shape(), branches);
+    for (int64_t i = 0; const float each : own.floats()) members[i++] = each == branch;
   }
   // Nobody reads the outputs at padded positions. Yet they can be most of a sample, and they all
   // come from one row of the embedding table, whose error would then decide the table's width.
@@ -101,24 +68,42 @@ double OutputPart::Signal(const Tensors& reference) const {
   const std::vector<bool> members = Members(reference);
   const std::span<float> values = reference.at(output).floats();
   double sum = 0;
-  for (int64_t i = 0; i < std::ssize(values); ++i) sum += members[i] ? std::pow(values[i], 2) : 0;
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    if (members[i] && !unmasked.Masks(values[i])) sum += std::pow(values[i], 2);
+  }
   return sum;
 }
 
 double OutputPart::Noise(const Tensors& reference, const Tensors& actual) const {
   const std::span<float> want = reference.at(output).floats();
   const std::span<float> got = actual.at(output).floats();
-  if (want.size() != got.size()) return Signal(reference);  // As after a selection of boxes.
+  if (want.size() != got.size()) return Signal(reference);
   const std::vector<bool> members = Members(reference);
   double sum = 0;
-  for (int64_t i = 0; i < std::ssize(want); ++i)
-    sum += members[i] ? std::pow(want[i] - got[i], 2) : 0;
+  float least = INFINITY, most = -INFINITY;
+  Ints masked;
+  for (int64_t i = 0; i < std::ssize(want); ++i) {
+    if (!members[i]) continue;
+    if (unmasked.Masks(want[i])) {
+      masked.push_back(i);
+      continue;
+    }
+    sum += std::pow(want[i] - got[i], 2);
+    least = std::min(least, want[i]);
+    most = std::max(most, want[i]);
+  }
+  // A mask may shrink, as on an integer output, so long as it stays beyond the real values.
+  for (const int64_t i : masked) {
+    const float inside = want[i] < 0 ? got[i] - least : most - got[i];
+    if (inside > 0 && least <= most) sum += std::pow(inside, 2);
+  }
   return std::isfinite(sum) ? sum : 1e6 * Signal(reference);
 }
 
 Ints Classes::CountedRows(const Tensors& reference) const {
   const Tensor& scores = reference.at(output);
-  if (scores.size() % (count * stride) != 0) return {};  // Its sizes vary, so it holds no classes.
+  // Its sizes vary, so it holds no classes.
+  if (scores.size() % (count * StrideIn(scores)) != 0) return {};
   if (of_decoder) return TokenPositions(reference, scores, scores.size() / count);
   Ints rows(scores.size() / count);
   std::iota(rows.begin(), rows.end(), 0);
@@ -128,10 +113,17 @@ Ints Classes::CountedRows(const Tensors& reference) const {
 std::vector<double> Classes::Row(const Tensors& outputs, int64_t row) const {
   const std::span<float> values = outputs.at(output).floats();
   std::vector<double> logits(count);
-  if (Index(row, count - 1) >= std::ssize(values)) return logits;
-  const float* first = &values[Index(row, 0)];
-  for (int64_t c = 0; c < count; ++c)
-    logits[c] = std::isfinite(first[c * stride]) ? first[c * stride] : 0;
+  const int64_t step = StrideIn(outputs.at(output));
+  if (Start(row, step) + (count - 1) * step >= std::ssize(values)) return logits;
+  const float* first = &values[Start(row, step)];
+  for (int64_t c = 0; c < count; ++c) {
+    const float value = first[c * step];
+    if (value <= unmasked.low) {
+      logits[c] = kMasked;
+    } else if (std::isfinite(value)) {
+      logits[c] = value;
+    }
+  }
   if (after_softmax()) {
     for (double& value : logits) value = std::log(std::max(value, 1e-37));
   }
@@ -142,6 +134,47 @@ std::vector<std::vector<double>> Classes::Rows(const Tensors& outputs) const {
   std::vector<std::vector<double>> rows;
   for (const int64_t row : CountedRows(outputs)) rows.push_back(Row(outputs, row));
   return rows;
+}
+
+Names Outputs::Watched() const {
+  Names tensors;
+  for (const OutputPart& part : parts) {
+    if (std::ranges::count(tensors, part.output) == 0) tensors.push_back(part.output);
+  }
+  return tensors;
+}
+
+const Node* SourceOf(const Model& model, const std::string& tensor) {
+  const Node* node = model.graph.Producer(tensor);
+  const bool keeps_values = node && (node->Is("Cast") || RoleOf(*node, model) == Role::kView);
+  return keeps_values ? SourceOf(model, node->inputs[0]) : node;
+}
+
+std::optional<Classes> ClassesOf(const std::string& tensor, const Model& model, const Trace& trace,
+                                 std::optional<int64_t> axis) {
+  const Shape& shape = trace.at(tensor).shape;
+  const auto along = [&](const std::string& logits, int64_t given) -> std::optional<Classes> {
+    const Shape& sizes = trace.at(logits).shape;
+    const size_t at = FromFront(given, sizes);
+    if (sizes[at] < 2) return std::nullopt;
+    return Classes{.output = tensor,
+                   .logits = logits,
+                   .count = sizes[at],
+                   .stride = ElementCount(std::span(sizes).subspan(at + 1)),
+                   .axis = sizes == shape ? static_cast<int>(at) : -1};
+  };
+  std::optional<Classes> named;
+  if (axis) named = along(tensor, *axis);
+  if (const Node* softmax = SourceOf(model, tensor); softmax && softmax->Is("Softmax")) {
+    std::optional<Classes> own = along(softmax->inputs[0], softmax->Int("axis", -1));
+    const bool agrees = own && named && own->count == named->count && own->stride == named->stride;
+    if (!axis || agrees) return own;
+  }
+  if (axis) return named;
+  for (size_t last = shape.size(); last-- > (shape.size() > 1 ? 1 : 0);) {
+    if (shape[last] > 1) return Classes{tensor, tensor, shape[last]};
+  }
+  return std::nullopt;
 }
 
 Outputs DescribeOutputs(const Model& model, const Trace& trace) {

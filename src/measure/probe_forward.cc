@@ -25,8 +25,10 @@ void PriceTrials(const AnalyzedModel& analyzed, const Scorer& scorer, const Samp
     for (const std::string& output : node.outputs) unaffected.erase(output);
   }
   for (const std::string& tensor : changed) unaffected[tensor] = Type::kFloat;
-  const Session rest(analyzed.Part(unaffected, NamesOf(model.outputs)));
-  const Session whole = Expose(model, rest.inputs());
+  Names needed = scorer.outputs().Watched();
+  const Session rest(analyzed.Part(unaffected, needed));
+  needed.insert(needed.end(), rest.inputs().begin(), rest.inputs().end());
+  const Session whole = Expose(model, needed);
 
   for (int run = 0; run < samples.size(); ++run) {
     const Tensors reference = RunExposed(whole, samples[run]);

@@ -54,12 +54,14 @@ Conversion Convert(const Rows& rows, const Classes& classes, double temperature,
                                    [=](double value) { return std::pow(value, n); });
     };
     const std::vector<double> p = Softmax(row, temperature);
+    std::vector<double> real = row;
+    std::erase(real, Classes::kMasked);
     const double squares = power_sum(p, 2);
     // The Jacobian of a Softmax is diag(p) - p p'.
     noise += classes.after_softmax()
                  ? (squares - 2 * power_sum(p, 3) + squares * squares) / (temperature * temperature)
-                 : static_cast<double>(classes.count);
-    signal += classes.after_softmax() ? squares : power_sum(row, 2);
+                 : static_cast<double>(real.size());
+    signal += classes.after_softmax() ? squares : power_sum(real, 2);
     std::ranges::partial_sort(row, row.begin() + 2, std::greater{});
     margins.push_back(row[0] - row[1]);
   }
@@ -114,12 +116,16 @@ double Scorer::RowWeight(const Tensors& reference, const Ints& rows) const {
 }
 
 double Scorer::Error(const Tensors& reference, const Tensors& actual) const {
-  double error = 0;
-  for (size_t i = 0; const OutputPart& part : outputs_.parts) {
-    error += ByDivergence(part) ? 0 : part.Noise(reference, actual) * inverse_signal_[i];
-    ++i;
+  double error = metric_ == Metric::kKl ? SteadyKl(reference, actual) : 0;
+  double after_decisions = 0;
+  for (size_t i = 0; i < outputs_.parts.size(); ++i) {
+    const OutputPart& part = outputs_.parts[i];
+    if (ByDivergence(part)) continue;
+    (part.after_decision ? after_decisions : error) +=
+        part.Noise(reference, actual) * inverse_signal_[i];
   }
-  return error + (metric_ == Metric::kKl ? SteadyKl(reference, actual) : 0);
+  // What follows a decision can be compared only if nothing before it has changed.
+  return error > 0 ? error : after_decisions;
 }
 
 double Scorer::SteadyKl(const Tensors& reference, const Tensors& actual) const {
@@ -159,8 +165,10 @@ Tensors Scorer::Cotangents(const Tensors& reference, std::mt19937& random) const
     if (ByDivergence(part)) continue;
     const std::vector<bool> members = part.Members(reference);
     const std::span<float> v = cotangents.at(part.output).floats();
+    const std::span<const float> values = reference.at(part.output).floats();
     for (int64_t k = 0; k < std::ssize(v); ++k) {
-      if (members[k]) v[k] = static_cast<float>(sign() * std::sqrt(inverse_signal_[i]));
+      if (members[k] && !part.unmasked.Masks(values[k]))
+        v[k] = static_cast<float>(sign() * std::sqrt(inverse_signal_[i]));
     }
   }
   if (metric_ != Metric::kKl) return cotangents;
@@ -170,14 +178,15 @@ Tensors Scorer::Cotangents(const Tensors& reference, std::mt19937& random) const
   const Ints rows = classes.CountedRows(reference);
   const std::span<float> v = cotangents.at(classes.logits).floats();
   const double weight = std::sqrt(RowWeight(reference, rows));
+  const int64_t step = classes.StrideIn(reference.at(classes.output));
   for (const int64_t row : rows) {
     const std::vector<double> p = Softmax(classes.Row(reference, row), temperature_);
     std::vector<double> e(p.size());
     std::ranges::transform(p, e.begin(), [&](double share) { return sign() * std::sqrt(share); });
     const double sum = std::reduce(e.begin(), e.end());
-    float* first = &v[classes.Index(row, 0)];
+    float* first = &v[classes.Start(row, step)];
     for (int64_t c = 0; c < classes.count; ++c)
-      first[c * classes.stride] += static_cast<float>(weight * (e[c] - p[c] * sum));
+      first[c * step] += static_cast<float>(weight * (e[c] - p[c] * sum));
   }
   return cotangents;
 }

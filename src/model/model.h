@@ -28,12 +28,20 @@ inline constexpr int kDeepestSubgraph = 16;
 // An input or an output.
 struct Port {
   std::string name;
-  Type type = Type::kUndefined;
-  std::optional<Shape> shape;  // A size that is not fixed is -1.
-  std::string declaration;     // As the file gave it, serialized: keeps the names of sizes.
+  Type type = Type::kUndefined;  // Stays so for an output that is no tensor, such as a ZipMap's.
+  std::optional<Shape> shape;    // A size that is not fixed is -1.
+  std::string declaration;       // As the file gave it, serialized: keeps the names of sizes.
   // Of an input that holds the keys or values of earlier steps, its shape before the first step.
   // The size of the batch may be -1.
   std::optional<Shape> empty_shape;
+};
+
+// What a file's author says of the model. It is written back as it was read.
+struct Description {
+  std::string doc_string;
+  std::string graph_doc_string;
+  std::string domain;
+  int64_t version = 0;
 };
 
 struct Model {
@@ -48,6 +56,7 @@ struct Model {
   // Names that subgraphs define, which the graph itself must not reuse.
   std::set<std::string> inner_names;
   std::set<std::filesystem::path> external_files;  // That constants were read from.
+  Description description;
 
   // Null if the tensor is not a constant.
   [[nodiscard]] const Tensor* Constant(const std::string& tensor) const;

@@ -45,6 +45,7 @@ struct Node {
   [[nodiscard]] bool Is(std::string_view standard_op) const {
     return op == standard_op && domain.empty();
   }
+  [[nodiscard]] bool IsRandom() const { return op.starts_with("Random") || op == "Bernoulli"; }
   // Empty if the input is left out.
   [[nodiscard]] std::string Input(size_t index) const {
     return index < inputs.size() ? inputs[index] : "";

@@ -46,7 +46,10 @@ Value Power(const Site& s) {
 Rules ElementwiseRules() {
   using S = const Site&;
   const Rule unchanged = OfData([](S s) { return s.g(); });
+  const Rule reads_only_shape = [](S s) { return Zeros(s.tape, s.ShapeOf(s.x())); };
   return {
+      {"RandomNormalLike", reads_only_shape},
+      {"RandomUniformLike", reads_only_shape},
       {"Abs", Slope([](S s) { return Op("Sign", {s.x()}); })},
       {"Add", [](S s) { return s.Unbroadcast(s.g()); }},
       {"Cast", unchanged},

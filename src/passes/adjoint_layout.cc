@@ -119,6 +119,13 @@ Value Untranspose(const Site& s) {
   return Op("Transpose", {s.g()}, {{"perm", backward}});
 }
 
+// Each value goes back to the place that its index names.
+Value Unsort(const Site& s) {
+  const Value indices{&s.tape, s.node.outputs[1]};
+  return Op("ScatterElements", {Zeros(s.tape, s.ShapeOf(s.x())), indices, s.g()},
+            {{"axis", s.node.Int("axis", -1)}});
+}
+
 Value Unpool(const Site& s) {
   Attributes attributes = s.node.attributes;
   attributes.erase("storage_order");
@@ -138,6 +145,7 @@ Rules LayoutRules() {
       {"SequenceAt", OfData(Unpick)},
       {"Split", OfData(Unsplit)},
       {"SplitToSequence", OfData([](const Site& s) { return s.g(); })},
+      {"TopK", OfData(Unsort)},
       {"Transpose", OfData(Untranspose)},
   };
   for (const char* op : {"Flatten", "Reshape", "Squeeze", "Unsqueeze"}) {

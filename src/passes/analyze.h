@@ -14,6 +14,7 @@ struct GridPolicy {
   bool integer_io = false;
   Names shares_grid;
   bool ties_tables = false;  // Whether a dense layer's weights may be an embedding table too.
+  bool stores_scaled_constants = false;  // Whether constants that are scaled at run time count.
 };
 
 // Whether a tensor has no values because an input is empty, as a cache is before the first step.

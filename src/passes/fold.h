@@ -2,8 +2,24 @@
 #pragma once
 
 #include "src/model/model.h"
+#include "src/runtime/session.h"
 
 namespace quantplan {
+
+// Spells ONNX Runtime's FusedConv, FusedGemm and FusedMatMul in the standard operators.
+void UnfuseLayers(Model& model);
+
+// Takes a constant mask, such as -inf for a class that is switched off, out of a layer's bias, and
+// keeps it from being folded into one.
+void SeparateMasks(Model& model);
+
+// Makes the layers whose weights are equal read one constant. With `transposed`, so do those whose
+// weights are each other's transposes, which leaves them to compute in float.
+void ShareEqualWeights(Model& model, bool transposed);
+
+// Respells the operators that ONNX Runtime cannot load between quantized tensors. Returns whether
+// there were any.
+bool RespellForRuntime(Model& model, const Trace& trace);
 
 // Replaces each node that depends on constants alone by its value.
 void FoldConstants(Model& model);
@@ -12,8 +28,12 @@ void FoldConstants(Model& model);
 // channel, where it has one.
 void NormalizeLayers(Model& model);
 
+// What FoldAffine does where several layers read one weight, and each would scale it in its own
+// way.
+enum class SharedWeights { kCopy, kKeep };
+
 // Folds batch norm, and products and sums with one constant a channel, into the layer before.
-void FoldAffine(Model& model);
+void FoldAffine(Model& model, SharedWeights shared = SharedWeights::kCopy);
 
 // Folds a Pad of zeros into each convolution that reads it.
 void FoldPadding(Model& model);

@@ -17,6 +17,8 @@ using Floats = std::vector<float>;
 struct Affine {
   Floats scale;
   Floats shift;
+
+  [[nodiscard]] bool Scales() const { return std::ranges::count(scale, 1) != std::ssize(scale); }
 };
 
 // A constant's value for each channel, if it varies along no other axis. `trailing` counts the axes
@@ -72,7 +74,7 @@ void Absorb(Node& layer, int axis, const Affine& affine, Model& model, NameSourc
   if (const Tensor* old = model.Constant(layer.Input(2))) {
     for (size_t c = 0; c < bias.size(); ++c) bias[c] += affine.scale[c] * old->floats()[c];
   }
-  if (std::ranges::count(affine.scale, 1) != std::ssize(affine.scale)) {
+  if (affine.Scales()) {
     const Tensor scaled = ScaleChannels(model.constants.at(layer.inputs[1]), axis, affine.scale);
     Replace(layer, 1, scaled, model, fresh);
   }
@@ -109,7 +111,7 @@ void NormalizeLayers(Model& model) {
   model.SetNodes(std::move(nodes));
 }
 
-void FoldAffine(Model& model) {
+void FoldAffine(Model& model, SharedWeights shared) {
   NameSource fresh(model);
   std::set<std::string> absorbed;
   std::vector<Node> nodes;
@@ -121,10 +123,12 @@ void FoldAffine(Model& model) {
       const Tensor* bias = model.Constant(node.Input(2));
       const bool plain_bias =
           node.Input(2).empty() || (bias && bias->shape() == Shape{shape[*axis]});
+      const bool keeps_weights =
+          shared == SharedWeights::kKeep && model.graph.Consumers(node.inputs[1]).size() > 1;
       while (const Node* next = plain_bias ? model.SoleConsumer(node.outputs[0]) : nullptr) {
         const auto affine = MatchAffine(*next, node.outputs[0], shape[*axis],
                                         static_cast<int>(shape.size()) - 2, model);
-        if (!affine) break;
+        if (!affine || (keeps_weights && affine->Scales())) break;
         Absorb(node, *axis, *affine, model, fresh);
         node.outputs[0] = next->outputs[0];
         absorbed.insert(next->name);

@@ -44,11 +44,10 @@ double ElementsMade(const Node& node, const Model& model) {
 bool FoldOnce(Model& model) {
   std::set<std::string> foldable;
   for (const Node& node : model.graph.nodes()) {
-    const bool random = node.op.starts_with("Random") || node.op == "Bernoulli";
     const bool constant = std::ranges::all_of(node.Reads(), [&](const std::string& tensor) {
       return model.Constant(tensor) || foldable.contains(tensor);
     });
-    if (constant && !random && ElementsMade(node, model) <= kMostElementsMade) {
+    if (constant && !node.IsRandom() && ElementsMade(node, model) <= kMostElementsMade) {
       foldable.insert(node.outputs.begin(), node.outputs.end());
     }
   }

@@ -103,8 +103,44 @@ class StepJoiner {
   std::map<std::string, int> weight_index_;
 };
 
+// Whether a tensor becomes a layer's weights by elementwise arithmetic and changes of layout.
+bool BecomesWeights(const std::string& tensor, const Model& model) {
+  constexpr size_t kMostVisited = 32;  // Weights are a few operators away, if they are anywhere.
+  static const std::set<std::string> kArithmetic = {"Add", "Div",       "Expand", "Mul",
+                                                    "Sub", "ReduceSum", "Tile"};
+  Names reached = {tensor};
+  for (size_t i = 0; i < std::min(reached.size(), kMostVisited); ++i) {
+    for (const Node* reader : model.graph.Consumers(reached[i])) {
+      const bool is_product =
+          reader->op.starts_with("Conv") || reader->Is("Gemm") || reader->Is("MatMul");
+      if (is_product && reader->Input(1) == reached[i]) return true;
+      const Role role = RoleOf(*reader, model);
+      if (kArithmetic.contains(reader->op) || role == Role::kView || role == Role::kMove)
+        reached.push_back(reader->outputs[0]);
+    }
+  }
+  return false;
+}
+
+// The axis of channels, if a node scales or shifts a constant into weights at run time, as
+// StyleGAN's modulation and an adapter of variable strength do. Any large constant that a smaller
+// tensor scales counts too.
+std::optional<int> AxisIfScaled(const Node& node, size_t index, const Model& model,
+                                const Trace& trace) {
+  constexpr int64_t kLeastElements = 4096;  // Below this, it may be a detector's anchors.
+  const bool is_arithmetic = node.Is("Mul") || node.Is("Add") || (node.Is("Div") && index == 0);
+  if (!is_arithmetic || node.outputs.empty()) return std::nullopt;  // Those of subgraphs have none.
+  const Shape& shape = trace.at(node.inputs[index]).shape;
+  const int64_t elements = ElementCount(shape);
+  const bool is_scaled = !node.Is("Add") && elements >= kLeastElements &&
+                         ElementCount(trace.at(node.inputs[1 - index]).shape) * 8 <= elements;
+  if (!is_scaled && !BecomesWeights(node.outputs[0], model)) return std::nullopt;
+  return std::ranges::find_if(shape, [](int64_t size) { return size > 1; }) - shape.begin();
+}
+
 // Constants that are weights, but not of a layer. Only their storage can be quantized.
-void AddOtherWeights(const Model& model, Structure& structure) {
+void AddOtherWeights(const Model& model, const Trace& trace, const GridPolicy& policy,
+                     Structure& structure) {
   // A smaller constant would save less than its new nodes take in the file.
   constexpr int64_t kLeastElements = 256;
   constexpr int64_t kLeastPerChannel = 8;  // With fewer, the scales would undo the saving.
@@ -118,7 +154,8 @@ void AddOtherWeights(const Model& model, Structure& structure) {
           values->size() < kLeastElements || model.IsOutput(name)) {
         continue;
       }
-      const std::optional<int> axis = AxisAsInput(node, i, values->rank());
+      std::optional<int> axis = AxisAsInput(node, i, values->rank());
+      if (!axis && policy.stores_scaled_constants) axis = AxisIfScaled(node, i, model, trace);
       if (!axis || values->size() / values->shape()[*axis] < kLeastPerChannel ||
           !std::isfinite(SumOfMagnitudes(values->floats())) || !taken.insert(name).second) {
         continue;
@@ -140,7 +177,7 @@ void JoinSteps(const Model& model, const Trace& trace, Structure& structure,
                const GridPolicy& policy) {
   StepJoiner joiner(model, trace, structure, policy);
   for (const Node& node : model.graph.nodes()) joiner.Visit(node);
-  AddOtherWeights(model, structure);
+  AddOtherWeights(model, trace, policy, structure);
 }
 
 }  // namespace quantplan

@@ -15,9 +15,8 @@ namespace {
 
 // A name may itself hold brackets or stars, so it also matches when typed as it is.
 bool Matches(const Pin& pin, const Names& names) {
-  return std::ranges::any_of(names, [&](const std::string& name) {
-    return name == pin.glob || fnmatch(pin.glob.c_str(), name.c_str(), 0) == 0;
-  });
+  return std::ranges::any_of(names,
+                             [&](const std::string& name) { return MatchesGlob(pin.glob, name); });
 }
 
 Names NamesOfWeight(const Weight& weight, const Structure& structure) {
@@ -88,6 +87,10 @@ void RequireMatch(const Pin& pin, const Structure& structure) {
 }
 
 }  // namespace
+
+bool MatchesGlob(const std::string& glob, const std::string& name) {
+  return name == glob || fnmatch(glob.c_str(), name.c_str(), 0) == 0;
+}
 
 Pin ParsePin(const std::string& text) {
   const size_t equals = text.rfind('=');

@@ -23,6 +23,9 @@ struct Pin {
 // Throws InputError.
 Pin ParsePin(const std::string& text);
 
+// Whether a name is the glob itself, or matches it as in a shell.
+bool MatchesGlob(const std::string& glob, const std::string& name);
+
 // The last pin that matches any of the names, or null.
 const Pin* LastMatch(const std::vector<Pin>& pins, const Names& names);
 

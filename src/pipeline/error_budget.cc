@@ -93,6 +93,7 @@ class ErrorBudgetSearch {
   BudgetOutcome Run() && {
     for (int round = 1;; ++round) {
       budget_ = round < kMostRounds ? std::max(budget_, floor_) : least_;
+      budget_ = std::min(budget_, std::max(goal_.most_error, least_));
       Candidate& candidate = Build(planner_->Within(budget_).value());
       const Excess excess = Evaluate(candidate);
       if (stage_ == Stage::kSteering) {
@@ -112,7 +113,7 @@ class ErrorBudgetSearch {
   void StartFrom(const Profile& profile) {
     planner_ = std::make_unique<Planner>(profile, target_, goal_);
     built_.clear();
-    if (goal_.accuracy.empty()) return;
+    if (!goal_.LimitsAccuracy()) return;
     budget_ = goal_.TightestBudget(profile.conversion);
     least_ = planner_->LeastError(Reserve::kWith);
     floor_ = builder_ ? planner_->LeastError(Reserve::kWithout) : least_;

@@ -8,6 +8,19 @@
 #include "src/pipeline/deploy.h"
 
 namespace quantplan {
+namespace {
+
+// The user's own file, if that can be compared. It gives no inner tensors, and an old one's random
+// operators cannot be made to repeat. The rewritten model then stands in for it.
+std::unique_ptr<Executor> LoadReference(const PlanningInputs& inputs) {
+  const Outputs& outputs = inputs.outputs;
+  const bool is_comparable = outputs.inner.empty() && !inputs.is_random;
+  auto model = std::make_unique<Session>(
+      is_comparable ? inputs.LoadSource() : Expose(inputs.analyzed.model, outputs.inner));
+  return WithDecisions(std::move(model), inputs.analyzed, outputs);
+}
+
+}  // namespace
 
 Parameters ParametersOf(const PlanningInputs& inputs, const Candidate& candidate) {
   return CollectParameters(inputs.analyzed.model, inputs.analyzed.structure, candidate.plan,
@@ -35,25 +48,30 @@ Evaluator::Evaluator(const PlanningInputs& inputs, const Measurement& measuremen
     : inputs_(inputs),
       split_(inputs.samples),
       measurement_(measurement),
-      reference_(inputs.LoadSource()) {}
+      reference_(LoadReference(inputs)) {}
 
 std::unique_ptr<Executor> Evaluator::Load(const Candidate& candidate, int float_grid) const {
   const Structure& structure = inputs_.analyzed.structure;
   Plan plan = candidate.plan;
   const Parameters parameters = ParametersOf(inputs_, candidate);
   if (float_grid != kNone) plan.grids[float_grid] = {};
+  std::unique_ptr<Executor> executor;
   if (structure.on_microcontroller()) {
-    return std::make_unique<tflite::ExactExecutor>(WriteTflite(inputs_, plan, parameters),
-                                                   structure.deployment->transposed_ports);
+    executor = std::make_unique<tflite::ExactExecutor>(WriteTflite(inputs_, plan, parameters),
+                                                       structure.deployment->transposed_ports);
+  } else {
+    Model model = ModelToRun(inputs_, plan, parameters, WeightSigns::kPortable);
+    for (const std::string& tensor : inputs_.outputs.inner) model.outputs.push_back({tensor});
+    executor = std::make_unique<Session>(model);
   }
-  return std::make_unique<Session>(ModelToRun(inputs_, plan, parameters, WeightSigns::kPortable));
+  return WithDecisions(std::move(executor), inputs_.analyzed, inputs_.outputs);
 }
 
 std::vector<Score> Evaluator::Run(const Candidate& candidate, const Samples& samples,
                                   const Ints& labels) const {
   const int softmax = FinalSoftmaxGrid(inputs_, candidate.plan);
   const std::unique_ptr<Executor> unrounded = softmax == kNone ? nullptr : Load(candidate, softmax);
-  return ScoreSamples(reference_, *Load(candidate), unrounded.get(), measurement_.scorer, samples,
+  return ScoreSamples(*reference_, *Load(candidate), unrounded.get(), measurement_.scorer, samples,
                       labels, inputs_.workers);
 }
 
@@ -63,7 +81,7 @@ std::vector<double> Evaluator::CheckErrors(const Candidate& candidate) const {
   const Samples& check = split_.calibration.check;
   std::vector<double> errors(check.size());
   inputs_.workers.For(check.size(), [&](int i) {
-    const Tensors exact = RunExposed(reference_, check[i]);
+    const Tensors exact = RunExposed(*reference_, check[i]);
     errors[i] = measurement_.scorer.Error(exact, quantized->Run(exact));
   });
   return errors;

@@ -35,7 +35,7 @@ class Evaluator {
   const PlanningInputs& inputs_;
   const SampleSplit& split_;
   const Measurement& measurement_;
-  Session reference_;
+  std::unique_ptr<Executor> reference_;
 };
 
 Parameters ParametersOf(const PlanningInputs& inputs, const Candidate& candidate);

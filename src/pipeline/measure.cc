@@ -6,8 +6,10 @@
 #include "src/base/text.h"
 #include "src/formats/onnx/onnx.h"
 #include "src/measure/scale_channels.h"
+#include "src/pipeline/check_source.h"
 #include "src/pipeline/deploy.h"
 #include "src/plan/allowed_formats.h"
+#include "src/plan/left_in_float.h"
 #include "src/plan/placement.h"
 #include "src/store/cache.h"
 
@@ -121,6 +123,7 @@ void OmitManyBlockScales(Profile& profile) {
 
 Measurement MeasureAfresh(PlanningInputs& inputs) {
   const Names rewrites = ScaleChannelsAndNote(inputs);
+  const std::optional<std::string> difference = CheckAgainstSource(inputs);
   Measurement measurement = Measure(inputs.analyzed, inputs.outputs, WidthsToMeasure(inputs),
                                     inputs.samples.calibration, inputs.setting(), inputs.key);
   Profile& profile = measurement.profile;
@@ -129,7 +132,11 @@ Measurement MeasureAfresh(PlanningInputs& inputs) {
   } else {
     profile.structure.graph_bytes = GraphBytes(inputs);
   }
+  if (difference) profile.first_warnings.push_back(*difference);
+  profile.float_constants = FindFloatConstants(inputs.analyzed.model, profile.structure);
   profile.notes.insert(profile.notes.begin(), rewrites.begin(), rewrites.end());
+  profile.notes.insert(profile.notes.begin(), inputs.outputs.notes.begin(),
+                       inputs.outputs.notes.end());
   std::ranges::copy(DecoderNotes(inputs), std::back_inserter(profile.notes));
   if (inputs.key.onnx_rules >= MeasurementKey::kDecoderRules) OmitManyBlockScales(profile);
   if (inputs.key.data_hash.empty()) {

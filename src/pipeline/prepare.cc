@@ -9,17 +9,18 @@
 #include "src/base/text.h"
 #include "src/data/range_warnings.h"
 #include "src/formats/onnx/onnx.h"
+#include "src/measure/choose_outputs.h"
+#include "src/measure/same_outputs.h"
 #include "src/passes/analyze.h"
 #include "src/passes/detach_readers.h"
 #include "src/passes/fold.h"
 #include "src/passes/tie_tables.h"
 #include "src/pipeline/prepare_decoder.h"
+#include "src/pipeline/prepare_samples.h"
 #include "src/pipeline/prepare_tflite.h"
 
 namespace quantplan {
 namespace {
-
-constexpr int kSyntheticRuns = 64;  // Random inputs show little more with more.
 
 Model ReadFloatModel(std::string_view bytes, const Request& request) {
   if (tflite::IsTflite(bytes)) return tflite::Read(bytes);
@@ -40,55 +41,6 @@ Model ReadFloatModel(std::string_view bytes, const Request& request) {
   return model;
 }
 
-// The model's inputs, with the sizes that the request gives them.
-std::vector<Port> SizedInputs(const Model& model, const Request& request) {
-  std::vector<Port> inputs = model.inputs;
-  if (inputs.empty()) throw InputError("the model has no input");
-  for (const auto& [name, shape] : request.shapes) {
-    const auto input = name.empty() && inputs.size() == 1
-                           ? inputs.begin()
-                           : std::ranges::find(inputs, name, &Port::name);
-    if (input == inputs.end()) {
-      throw InputError("--shape must name one of the inputs {}, as in {}={}", Join(NamesOf(inputs)),
-                       inputs[0].name, Join(shape, "x"));
-    }
-    const auto agrees = [](int64_t declared, int64_t given) {
-      return declared < 0 || declared == given;
-    };
-    if (input->shape && !std::ranges::equal(*input->shape, shape, agrees)) {
-      throw InputError("--shape gives {}, but the input '{}' is {}", ShapeText(shape), input->name,
-                       ShapeText(*input->shape));
-    }
-    input->shape = shape;
-    input->empty_shape.reset();
-  }
-  for (const Port& input : inputs) {
-    double elements = 1;
-    for (const int64_t size : input.shape.value_or(Shape{}))
-      elements *= static_cast<double>(std::abs(size));
-    if (elements > kMostInputElements) {
-      throw InputError("the input '{}' is {}, and the limit is {} elements", input.name,
-                       ShapeText(*input.shape), kMostInputElements);
-    }
-  }
-  return inputs;
-}
-
-// The largest sample, repeated or cut to fill the shapes that the request gives.
-Tensors SizingFeed(const Samples& samples, const std::vector<Port>& inputs,
-                   const Request& request) {
-  Tensors feed = samples[samples.Largest()];
-  for (const Port& input : inputs) {
-    if (!request.shapes.contains(input.name) && !request.shapes.contains("")) continue;
-    const Tensor sized(input.type, *input.shape);
-    const std::string_view bytes = feed.at(input.name).bytes();
-    for (size_t i = 0; !bytes.empty() && i < sized.bytes().size(); ++i)
-      sized.As<char>()[i] = bytes[i % bytes.size()];
-    feed[input.name] = sized;
-  }
-  return feed;
-}
-
 void RequireWeights(const AnalyzedModel& analyzed) {
   if (analyzed.structure.weights.empty()) {
     throw InputError(
@@ -105,41 +57,6 @@ void RequireWeights(const AnalyzedModel& analyzed) {
   }
 }
 
-Samples OpenSamples(const InputFile& file, const Request& request, PlanningInputs& inputs) {
-  Samples samples = Samples::Open(file, inputs.analyzed.model.inputs, request.data);
-  for (const std::string& warning : samples.warnings()) {
-    if (std::ranges::count(inputs.warnings, warning) == 0) inputs.warnings.push_back(warning);
-  }
-  return samples;
-}
-
-// Returns all of the calibration data, shuffled.
-Samples ReadSamples(const Request& request, const std::vector<Port>& ports,
-                    PlanningInputs& inputs) {
-  const bool has_limit = !inputs.goal.accuracy.empty();
-  if (has_limit && !request.calib.given())
-    throw InputError("an accuracy limit needs real samples: give --calib");
-  const Samples calib = request.calib.given()
-                            ? OpenSamples(request.calib, request, inputs)
-                            : Samples::Synthetic(ports, kSyntheticRuns, inputs.key.seed);
-  std::optional<Samples> eval;
-  if (request.eval.given()) eval = OpenSamples(request.eval, request, inputs);
-  if (has_limit && !eval && calib.size() == 1)
-    throw InputError(
-        "an accuracy limit needs samples to verify it on: give more than one, or --eval");
-
-  SampleSplit& split = inputs.samples;
-  split = SplitSamples(calib, eval, has_limit, inputs.setting());
-  if (!request.calib.given() && !eval) split.evidence.source = Evidence::kSynthetic;
-  std::ranges::copy(split.warnings, std::back_inserter(inputs.warnings));
-  inputs.key.data_hash = request.calib.given() ? HashData(request.calib) : "";
-  inputs.key.samples =
-      (split.calibration.fit.size() + split.calibration.check.size()) * calib.batch();
-  inputs.key.samples_hash = split.calibration_hash;
-  inputs.key.held_out_a_quarter = !eval;
-  return calib.Shuffled(inputs.key.seed);
-}
-
 Metric ChooseMetric(const Request& request, const PlanningInputs& inputs) {
   const std::optional<Classes>& classes = inputs.outputs.classes;
   if ((request.metric == Metric::kKl || inputs.goal.NeedsClasses()) && !classes)
@@ -151,46 +68,40 @@ Metric ChooseMetric(const Request& request, const PlanningInputs& inputs) {
   return gives_probabilities && inputs.goal.accuracy.empty() ? Metric::kKl : Metric::kSqnr;
 }
 
-bool IsOneRow(const PlanningInputs& inputs) {
-  const std::optional<Classes>& classes = inputs.outputs.classes;
-  return classes && ElementCount(inputs.analyzed.trace.at(classes->output).shape) ==
-                        classes->count * inputs.samples.held_out.batch();
-}
-
-void ReadEvalLabels(const Request& request, PlanningInputs& inputs) {
-  const std::optional<Classes>& classes = inputs.outputs.classes;
-  const int64_t folders = inputs.samples.held_out.origin().named_classes;
-  const bool by_folders =
-      request.eval.given() && !inputs.samples.held_out.folder_labels().empty() && classes;
-  if (!request.labels.given() && !request.goal.accuracy.contains(Criterion::kDrop) &&
-      !(by_folders && (folders == 0 || folders == classes->count) && IsOneRow(inputs))) {
-    return;
-  }
-  if (!request.labels.given() && !by_folders)
-    throw InputError("--max-drop needs --eval and --labels");
-  if (!request.eval.given())
-    throw InputError("--labels are those of the samples in --eval, which is missing");
-  const InputFile& file = request.labels.given() ? request.labels : request.eval;
-  if (!IsOneRow(inputs)) {
-    throw InputError(
-        "--labels need a model whose first output is one row of class scores a sample");
-  }
-  if (!request.labels.given() && folders != 0 && folders != classes->count) {
-    throw InputError(
-        "{} has {} class folders, but the model has {} classes: name the folders by number",
-        file.label, folders, classes->count);
-  }
-  inputs.labels = ReadLabels(file, inputs.samples.held_out);
-  if (const int64_t top = std::ranges::max(inputs.labels); top >= classes->count) {
-    throw InputError("{} has the label {}, but the model has {} classes, counted from 0",
-                     file.label, top, classes->count);
-  }
-}
-
 // Whether tied tables are stored once, and block scales in 16 bits. Both rely on what ONNX Runtime
 // folds as it loads a file.
 bool StoresCompactly(const PlanningInputs& inputs) {
   return inputs.key.onnx_rules >= MeasurementKey::kDecoderRules && inputs.target.is_onnx_runtime();
+}
+
+bool HasExportRules(const PlanningInputs& inputs) {
+  return inputs.key.onnx_rules >= MeasurementKey::kExportRules;
+}
+
+// The rewrites that come before any format's own.
+void Simplify(PlanningInputs& inputs) {
+  Model& model = inputs.analyzed.model;
+  FoldConstants(model);
+  if (!HasExportRules(inputs) || tflite::IsTflite(inputs.model_bytes)) return;
+  UnfuseLayers(model);
+  SeparateMasks(model);
+}
+
+// Rewrites a model that will be written as ONNX, and traces it.
+void RewriteOnnx(PlanningInputs& inputs) {
+  Model& model = inputs.analyzed.model;
+  // One copy of a weight can leave a norm or a product in float, for which a chip has no kernel.
+  const bool may_add_floats =
+      HasExportRules(inputs) && inputs.target.has_runtime() && !inputs.key.integer_io;
+  if (HasExportRules(inputs)) ShareEqualWeights(model, may_add_floats);
+  NormalizeLayers(model);
+  FoldAffine(model, may_add_floats ? SharedWeights::kKeep : SharedWeights::kCopy);
+  // A chip's own compiler decides this for itself, and its encodings name the Pad's result.
+  if (inputs.target.has_runtime()) FoldPadding(model);
+  Trace& trace = inputs.analyzed.trace;
+  trace = TraceShapes(model, inputs.sizing_feed);
+  if (HasExportRules(inputs) && RespellForRuntime(model, trace))
+    trace = TraceShapes(model, inputs.sizing_feed);
 }
 
 // Runs the passes. Float readers are detached before the pins apply, since that makes new names.
@@ -200,7 +111,8 @@ void FindStructure(int batch, PlanningInputs& inputs) {
     // A simulation of another format's file keeps float inputs and outputs.
     const GridPolicy policy{inputs.target.products_write_integers,
                             inputs.key.integer_io && inputs.target.file_format == "onnx",
-                            inputs.target.shares_grid, StoresCompactly(inputs)};
+                            inputs.target.shares_grid, StoresCompactly(inputs),
+                            HasExportRules(inputs)};
     return [=, target = inputs.target, block = inputs.key.block_size,
             compact = StoresCompactly(inputs)](Model& model, const Trace& trace) {
       Structure structure = Analyze(model, trace, batch, pins, policy);
@@ -231,25 +143,26 @@ void AnalyzeModel(const Request& request, int batch, PlanningInputs& inputs) {
     }
   }
   if (!inputs.blueprint) {
-    NormalizeLayers(analyzed.model);
-    FoldAffine(analyzed.model);
-    // A chip's own compiler decides this for itself, and its encodings name the Pad's result.
-    if (inputs.target.has_runtime()) FoldPadding(analyzed.model);
-    analyzed.trace = TraceShapes(analyzed.model, inputs.sizing_feed);
+    RewriteOnnx(inputs);
     PrepareDecoder(request, inputs);
     if (StoresCompactly(inputs)) TieTables(analyzed.model, analyzed.trace);
     FindStructure(batch, inputs);
   }
   RequireWeights(analyzed);
   analyzed.BudgetCompensation();
-  if (!analyzed.is_decoder) inputs.outputs = DescribeOutputs(analyzed.model, analyzed.trace);
+  if (analyzed.is_decoder) return;
+  inputs.outputs = ChooseOutputs(analyzed, MatchOutputs(analyzed.model, inputs.key.outputs),
+                                 inputs.samples.calibration.fit);
 }
 
 // Why an opset cannot express the float model, or nothing if it can.
 std::optional<std::string> ObstacleTo(int64_t opset, Model model, const Tensors& feed) try {
+  const Session own(model, Session::Rewrites::kNone);
   model.written_opset = opset;
-  std::ignore = Session(model, Session::Rewrites::kNone).Run(feed);
-  return std::nullopt;
+  const std::optional<std::string> difference = FindDifference(
+      own, Session(model, Session::Rewrites::kNone), Samples(1, [&](int) { return feed; }));
+  if (!difference) return std::nullopt;
+  return "it would compute something else: " + *difference;
 } catch (const InputError& error) {
   return error.what();
 }
@@ -312,16 +225,19 @@ PlanningInputs Prepare(std::string model_bytes, const Request& request, const Wo
   model = ReadFloatModel(model_bytes, request);
   inputs.key.model_hash = HashModel(model_bytes, model);
   inputs.model_bytes = std::move(model_bytes);
+  if (!model.external_files.empty())
+    inputs.model_folder = absolute(request.model.path).parent_path();
   if (from_tflite || !model.external_files.empty()) inputs.source = model;
 
   const std::vector<Port> ports = SizedInputs(model, request);
   const Samples samples = ReadSamples(request, ports, inputs);
-  FoldConstants(model);
+  Simplify(inputs);
   if (request.calib.given())
     std::ranges::copy(RangeWarnings(model, samples), std::back_inserter(inputs.warnings));
 
   inputs.sizing_feed = SizingFeed(samples, ports, request);
   AnalyzeModel(request, samples.batch(), inputs);
+  ChooseDraws(inputs);
   ChooseOpset(inputs);
   inputs.key.metric = ChooseMetric(request, inputs);
   ReadEvalLabels(request, inputs);

@@ -21,6 +21,8 @@ struct PlanningInputs {
   // cannot load the file's bytes.
   std::string model_bytes;
   std::optional<Model> source;
+  std::filesystem::path model_folder;  // Set if it has external data.
+  bool is_random = false;              // Whether it draws random numbers.
   // Set if a .tflite file is to be written.
   std::shared_ptr<const tflite::Blueprint> blueprint;
   std::shared_ptr<tflite::Vela> vela;  // Set if that file is for an NPU, and Vela is installed.

@@ -1,5 +1,8 @@
 #include "src/pipeline/prepare_decoder.h"
 
+#include <algorithm>
+
+#include "src/measure/choose_outputs.h"
 #include "src/plan/placement.h"
 
 namespace quantplan {
@@ -20,12 +23,25 @@ void ChooseDecoderDefaults(PlanningInputs& inputs) {
     inputs.key.block_size = kBlockSize;
 }
 
+// Nothing if the user's choice has a cache or lacks the logits. The model is then like any other.
+std::optional<Outputs> OfChosenOutputs(Outputs outputs, const PlanningInputs& inputs) {
+  const Names chosen = MatchOutputs(inputs.analyzed.model, inputs.key.outputs);
+  const auto is_chosen = [&](const std::string& output) {
+    return std::ranges::count(chosen, output) > 0;
+  };
+  if (!is_chosen(outputs.classes->output) || std::ranges::any_of(outputs.caches, is_chosen))
+    return std::nullopt;
+  std::erase_if(outputs.parts, [&](const OutputPart& part) { return !is_chosen(part.output); });
+  return outputs;
+}
+
 }  // namespace
 
 void PrepareDecoder(const Request& request, PlanningInputs& inputs) {
   if (inputs.key.onnx_rules < MeasurementKey::kDecoderRules) return;
   AnalyzedModel& analyzed = inputs.analyzed;
-  const std::optional<Outputs> outputs = DescribeDecoderOutputs(analyzed.model, analyzed.trace);
+  std::optional<Outputs> outputs = DescribeDecoderOutputs(analyzed.model, analyzed.trace);
+  if (outputs && !inputs.key.outputs.empty()) outputs = OfChosenOutputs(*outputs, inputs);
   if (!outputs) return;
   inputs.outputs = *outputs;
   analyzed.is_decoder = true;

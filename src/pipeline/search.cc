@@ -108,7 +108,7 @@ bool LacksOnlyTime(const Plan& plan) {
 double FirstWrittenSize(const Profile& profile, const Target& target, const Goal& goal,
                         const CandidateBuilder& builder) {
   if (!SizeConflicts(profile.structure, target, goal).empty()) return INFINITY;
-  const double budget = goal.accuracy.empty() ? INFINITY : goal.TightestBudget(profile.conversion);
+  const double budget = goal.TightestBudget(profile.conversion);
   const std::optional<Plan> plan = Planner(profile, target, goal).Within(budget);
   if (!plan) return INFINITY;
   FileLimits objective(profile, target, goal, builder.inputs, builder.measurement);

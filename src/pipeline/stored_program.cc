@@ -36,6 +36,7 @@ void AddStoredLimits(const StoredPlan& stored, const nlohmann::json& json, Goal&
        {Criterion::kKl, Criterion::kSqnr, Criterion::kAgreement, Criterion::kDrop}) {
     if (limits.contains(NameOf(criterion))) goal.accuracy[criterion] = limits.at(NameOf(criterion));
   }
+  if (limits.contains(kMinScore)) goal.min_score = limits.at(kMinScore).get<double>();
   if (limits.contains("max_adc_bits")) goal.max_adc_bits = limits.at("max_adc_bits").get<double>();
 }
 

@@ -8,6 +8,7 @@
 #include "src/formats/onnx/qdq.h"
 #include "src/pipeline/deploy.h"
 #include "src/pipeline/evaluate.h"
+#include "src/plan/left_in_float.h"
 
 namespace quantplan {
 namespace {
@@ -57,6 +58,15 @@ void SayIfDequantized(const Structure& structure, const Target& target, Plan& pl
       layers));
 }
 
+void PutFirstWarnings(const Profile& profile, Plan& plan) {
+  Names first = profile.first_warnings;
+  if (plan.feasible()) {
+    if (const auto warning = WarnOfFloatConstants(profile, plan)) first.push_back(*warning);
+  }
+  plan.warnings.insert(plan.warnings.begin(), first.begin(), first.end());
+  plan.first_warnings = first.size();
+}
+
 // Integer inputs and outputs are left float, so that both models take the same feed. A decoder's
 // weights are left unpacked, which saves memory and changes no kernel.
 Model ModelToTime(const PlanningInputs& inputs, const Candidate& candidate) {
@@ -68,6 +78,13 @@ Model ModelToTime(const PlanningInputs& inputs, const Candidate& candidate) {
 }
 
 }  // namespace
+
+Files RunnableFiles(const PlanningInputs& inputs, const Profile& profile,
+                    const Candidate& candidate) {
+  const Parameters parameters = ParametersOf(inputs, candidate);
+  if (inputs.blueprint) return {{"model.tflite", WriteTflite(inputs, candidate.plan, parameters)}};
+  return ModelFiles(inputs.analyzed.model, profile, candidate.plan, parameters, inputs.target);
+}
 
 Amounts WrittenSizes(const PlanningInputs& inputs, const Profile& profile,
                      const Candidate& candidate) {
@@ -125,6 +142,7 @@ void AddMessages(const Profile& profile, const Target& target, Plan& plan) {
   plan.warnings.insert(plan.warnings.end(), profile.warnings.begin(), profile.warnings.end());
   for (const Violation& violation : plan.violations)
     plan.warnings.push_back("the plan is not legal: " + Describe(violation));
+  PutFirstWarnings(profile, plan);
   if (!plan.feasible()) return;
   if (!target.has_times()) SayIfDequantized(profile.structure, target, plan);
   if (!plan.measured && profile.structure.on_microcontroller())

@@ -8,6 +8,10 @@
 
 namespace quantplan {
 
+// The model that the user would run, model.tflite or else model.onnx, with any files that it reads.
+Files RunnableFiles(const PlanningInputs& inputs, const Profile& profile,
+                    const Candidate& candidate);
+
 // The sizes that writing a candidate shows: its file's, with any external data, and the flash and
 // RAM that it takes on a microcontroller.
 Amounts WrittenSizes(const PlanningInputs& inputs, const Profile& profile,

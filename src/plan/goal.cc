@@ -35,7 +35,7 @@ double PredictLoss(Criterion criterion, double error, const Conversion& conversi
 }
 
 double Goal::TightestBudget(const Conversion& conversion) const {
-  double tightest = INFINITY;
+  double tightest = most_error;
   for (const auto& [criterion, limit] : accuracy) {
     const double error = std::pow(LossOf(criterion, limit) / PredictLoss(criterion, 1, conversion),
                                   ErrorPower(criterion));

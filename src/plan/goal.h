@@ -1,6 +1,7 @@
 // What the user asks of a plan.
 #pragma once
 
+#include <cmath>
 #include <map>
 #include <optional>
 #include <string>
@@ -27,6 +28,8 @@ inline Criterion CriterionOf(Metric metric) {
   return metric == Metric::kKl ? Criterion::kKl : Criterion::kSqnr;
 }
 
+inline constexpr const char* kMinScore = "min_score";
+
 // As "max_kl".
 std::string NameOf(Criterion criterion);
 // Each criterion is a loss that falls with the error: KL, noise over signal, or a rate from 0 to 1.
@@ -50,7 +53,10 @@ struct Goal {
   bool integer_io = false;                    // As the model was measured.
   int64_t opset = 0;                          // Of the written model; 0 to leave it open.
   int64_t usual_opset = 0;                    // What it then is, unless the plan needs a newer one.
+  std::optional<double> min_score;            // By the user's own measure.
+  double most_error = INFINITY;  // The cap on predicted error, by which that limit is met.
 
+  [[nodiscard]] bool LimitsAccuracy() const { return !accuracy.empty() || min_score; }
   // Whether the written opset lacks blocks, and integers of 4 and 16 bits.
   [[nodiscard]] bool HasOldOpset() const { return opset != 0 && opset < kLeastOpset; }
   [[nodiscard]] bool Concerns(Resource size) const {
@@ -61,7 +67,7 @@ struct Goal {
     return Concerns(kRam) || Concerns(kTraffic) || Concerns(kBops);
   }
   [[nodiscard]] Resource objective() const {
-    return minimize.value_or(accuracy.empty() ? kError : kFlash);
+    return minimize.value_or(LimitsAccuracy() ? kFlash : kError);
   }
   [[nodiscard]] bool NeedsClasses() const {
     return accuracy.size() > accuracy.count(Criterion::kSqnr);

@@ -177,6 +177,21 @@ struct PortPlan {
   int32_t zero_point = 0;
 };
 
+// What the user's own measure made of the candidates.
+struct UserScore {
+  struct Trial {
+    double amount = 0;  // Of the objective.
+    double score = 0;
+  };
+
+  double limit = 0;
+  double of_float = 0;
+  double of_plan = 0;
+  std::vector<Trial> trials;  // In the order in which they were run.
+
+  [[nodiscard]] int runs() const { return static_cast<int>(trials.size()) + 1; }
+};
+
 // A decision, with its costs and prices and, once it is built, its measured accuracy.
 struct Plan {
   std::string target;
@@ -217,6 +232,8 @@ struct Plan {
   std::shared_ptr<const WidthProgram> program;  // That the elasticities are the duals of.
   double budget = INFINITY;                     // Of predicted error, that it was planned within.
   std::optional<Slope> adc_slope;
+  std::optional<UserScore> score;
+  size_t first_warnings = 0;  // So many of the warnings are shown before any figure.
 
   [[nodiscard]] double MeanAdcBits() const;
   [[nodiscard]] bool HasRaisedTensors() const;

@@ -156,7 +156,7 @@ Planner::Planner(const Profile& profile, const Target& target, Goal goal)
         "the model's first output is not a row of class scores, so only --min-sqnr applies");
   }
   // What a language model's user pays for is the file, with its tokenizer and its padding.
-  if (profile.structure.is_gguf() && !goal_.minimize && !goal_.accuracy.empty())
+  if (profile.structure.is_gguf() && !goal_.minimize && goal_.LimitsAccuracy())
     goal_.minimize = kFileSize;
   const auto time = caps_.extract(kLatency);
   // This also refuses a width that was not measured.
@@ -314,7 +314,7 @@ TensorPlan Planner::PlanTensor(TensorId id, const AllowedFormats& allowed,
   } else if (was_placed && placer_->IsFasterOnIntegers(id)) {
     // It gave up time for accuracy, or else for the goal's objective.
     const bool for_accuracy =
-        !goal_.accuracy.empty() && !goal_.minimize && !goal_.Concerns(kLatency);
+        goal_.LimitsAccuracy() && !goal_.minimize && !goal_.Concerns(kLatency);
     tensor.reason = for_accuracy ? Reason::kRaised : Reason::kChosen;
   } else if (allowed.defaults.size() == 1) {
     tensor.reason = allowed.rule.empty() ? Reason::kOnlyOption : Reason::kRule;

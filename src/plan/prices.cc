@@ -45,7 +45,7 @@ AllocationProblem Planner::ProblemAround(const Plan& plan) const {
 
 Amounts Planner::CapsAround(const Plan& plan) const {
   Amounts caps = placer_ ? placer_->caps() : caps_;
-  if (!goal_.accuracy.empty() && plan.objective != kError) caps[kError] = plan.error();
+  if (goal_.LimitsAccuracy() && plan.objective != kError) caps[kError] = plan.error();
   return caps;
 }
 

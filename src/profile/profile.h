@@ -120,6 +120,9 @@ struct MeasurementKey {
   // weights, and every scale has 32 bits.
   static constexpr int kFirstOnnxRules = 1;
   static constexpr int kDecoderRules = 2;
+  // Before these, a model's fused layers and scaled constants stay float, and a shared weight may
+  // be several.
+  static constexpr int kExportRules = 3;
 
   std::string model_hash;
   std::string data_hash;  // Empty if the inputs were synthetic.
@@ -145,7 +148,8 @@ struct MeasurementKey {
   // Early profiles have their channels' factors from rules of thumb.
   bool channels_by_program = true;
   int context = 0;  // For a GGUF model, the tokens in a window of text.
-  int onnx_rules = kDecoderRules;
+  int onnx_rules = kExportRules;
+  Names outputs;  // The globs of those that count; empty for all.
 };
 
 // It never changes once it is made. What a run learns from its candidates stays with that run.
@@ -163,6 +167,9 @@ struct Profile {
   Names warnings;
   // Whether blocks are so many that a width lists only its largest scale, and plan.json none.
   bool omits_block_scales = false;
+  Names first_warnings;  // Those that the user must see before any figure.
+  // The bytes of the large float constants that no plan can quantize, by the reason.
+  std::map<std::string, int64_t> float_constants;
 };
 
 // The target that it was measured for.

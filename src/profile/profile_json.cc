@@ -55,9 +55,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MeasurementKey, model_hash, data_hash, target
                                    seed, samples, samples_hash, weight_bits, activation_bits,
                                    sign_pins, block_size, integer_io, shapes, data_options,
                                    held_out_a_quarter, target_file, tflite_rules,
-                                   channels_by_program, context, onnx_rules)
+                                   channels_by_program, context, onnx_rules, outputs)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Profile, temperature, conversion, structure, weights, grids,
-                                   largest_biases, converters, notes, warnings)
+                                   largest_biases, converters, notes, warnings, first_warnings,
+                                   float_constants)
 
 namespace {
 
@@ -212,6 +213,9 @@ void AddLaterFields(nlohmann::json& json) {
   json.emplace("tflite_rules", MeasurementKey::kFirstTfliteRules);
   json.emplace("onnx_rules", MeasurementKey::kFirstOnnxRules);
   json.emplace("context", 0);
+  json.emplace("outputs", Names{});
+  json.emplace("first_warnings", Names{});
+  json.emplace("float_constants", nlohmann::json::object());
   json.at("structure").emplace("deployment", nullptr);
   json.at("structure").emplace("gguf_alignment", 0);
   for (nlohmann::json& weight : json.at("structure").at("weights")) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "src/formats/onnx/onnx.h"
+
 namespace quantplan {
 
 Streams::Streams(const AnalyzedModel& analyzed, const Plan& plan,
@@ -16,6 +18,7 @@ Streams::Streams(const AnalyzedModel& analyzed, const Plan& plan,
     for (const std::string& input : step.inputs) last_reader_[input] = s;
     ++s;
   }
+  last_reader_[kDrawInput] = static_cast<int>(analyzed.structure.steps.size());
   for (const Samples& part : samples) {
     for (int run = 0; run < part.size(); ++run) {
       exact_.push_back(part[run]);

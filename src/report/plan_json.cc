@@ -80,7 +80,28 @@ OrderedJson Measured(const Plan& plan) {
     json["float_perplexity"] = accuracy.float_perplexity;
     json["kl_with_8_bit_inputs"] = accuracy.kl_with_8_bit_inputs;
   }
+  for (const auto& [decision, tally] : accuracy.decisions) {
+    OrderedJson& entry = json["decisions"].emplace_back();
+    entry = {{"tensor", decision.result},
+             {"op", decision.op},
+             {"made", tally.made},
+             {"kept", tally.kept}};
+    entry[decision.kind == Decision::kBoxes ? "boxes_found_again" : "agreement"] =
+        100 * tally.share();
+  }
+  if (!accuracy.other_lengths.empty()) json["other_lengths"] = accuracy.other_lengths;
   json["bounds"] = bounds;
+  return json;
+}
+
+OrderedJson ScoreEntry(const Plan& plan) {
+  const UserScore& score = *plan.score;
+  OrderedJson json = {{"value", plan.feasible() ? OrderedJson(score.of_plan) : OrderedJson()},
+                      {"float", score.of_float},
+                      {"limit", score.limit},
+                      {"runs", score.runs()}};
+  for (const UserScore::Trial& trial : score.trials)
+    json["candidates"].push_back({{"objective", trial.amount}, {"score", trial.score}});
   return json;
 }
 
@@ -362,7 +383,9 @@ std::string PlanJson(const Profile& profile, const Plan& plan) {
       json["converters"] = ConverterEntries(profile.structure, plan);
     }
     json["sensitivities"] = Sensitivities(profile.structure, plan);
+    if (plan.score) json["limits"][kMinScore] = plan.score->limit;
   }
+  if (plan.score) json["accuracy"]["score"] = ScoreEntry(plan);
   json["notes"] = plan.notes;
   json["warnings"] = plan.warnings;
   return JsonText(json);

@@ -7,6 +7,7 @@
 #include "src/base/text.h"
 #include "src/report/deployment.h"
 #include "src/report/summary_gguf.h"
+#include "src/report/summary_metrics.h"
 
 namespace quantplan {
 namespace {
@@ -186,6 +187,7 @@ TextTable ResultTable(const Profile& profile, const Plan& plan) {
     const auto text = [](double perplexity) { return std::format("{:.3f}", perplexity); };
     add("Perplexity", accuracy.perplexity, accuracy.float_perplexity, text, "");
   }
+  AddMetricRows(plan, table);
   const Criterion criterion = CriterionOf(profile.key.metric);
   double loss = plan.measured ? 0 : PredictLoss(criterion, plan.error(), profile.conversion);
   for (const auto& [part, noise] : accuracy.noise) loss = std::max(loss, noise.value);
@@ -318,7 +320,10 @@ std::string CountWidths(const Plan& plan, Resource size) {
 }
 
 Summary MessagesOf(const Plan& plan) {
-  return {.sentences = DescribeConflicts(plan), .notes = plan.notes, .warnings = plan.warnings};
+  return {.sentences = DescribeConflicts(plan),
+          .notes = plan.notes,
+          .warnings = plan.warnings,
+          .first_warnings = plan.first_warnings};
 }
 
 }  // namespace
@@ -342,7 +347,10 @@ Names DescribeConflicts(const Plan& plan) {
 
 Summary Summarize(const Profile& profile, const Plan& plan) {
   Summary summary = MessagesOf(plan);
-  if (!plan.feasible()) return summary;
+  if (!plan.feasible()) {
+    AddMetricSentences(plan, summary);
+    return summary;
+  }
   summary.tables = {ResultTable(profile, plan)};
   if (profile.structure.is_gguf()) {
     summary.tables.push_back(KindTable(profile.structure, plan));
@@ -354,6 +362,7 @@ Summary Summarize(const Profile& profile, const Plan& plan) {
   summary.tables.push_back(AccuracyTable(profile, plan));
   std::erase_if(summary.tables, [](const TextTable& table) { return table.rows.size() == 1; });
   summary.sentences.push_back(DescribeEvidence(profile.structure, plan));
+  AddMetricSentences(plan, summary);
   AddDeployment(plan, summary);
   if (plan.timed) {
     summary.sentences.push_back(std::format(

@@ -21,6 +21,7 @@ struct Summary {
   Names costs;  // What each limit and each of the target's rules costs.
   Names notes;
   Names warnings;
+  size_t first_warnings = 0;  // So many of those come before the tables.
 };
 
 Summary Summarize(const Profile& profile, const Plan& plan);

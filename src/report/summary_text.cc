@@ -27,6 +27,9 @@ std::string FlagOf(std::string name) {
 
 std::string ToText(const Summary& summary) {
   std::string text;
+  const std::span<const std::string> warnings = summary.warnings;
+  for (const std::string& warning : warnings.first(summary.first_warnings))
+    text += "Warning: " + Printable(warning) + "\n\n";
   for (const TextTable& table : summary.tables) {
     std::vector<size_t> widths(table.alignment.size(), 1);
     for (const Names& row : table.rows) {
@@ -45,7 +48,7 @@ std::string ToText(const Summary& summary) {
   for (const Names* list : {&summary.sentences, &summary.costs, &summary.notes}) {
     for (const std::string& sentence : *list) text += Printable(sentence) + "\n";
   }
-  for (const std::string& warning : summary.warnings)
+  for (const std::string& warning : warnings.subspan(summary.first_warnings))
     text += "Warning: " + Printable(warning) + "\n";
   return text;
 }

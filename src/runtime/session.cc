@@ -69,15 +69,20 @@ Session::Session(const Model& model, Rewrites rewrites, const std::filesystem::p
   Tensors lent;
   const std::string bytes =
       WriteOnnx(model, model.ConstantBytes() > kMostCopiedBytes ? &lent : nullptr);
-  Load(bytes, lent, rewrites, rewritten);
+  Load(bytes, lent, rewrites, rewritten, {});
 }
 
-Session::Session(std::string_view onnx_bytes, Rewrites rewrites) {
-  Load(onnx_bytes, {}, rewrites, {});
+Session::Session(std::string_view onnx_bytes, Rewrites rewrites,
+                 const std::filesystem::path& folder) {
+  Load(onnx_bytes, {}, rewrites, {}, folder);
 }
 
 void Session::Load(std::string_view onnx_bytes, const Tensors& lent, Rewrites rewrites,
-                   const std::filesystem::path& rewritten) try {
+                   const std::filesystem::path& rewritten,
+                   const std::filesystem::path& folder) try {
+  std::optional<std::string> repeatable;
+  if (rewrites != Rewrites::kTimed) repeatable = WithRepeatableDraws(onnx_bytes);
+  if (repeatable) onnx_bytes = *repeatable;
   Ort::Env& environment = Environment();
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(1).SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
@@ -99,6 +104,8 @@ void Session::Load(std::string_view onnx_bytes, const Tensors& lent, Rewrites re
     options.SetOptimizedModelFilePath(rewritten.c_str());
     options.AddConfigEntry("session.optimized_model_external_initializers_file_name", "constants");
   }
+  if (!folder.empty())
+    options.AddConfigEntry("session.model_external_initializers_file_folder_path", folder.c_str());
   state_ = std::make_shared<State>(
       lent, Ort::Session(environment, onnx_bytes.data(), onnx_bytes.size(), options));
 } catch (const Ort::Exception& error) {
@@ -109,7 +116,11 @@ const Names& Session::inputs() const { return state_->inputs; }
 
 Tensors Session::Run(const Tensors& feed) const try {
   std::vector<Ort::Value> inputs;
-  for (const std::string& name : state_->inputs) inputs.push_back(Borrow(feed.at(name)));
+  static const Tensor kFirstDraw(Type::kInt64, {});
+  for (const std::string& name : state_->inputs) {
+    const bool is_left_open = name == kDrawInput && !feed.contains(name);
+    inputs.push_back(Borrow(is_left_open ? kFirstDraw : feed.at(name)));
+  }
   std::vector<Ort::Value> values =
       state_->session.Run(Ort::RunOptions(nullptr), Pointers(state_->inputs).data(), inputs.data(),
                           inputs.size(), Pointers(state_->outputs).data(), state_->outputs.size());

@@ -9,7 +9,8 @@
 namespace quantplan {
 
 // A model loaded in ONNX Runtime. It computes on the calling thread. What the runtime rejects is
-// thrown as InputError.
+// thrown as InputError. Unless it is timed, its random operators draw the numbers that the feed's
+// kDrawInput chooses, so that two models can be compared.
 class Session final : public Executor {
  public:
   enum class Rewrites {
@@ -21,7 +22,9 @@ class Session final : public Executor {
   // The graph that the runtime really runs is saved to `rewritten`, if that is given.
   explicit Session(const Model& model, Rewrites rewrites = Rewrites::kDefault,
                    const std::filesystem::path& rewritten = {});
-  explicit Session(std::string_view onnx_bytes, Rewrites rewrites = Rewrites::kDefault);
+  // External data is read from `folder`.
+  explicit Session(std::string_view onnx_bytes, Rewrites rewrites = Rewrites::kDefault,
+                   const std::filesystem::path& folder = {});
 
   [[nodiscard]] const Names& inputs() const;
 
@@ -32,7 +35,7 @@ class Session final : public Executor {
  private:
   struct State;
   void Load(std::string_view onnx_bytes, const Tensors& lent, Rewrites rewrites,
-            const std::filesystem::path& rewritten);
+            const std::filesystem::path& rewritten, const std::filesystem::path& folder);
   std::shared_ptr<State> state_;
 };
 

@@ -18,6 +18,14 @@ Model ReadOnnx(std::string_view bytes, const std::optional<std::filesystem::path
 // The nodes of a serialized model's main graph, without their attributes.
 std::vector<Node> ListOnnxNodes(std::string_view bytes);
 
+// The input that WithRepeatableDraws adds: a scalar int64, from 0 up.
+inline constexpr const char* kDrawInput = "quantplan/draw";
+
+// A serialized model whose random operators draw the same numbers whenever kDrawInput is the same,
+// in this model and in any other with a node of that name. Nothing if it has no such operator, or
+// is older than opset 11.
+std::optional<std::string> WithRepeatableDraws(std::string_view bytes);
+
 inline constexpr const char* kExternalFile = "model.onnx.data";
 
 // With `external`, the large constants are put there instead, and the model looks for them in

@@ -15,27 +15,6 @@ namespace {
 
 using onnx::AttributeProto, onnx::NodeProto;
 
-AttributeProto* FindAttribute(NodeProto& node, std::string_view name) {
-  auto& attributes = *node.mutable_attribute();
-  const auto found = std::ranges::find(attributes, name, &AttributeProto::name);
-  return found == attributes.end() ? nullptr : &*found;
-}
-
-void RemoveAttribute(NodeProto& node, std::string_view name) {
-  auto& attributes = *node.mutable_attribute();
-  const auto found = std::ranges::find(attributes, name, &AttributeProto::name);
-  if (found != attributes.end()) attributes.erase(found);
-}
-
-AttributeProto& AddAttribute(NodeProto& node, const char* name,
-                             AttributeProto::AttributeType type) {
-  RemoveAttribute(node, name);
-  AttributeProto& attribute = *node.add_attribute();
-  attribute.set_name(name);
-  attribute.set_type(type);
-  return attribute;
-}
-
 class OpsetConverter {
  public:
   OpsetConverter(int64_t from, int64_t to, onnx::GraphProto& main)

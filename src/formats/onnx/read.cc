@@ -7,12 +7,9 @@
 #include "src/formats/onnx/proto.h"
 #include "src/model/past_inputs.h"
 
-// Declared here because their headers take longer to compile than all of this file.
+// Declared here because its header takes longer to compile than all of this file.
 namespace onnx::inliner {
 void InlineLocalFunctions(ModelProto& model, bool convert_version);
-}
-namespace onnx::version_conversion {
-ModelProto ConvertVersion(const ModelProto& model, int target_version);
 }
 
 namespace quantplan {
@@ -49,6 +46,8 @@ Attribute ReadAttribute(const onnx::AttributeProto& proto) {
       return proto.s();
     case onnx::AttributeProto::INTS:
       return Ints(proto.ints().begin(), proto.ints().end());
+    case onnx::AttributeProto::FLOATS:
+      return std::vector<float>(proto.floats().begin(), proto.floats().end());
     case onnx::AttributeProto::TENSOR:
       return ReadTensor(proto.t());
     default:
@@ -88,9 +87,6 @@ Node ReadNode(const onnx::NodeProto& proto, std::set<std::string>& inner_names) 
 }
 
 Port ReadPort(const onnx::ValueInfoProto& proto) {
-  if (!proto.type().has_tensor_type()) {
-    throw InputError("the model's input or output '{}' is not a tensor", proto.name());
-  }
   const auto& tensor = proto.type().tensor_type();
   Port port{.name = proto.name(),
             .type = static_cast<Type>(tensor.elem_type()),
@@ -156,33 +152,13 @@ void InlineFunctions(onnx::ModelProto& proto) try {
   throw InputError("cannot inline the model's functions: {}", error.what());
 }
 
-// Returns the opset that it had.
-int64_t RaiseOpset(onnx::ModelProto& proto) {
-  int64_t opset = 0;
-  for (const auto& import : proto.opset_import()) {
-    if (import.domain().empty() || import.domain() == "ai.onnx") opset = import.version();
-  }
-  // The list follows the graph in the file, so a cut there leaves a graph that parses.
-  if (opset == 0) throw InputError("the model is truncated: it names no ONNX opset");
-  if (opset > kNewestOpset) {
-    throw InputError("the model has opset {}, and the newest that runs is {}", opset, kNewestOpset);
-  }
-  if (opset >= kLeastOpset) return opset;
-  proto.set_ir_version(std::max<int64_t>(proto.ir_version(), 4));  // Constants need not be inputs.
-  try {
-    proto = onnx::version_conversion::ConvertVersion(proto, kLeastOpset);
-  } catch (const std::exception& error) {
-    throw InputError("cannot raise the model from opset {} to {}: {}", opset, kLeastOpset,
-                     error.what());
-  }
-  return opset;
-}
-
 void NameNodes(Model& model) {
   NameSource fresh(model);
   std::set<std::string> seen = {""};
   std::vector<Node> nodes = model.graph.nodes();
   for (Node& node : nodes) {
+    // This is the name that its draws go by in the source, so they stay the same.
+    if (node.IsRandom() && node.name.empty()) node.name = node.outputs[0];
     if (!seen.insert(node.name).second) node.name = fresh(node.name.empty() ? node.op : node.name);
   }
   model.SetNodes(std::move(nodes));
@@ -194,6 +170,8 @@ Model ReadOnnx(std::string_view bytes, const std::optional<std::filesystem::path
   onnx::ModelProto proto = Parse(bytes);
   Model model;
   for (const auto& entry : proto.metadata_props()) model.metadata[entry.key()] = entry.value();
+  model.description = {proto.doc_string(), proto.graph().doc_string(), proto.domain(),
+                       proto.model_version()};
   // Before the conversion, which would write the sizes that it infers into them.
   for (const auto& output : proto.graph().output()) model.outputs.push_back(ReadPort(output));
   CheckGraphLimits(proto);
@@ -215,7 +193,10 @@ Model ReadOnnx(std::string_view bytes, const std::optional<std::filesystem::path
     model.constants[constant.name()] = ReadTensor(constant);
   }
   for (const auto& input : graph.input()) {
-    if (!model.Constant(input.name())) model.inputs.push_back(ReadPort(input));
+    if (model.Constant(input.name())) continue;
+    if (!input.type().has_tensor_type())
+      throw InputError("the model's input '{}' is not a tensor", input.name());
+    model.inputs.push_back(ReadPort(input));
   }
   std::vector<Node> nodes;
   for (const auto& node_proto : graph.node()) {

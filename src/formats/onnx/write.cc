@@ -20,11 +20,6 @@ void Declare(const Tensor& tensor, onnx::TensorProto& proto) {
   for (const int64_t size : tensor.shape()) proto.add_dims(size);
 }
 
-void WriteTensor(const Tensor& tensor, onnx::TensorProto& proto) {
-  Declare(tensor, proto);
-  proto.set_raw_data(tensor.bytes());
-}
-
 void Refer(const Tensor& tensor, int64_t offset, onnx::TensorProto& proto) {
   Declare(tensor, proto);
   proto.set_data_location(onnx::TensorProto::EXTERNAL);
@@ -94,6 +89,15 @@ void WritePort(const Port& port, onnx::ValueInfoProto& proto) {
   }
 }
 
+// A field that is empty is left out, where setting it would take bytes.
+void WriteDescription(const Description& description, onnx::ModelProto& proto) {
+  if (!description.doc_string.empty()) proto.set_doc_string(description.doc_string);
+  if (!description.graph_doc_string.empty())
+    proto.mutable_graph()->set_doc_string(description.graph_doc_string);
+  if (!description.domain.empty()) proto.set_domain(description.domain);
+  if (description.version != 0) proto.set_model_version(description.version);
+}
+
 // The oldest version of the file format that has the opset's types.
 int64_t IrVersion(int64_t opset) {
   constexpr std::array kFromOpset13 = {7, 7, 8, 8, 8, 8, 9, 9, 10, 10, 11, 12, 13};
@@ -102,10 +106,16 @@ int64_t IrVersion(int64_t opset) {
 
 }  // namespace
 
+void WriteTensor(const Tensor& tensor, onnx::TensorProto& proto) {
+  Declare(tensor, proto);
+  proto.set_raw_data(tensor.bytes());
+}
+
 std::string WriteOnnx(const Model& model, Tensors* external) {
   onnx::ModelProto proto;
   proto.set_ir_version(IrVersion(model.opsets.at("")));
   proto.set_producer_name(kProducer);
+  WriteDescription(model.description, proto);
   for (const auto& [domain, version] : model.opsets) {
     auto& import = *proto.add_opset_import();
     import.set_domain(domain);

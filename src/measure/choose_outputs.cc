@@ -1,0 +1,227 @@
+#include "src/measure/choose_outputs.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "src/base/errors.h"
+#include "src/base/text.h"
+#include "src/measure/masks.h"
+#include "src/passes/pins.h"
+
+namespace quantplan {
+namespace {
+
+// As "'a', 'b' and 3 more".
+std::string QuotedList(const Names& names) {
+  constexpr size_t kMostNamed = 4;
+  const std::string first = "'" + Join(names | std::views::take(kMostNamed), "', '") + "'";
+  if (names.size() <= kMostNamed) return first;
+  return std::format("{} and {} more", first, names.size() - kMostNamed);
+}
+
+class OutputChooser {
+ public:
+  OutputChooser(const AnalyzedModel& analyzed, Names counted)
+      : model_(analyzed.model),
+        trace_(analyzed.trace),
+        grid_of_(analyzed.structure.GridsByName()),
+        dependence_(FindDependence(model_, trace_, analyzed.structure)),
+        counted_(std::move(counted)) {}
+
+  Outputs Run(const Samples& samples) && {
+    WatchOutputs();
+    WatchBeforeDecisions();
+    if (watched_.empty()) {
+      throw InputError("there is no float32 tensor to measure error on, in or before {}",
+                       QuotedList(counted_));
+    }
+    WatchSteering();
+    ListDecisions();
+    ChooseClasses();
+    for (const std::string& tensor : watched_) AddParts(tensor, samples);
+    AddRoundedOutputs();
+    FindSources();
+    return std::move(outputs_);
+  }
+
+ private:
+  [[nodiscard]] bool IsFloat(const std::string& tensor) const {
+    return trace_.at(tensor).type == Type::kFloat;
+  }
+
+  // The watched tensor that shows this one's error: itself, or its probabilities. Or nothing.
+  [[nodiscard]] std::optional<std::string> StandIn(const std::string& tensor) const {
+    for (const std::string& watched : watched_) {
+      const Node* source = SourceOf(model_, watched);
+      const bool normalizes = source && source->op.ends_with("Softmax");
+      const bool is_same = watched == tensor || (source && source->outputs == Names{tensor});
+      if (is_same || (normalizes && source->inputs[0] == tensor)) return watched;
+    }
+    return std::nullopt;
+  }
+
+  // Returns those that were not watched yet.
+  Names Watch(Names tensors) {
+    std::erase_if(tensors, [&](const std::string& tensor) { return StandIn(tensor).has_value(); });
+    watched_.insert(watched_.end(), tensors.begin(), tensors.end());
+    return tensors;
+  }
+
+  void WatchOutputs() {
+    for (const std::string& output : counted_) {
+      if (IsFloat(output) && !dependence_.decided.contains(output)) {
+        watched_.push_back(output);
+      } else if (dependence_.learned.contains(output)) {
+        outputs_.decided.push_back(output);
+      }
+    }
+  }
+
+  void WatchBeforeDecisions() {
+    const Names before = Watch(TensorsBefore(outputs_.decided, model_, trace_, dependence_));
+    if (before.empty()) return;
+    outputs_.notes.push_back(std::format("The error of {} is measured before it is decided, on {}.",
+                                         QuotedList(outputs_.decided), QuotedList(before)));
+  }
+
+  void WatchSteering() {
+    const Names steering = Watch(SteeringTensors(counted_, model_, trace_, dependence_));
+    if (steering.empty()) return;
+    outputs_.notes.push_back(
+        std::format("The error also counts {}, by which the model chooses what to compute next.",
+                    QuotedList(steering)));
+  }
+
+  void ListDecisions() {
+    Names chosen;
+    for (const Node& node : model_.graph.Upstream(counted_)) {
+      if (!IsDecision(node, trace_, dependence_) || !dependence_.decided.contains(node.outputs[0]))
+        continue;
+      chosen.insert(chosen.end(), node.outputs.begin(), node.outputs.end());
+      if (node.Is("ArgMax") || node.Is("ArgMin") || node.Is("Hardmax")) {
+        outputs_.decisions.push_back({Decision::kValues, node.op, node.outputs[0]});
+      } else if (node.Is("TopK")) {
+        outputs_.decisions.push_back(
+            {Decision::kTop, node.op, node.outputs[1], node.Int("axis", -1)});
+      } else if (node.Is("NonMaxSuppression")) {
+        outputs_.decisions.push_back({.kind = Decision::kBoxes,
+                                      .op = node.op,
+                                      .result = node.outputs[0],
+                                      .boxes = node.inputs[0],
+                                      .has_centres = node.Int("center_point_box", 0) != 0});
+      }
+    }
+    DropRankingsOfBoxes();
+    // What is left are such outputs as a mask from a threshold, or an image in bytes.
+    for (const std::string& output : outputs_.decided) {
+      const Type type = trace_.at(output).type;
+      if (!dependence_.decided.contains(output) && BitsOf(type) > 0 && type != Type::kDouble)
+        outputs_.decisions.push_back(
+            {Decision::kValues, model_.graph.Producer(output)->op, output});
+    }
+  }
+
+  // Around a suppression, other decisions only sort and label its boxes. And an index into the
+  // result of an earlier decision means something else in each model.
+  void DropRankingsOfBoxes() {
+    const bool has_boxes =
+        std::ranges::count(outputs_.decisions, Decision::kBoxes, &Decision::kind) > 0;
+    std::erase_if(outputs_.decisions, [&](const Decision& decision) {
+      const std::string& operand = model_.graph.Producer(decision.result)->inputs[0];
+      return decision.kind != Decision::kBoxes &&
+             (has_boxes || dependence_.decided.contains(operand));
+    });
+  }
+
+  // The scores that a decision ranks are the classes. Without decisions, the first tensor is.
+  void ChooseClasses() {
+    for (const Decision& decision : outputs_.decisions) {
+      const Node& node = *model_.graph.Producer(decision.result);
+      const bool ranks_classes =
+          node.Is("TopK") && node.Int("largest", 1) != 0 && watched_.size() == 1;
+      const std::optional<std::string> scores = StandIn(node.Input(0));
+      if (!scores || !(node.Is("ArgMax") || node.Is("Hardmax") || ranks_classes)) continue;
+      std::optional<int64_t> axis = node.Int("axis", node.Is("ArgMax") ? 0 : -1);
+      if (trace_.at(*scores).shape != trace_.at(node.inputs[0]).shape) axis.reset();
+      outputs_.classes = ClassesOf(*scores, model_, trace_, axis);
+      return;
+    }
+    const bool is_detector = std::ranges::any_of(outputs_.decisions, [](const Decision& decision) {
+      return decision.kind != Decision::kValues;
+    });
+    if (!is_detector) outputs_.classes = ClassesOf(watched_[0], model_, trace_);
+  }
+
+  void AddParts(const std::string& tensor, const Samples& samples) {
+    const Unmasked unmasked = FindMasks(tensor, model_, trace_, dependence_, samples);
+    std::vector<OutputPart> parts = PartsOf(tensor, model_, trace_);
+    for (OutputPart& part : parts) part.unmasked = unmasked;
+    if (outputs_.classes && outputs_.classes->output == tensor)
+      outputs_.classes->unmasked = unmasked;
+    const Node* source = SourceOf(model_, tensor);
+    const bool has_masks = std::isfinite(unmasked.low) || std::isfinite(unmasked.high);
+    if (has_masks && !(source && source->Is("Softmax")))
+      outputs_.notes.push_back(std::format("The mask values in '{}' are no signal.", tensor));
+    std::ranges::move(parts, std::back_inserter(outputs_.parts));
+  }
+
+  // One integer scale for boxes and scores can ruin an output whose decisions were all right.
+  void AddRoundedOutputs() {
+    for (const std::string& output : outputs_.decided) {
+      if (!IsFloat(output) || !grid_of_.contains(output) || grid_of_.at(output) == kNone) continue;
+      for (OutputPart& part : PartsOf(output, model_, trace_)) {
+        part.after_decision = true;
+        outputs_.parts.push_back(std::move(part));
+      }
+    }
+  }
+
+  void FindSources() {
+    Names wanted = outputs_.Watched();
+    for (const Decision& decision : outputs_.decisions) wanted.push_back(decision.result);
+    const auto stored = std::views::keys(grid_of_);
+    const std::set<std::string> in_file(stored.begin(), stored.end());
+    std::erase_if(wanted, [&](const std::string& tensor) {
+      return model_.IsOutput(tensor) && !dependence_.decided.contains(tensor);
+    });
+    outputs_.sources = TensorsBefore(wanted, model_, trace_, dependence_, &in_file);
+    std::ranges::copy_if(outputs_.sources, std::back_inserter(outputs_.inner),
+                         [&](const std::string& tensor) { return !model_.IsOutput(tensor); });
+  }
+
+  const Model& model_;
+  const Trace& trace_;
+  std::map<std::string, int> grid_of_;
+  Dependence dependence_;
+  Names counted_;
+  Names watched_;
+  Outputs outputs_;
+};
+
+}  // namespace
+
+Names MatchOutputs(const Model& model, const Names& globs) {
+  Names outputs = NamesOf(model.outputs);
+  for (const std::string& glob : globs) {
+    if (std::ranges::any_of(outputs, std::bind_front(MatchesGlob, glob))) continue;
+    throw InputError("--outputs '{}' matches none of the model's outputs: {}", glob, Join(outputs));
+  }
+  std::erase_if(outputs, [&](const std::string& output) {
+    const auto matches = [&](const std::string& glob) { return MatchesGlob(glob, output); };
+    return !globs.empty() && std::ranges::none_of(globs, matches);
+  });
+  return outputs;
+}
+
+Outputs ChooseOutputs(const AnalyzedModel& analyzed, const Names& counted, const Samples& samples) {
+  Outputs outputs = OutputChooser(analyzed, counted).Run(samples);
+  Names others = NamesOf(analyzed.model.outputs);
+  std::erase_if(others, [&](const auto& output) { return std::ranges::count(counted, output); });
+  if (!others.empty()) {
+    outputs.notes.push_back(
+        std::format("--outputs leaves out {}, where no limit holds.", QuotedList(others)));
+  }
+  return outputs;
+}
+
+}  // namespace quantplan

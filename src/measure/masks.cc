@@ -1,0 +1,100 @@
+#include "src/measure/masks.h"
+
+#include <algorithm>
+
+namespace quantplan {
+namespace {
+
+constexpr int kMaskRuns = 32;
+// The mildest masks in use are -100, and the logarithm of the least float. A positive value must be
+// larger, or it might be a position in pixels.
+constexpr float kMildestNegative = -100;
+constexpr float kMildestPositive = 1e4;
+
+// A tensor that owes nothing to the weights, where it meets one that does.
+struct MaskOperand {
+  std::string tensor;
+  bool is_added = false;  // Or else its values take the place of others.
+  float sign = 1;
+};
+
+std::vector<MaskOperand> FindMaskOperands(const std::string& tensor, const Model& model,
+                                          const Trace& trace, const Dependence& dependence) {
+  static const std::set<std::string> kAdding = {"Add", "Sub", "Sum"};
+  static const std::set<std::string> kReplacing = {"Min", "Pad", "ScatterElements", "ScatterND",
+                                                   "Where"};
+  std::set<std::string> layer_results;
+  for (const Node& node : model.graph.nodes()) {
+    if (dependence.weight_readers.contains(node.name))
+      layer_results.insert(node.outputs.begin(), node.outputs.end());
+  }
+  std::vector<MaskOperand> operands;
+  for (const Node& node : model.graph.Upstream({tensor}, layer_results)) {
+    const bool adds = kAdding.contains(node.op);
+    if (!(adds || kReplacing.contains(node.op)) || !dependence.learned.contains(node.outputs[0]))
+      continue;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const std::string& input = node.inputs[i];
+      if (input.empty() || dependence.learned.contains(input)) continue;
+      if (trace.at(input).type != Type::kFloat) continue;
+      operands.push_back({input, adds, node.Is("Sub") && i == 1 ? -1.0F : 1.0F});
+    }
+  }
+  return operands;
+}
+
+// The mildest of an operand's mask values, if it is a mask. One that is added holds nothing but
+// those and zeros, unlike a bias or a mean.
+std::optional<float> MaskValue(const MaskOperand& operand, const std::vector<Tensors>& runs) {
+  std::optional<float> mildest;
+  bool has_zeros = false;
+  for (const Tensors& run : runs) {
+    for (const float stored : run.at(operand.tensor).floats()) {
+      const float value = operand.sign * stored;
+      const bool is_mask = value <= kMildestNegative || value >= kMildestPositive;
+      has_zeros |= value == 0;
+      if (!is_mask && value != 0 && operand.is_added) return std::nullopt;
+      if (is_mask && (!mildest || std::abs(value) < std::abs(*mildest))) mildest = value;
+    }
+  }
+  if (operand.is_added && !has_zeros) return std::nullopt;
+  return mildest;
+}
+
+// Where masks end and real values begin. It leaves room for a sum with a real value, and for a
+// large mask also for division by a temperature.
+float EdgeOf(float mask) {
+  const float size = std::min(std::abs(mask), std::numeric_limits<float>::max());
+  return std::copysign(std::min(size / 2, 10 * std::sqrt(size)), mask);
+}
+
+}  // namespace
+
+Unmasked FindMasks(const std::string& tensor, const Model& model, const Trace& trace,
+                   const Dependence& dependence, const Samples& samples) {
+  const std::vector<MaskOperand> operands = FindMaskOperands(tensor, model, trace, dependence);
+  std::set<std::string> computed;
+  Tensors constants;
+  for (const MaskOperand& operand : operands) {
+    if (model.graph.Producer(operand.tensor)) computed.insert(operand.tensor);
+    if (const Tensor* values = model.Constant(operand.tensor)) constants[operand.tensor] = *values;
+  }
+  std::optional<Session> session;
+  if (!computed.empty()) session.emplace(Extract(model, {}, {computed.begin(), computed.end()}));
+  std::vector<Tensors> runs;
+  for (int i = 0; !operands.empty() && i < std::min(samples.size(), kMaskRuns); ++i) {
+    Tensors& run = runs.emplace_back(samples[i]);
+    if (session) run.merge(session->Run(run));
+    run.insert(constants.begin(), constants.end());
+  }
+
+  Unmasked unmasked;
+  for (const MaskOperand& operand : operands) {
+    const std::optional<float> mask = MaskValue(operand, runs);
+    if (mask && *mask < 0) unmasked.low = std::max(unmasked.low, EdgeOf(*mask));
+    if (mask && *mask > 0) unmasked.high = std::min(unmasked.high, EdgeOf(*mask));
+  }
+  return unmasked;
+}
+
+}  // namespace quantplan

@@ -1,0 +1,110 @@
+#include "src/passes/decisions.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace quantplan {
+namespace {
+
+bool AnyIn(const Names& tensors, const std::set<std::string>& set) {
+  return std::ranges::any_of(tensors, [&](const std::string& t) { return set.contains(t); });
+}
+
+bool HasType(const std::string& tensor, Type type, const Trace& trace) {
+  return trace.contains(tensor) && trace.at(tensor).type == type;
+}
+
+bool HoldsIndices(const std::string& tensor, const Trace& trace) {
+  return HasType(tensor, Type::kInt64, trace) || HasType(tensor, Type::kInt32, trace);
+}
+
+// The inputs whose values a node selects by. Exporters wrap suppression in an If or a Loop, which
+// then gives indices.
+Names Selectors(const Node& node, const Trace& trace) {
+  static const std::set<std::string> kByFirstInput = {"ArgMax",  "ArgMin", "Hardmax", "Multinomial",
+                                                      "NonZero", "TopK",   "Unique"};
+  if (kByFirstInput.contains(node.op)) return {node.Input(0)};
+  if (node.Is("NonMaxSuppression")) return {node.Input(0), node.Input(1)};
+  if (node.Is("Compress")) return {node.Input(1)};
+  const auto holds_indices = [&](const std::string& t) { return HoldsIndices(t, trace); };
+  if (!node.captures.empty() && std::ranges::any_of(node.outputs, holds_indices))
+    return node.Reads();
+  return {};
+}
+
+// What a Cast to integers reads, before any rounding.
+std::string Unrounded(const std::string& tensor, const Model& model) {
+  const Node* node = model.graph.Producer(tensor);
+  const bool rounds = node && (node->Is("Ceil") || node->Is("Floor") || node->Is("Round"));
+  return rounds ? node->inputs[0] : tensor;
+}
+
+}  // namespace
+
+bool IsDecision(const Node& node, const Trace& trace, const Dependence& dependence) {
+  return !dependence.weight_readers.contains(node.name) &&
+         AnyIn(Selectors(node, trace), dependence.learned);
+}
+
+Dependence FindDependence(const Model& model, const Trace& trace, const Structure& structure) {
+  Dependence found;
+  for (const Weight& weight : structure.weights) {
+    for (const Node* reader : model.graph.Consumers(weight.name))
+      found.weight_readers.insert(reader->name);
+  }
+  std::set<std::string> before_weights;
+  for (const Node& node : model.graph.nodes() | std::views::reverse) {
+    if (!found.weight_readers.contains(node.name) && !AnyIn(node.outputs, before_weights)) continue;
+    for (std::string& tensor : node.Reads()) before_weights.insert(std::move(tensor));
+  }
+  for (const Node& node : model.graph.nodes()) {
+    const Names reads = node.Reads();
+    const bool is_final = IsDecision(node, trace, found) && !AnyIn(node.outputs, before_weights);
+    const bool is_decided = is_final || AnyIn(reads, found.decided);
+    const bool reads_values = !node.Is("Shape") && !node.Is("Size");
+    if (is_decided) found.decided.insert(node.outputs.begin(), node.outputs.end());
+    if (is_decided || found.weight_readers.contains(node.name) ||
+        (reads_values && AnyIn(reads, found.learned)))
+      found.learned.insert(node.outputs.begin(), node.outputs.end());
+  }
+  found.learned.erase("");
+  return found;
+}
+
+Names TensorsBefore(const Names& tensors, const Model& model, const Trace& trace,
+                    const Dependence& dependence, const std::set<std::string>* among) {
+  Names found;
+  std::set<std::string> seen;
+  Names open(tensors.rbegin(), tensors.rend());
+  while (!open.empty()) {
+    const std::string tensor = std::move(open.back());
+    open.pop_back();
+    if (!dependence.learned.contains(tensor) || !seen.insert(tensor).second) continue;
+    if (HasType(tensor, Type::kFloat, trace) && !dependence.decided.contains(tensor) &&
+        (!among || among->contains(tensor))) {
+      found.push_back(tensor);
+      continue;
+    }
+    const Node& node = *model.graph.Producer(tensor);
+    // What such a node computes inside cannot be seen from its inputs.
+    if (dependence.weight_readers.contains(node.name)) continue;
+    const Names reads = node.Reads();
+    open.insert(open.end(), reads.rbegin(), reads.rend());
+  }
+  return found;
+}
+
+Names SteeringTensors(const Names& outputs, const Model& model, const Trace& trace,
+                      const Dependence& dependence) {
+  Names selectors;
+  for (const Node& node : model.graph.Upstream(outputs)) {
+    if (IsDecision(node, trace, dependence))
+      std::ranges::copy(Selectors(node, trace), std::back_inserter(selectors));
+    if (node.Is("Cast") && HoldsIndices(node.outputs[0], trace) &&
+        HasType(node.inputs[0], Type::kFloat, trace))
+      selectors.push_back(Unrounded(node.inputs[0], model));
+  }
+  return TensorsBefore(selectors, model, trace, dependence);
+}
+
+}  // namespace quantplan

@@ -1,0 +1,35 @@
+// Where a model decides: it takes the best class, the top rows, or the boxes that are left after
+// suppression. The least noise can change a decision, and no more bits would prevent that. So error
+// is measured on the tensors before it.
+#pragma once
+
+#include "src/passes/structure.h"
+#include "src/runtime/session.h"
+
+namespace quantplan {
+
+// How a model's tensors depend on its weights and its decisions.
+struct Dependence {
+  // Whose values change with the weights. Masks, grids of anchors and sizes do not.
+  std::set<std::string> learned;
+  // That follow from a final decision: one after which no weights are read.
+  std::set<std::string> decided;
+  std::set<std::string> weight_readers;  // The nodes, by name.
+};
+
+Dependence FindDependence(const Model& model, const Trace& trace, const Structure& structure);
+
+// Whether a node selects by the values of a learned tensor.
+bool IsDecision(const Node& node, const Trace& trace, const Dependence& dependence);
+
+// The nearest learned float tensors that are not decided, from `tensors` back, in the order in
+// which they are met. With `among`, it goes on to the nearest of those.
+Names TensorsBefore(const Names& tensors, const Model& model, const Trace& trace,
+                    const Dependence& dependence, const std::set<std::string>* among = nullptr);
+
+// The learned float tensors that steer what later layers compute, and that no gradient would reach:
+// a router's logits, the scores of proposals, or the durations of sounds.
+Names SteeringTensors(const Names& outputs, const Model& model, const Trace& trace,
+                      const Dependence& dependence);
+
+}  // namespace quantplan

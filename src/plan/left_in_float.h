@@ -1,0 +1,14 @@
+// How much of a model's constants a plan leaves in float, and why.
+#pragma once
+
+#include "src/plan/plan.h"
+
+namespace quantplan {
+
+// The bytes of the large float constants that are neither weights nor biases, by the reason.
+std::map<std::string, int64_t> FindFloatConstants(const Model& model, const Structure& structure);
+
+// A warning with the reasons, if much of the model stays float.
+std::optional<std::string> WarnOfFloatConstants(const Profile& profile, const Plan& plan);
+
+}  // namespace quantplan

@@ -181,6 +181,16 @@ def test_each_pattern_of_outputs_is_an_option_of_its_own():
     assert option_fields({"outputs": ["a*", "b"]}) == [("outputs", "a*"), ("outputs", "b")]
 
 
+def test_outputs_chooses_what_is_measured(where, small):
+    model = networks.small()
+    for name in ("a0", "a1"):
+        model.graph.output.append(onnx.helper.make_tensor_value_info(name, 1, ["N", 16]))
+
+    plan = quantplan.plan(model, small["calib"], outputs=["y", "a1"], **where)
+
+    assert plan["accuracy"]["measured"]["sqnr_db"].keys() == {"y", "a1"}
+
+
 def test_a_batch_file_runs_on_threads(folder):
     job = {"name": "net", "model": "model.onnx", "max_weights": [10, 600, 800]}
     (folder / "jobs.json").write_text(json.dumps({"jobs": [job]}))

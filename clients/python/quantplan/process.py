@@ -79,11 +79,17 @@ def _run(
     command: list[str], progress: Progress | None, relay: ScoreRelay | None
 ) -> subprocess.CompletedProcess[bytes]:
     reader = ProgressReader(progress)
+    # A binary that is stopped leaves its candidates behind. In this folder, they go with the rest.
+    environment = {**os.environ, "TMPDIR": str(relay.folder)} if relay else None
     log, childs_end = open_terminal() if progress else os.pipe()
     with open(log, "rb"):
         with open(childs_end, "wb"):
             process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=childs_end
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=childs_end,
+                env=environment,
             )
         assert process.stdout
         with process:

@@ -26,11 +26,11 @@ def _number(value: Any) -> float:
     """item() takes the one value of a NumPy array or of any framework's tensor."""
     try:
         scalar = value.item() if hasattr(value, "item") else value
-        if not isinstance(scalar, str | bytes) and not math.isnan(scalar):
+        if not isinstance(scalar, str | bytes) and math.isfinite(scalar):
             return float(scalar)
     except (TypeError, ValueError, RuntimeError):
         pass
-    raise InputError(f"score returned {value!r:.200}, which is not a number")
+    raise InputError(f"score returned {value!r:.200}, which is not a finite number")
 
 
 def _open_pipe(path: Path) -> int:
@@ -43,6 +43,7 @@ class ScoreRelay:
 
     def __init__(self, function: ScoreFunction, folder: Path) -> None:
         self._function = function
+        self.folder = folder
         (folder / "score.sh").write_text(SCRIPT)
         self.command = shlex.join(["/bin/sh", str(folder / "score.sh"), str(folder)])
         self.requests = _open_pipe(folder / "requests")

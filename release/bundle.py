@@ -89,7 +89,8 @@ def packages_of(
         for path in prefix.glob("conda-meta/*.json"):
             record = json.loads(path.read_text())
             is_linked = files.intersection(prefix / file for file in record["files"])
-            if is_linked or record["name"] in compiled_in:
+            is_compiled_in = prefix == environment and record["name"] in compiled_in
+            if is_linked or is_compiled_in:
                 used.append(record)
     return sorted(used, key=lambda record: record["name"])
 

@@ -48,8 +48,6 @@ void ScoreParts(const Outputs& outputs, const Tensors& reference, const Tensors&
     score.noise.push_back(part.Noise(exact, actual));
     score.signal.push_back(part.Signal(exact));
   }
-  for (const Decision& decision : outputs.decisions)
-    score.decisions.push_back(CountKept(decision, reference, actual));
   for (const Names& tensors : {outputs.Watched(), outputs.decided}) {
     for (const std::string& tensor : tensors) {
       if (reference.at(tensor).size() != actual.at(tensor).size())
@@ -193,23 +191,34 @@ std::string NameOf(Evidence::Source source) {
   return std::array{"eval", "held-out calibration", "calibration", "synthetic"}[source];
 }
 
-std::vector<Score> ScoreSamples(const Executor& reference, const Executor& quantized,
-                                const Executor* unrounded, const Scorer& scorer,
+Tensors Following(const Executor* follower, Tensors reference, const Tensors& actual,
+                  const Tensors& feed) {
+  if (!follower) return reference;
+  Tensors inputs = feed;
+  inputs.insert(actual.begin(), actual.end());
+  for (const auto& [name, values] : follower->Run(inputs)) reference[name] = values;
+  return reference;
+}
+
+std::vector<Score> ScoreSamples(const ComparedModels& models, const Scorer& scorer,
                                 const Samples& samples, const Ints& labels,
                                 const Workers& workers) {
   const Outputs& outputs = scorer.outputs();
   std::vector<Score> scores(samples.size());
   workers.For("Verifying", samples.size(), [&](int run) {
     const Tensors feed = samples[run];
-    Tensors want = reference.Run(feed);
+    Tensors want = models.reference.Run(feed);
     // With its inputs, a decoder's padding is left out.
     if (outputs.of_decoder()) want.insert(feed.begin(), feed.end());
-    const Tensors got = quantized.Run(feed);
+    const Tensors got = models.quantized.Run(feed);
+    for (const Decision& decision : outputs.decisions)
+      scores[run].decisions.push_back(CountKept(decision, want, got));
+    want = Following(models.follower, std::move(want), got, feed);
     ScoreParts(outputs, want, got, scores[run]);
     if (!outputs.classes) return;
     std::span<const int64_t> own = labels;
     if (!own.empty()) own = own.subspan(samples.Position(run) * samples.batch(), samples.batch());
-    const Tensors fine = unrounded ? unrounded->Run(feed) : got;
+    const Tensors fine = models.unrounded ? models.unrounded->Run(feed) : got;
     ScoreClasses(*outputs.classes, want, got, fine, own, scores[run]);
     scores[run].steady_kl = scorer.SteadyKl(want, fine);
   });

@@ -80,11 +80,22 @@ struct Score {
   std::set<std::string> other_lengths;
 };
 
-// `labels` has one for each sample in the file, or none. `unrounded` is the model without the
-// rounding of a final integer Softmax, or null if it has none. That rounding turns small
-// probabilities to zero, where KL and margins mean nothing.
-std::vector<Score> ScoreSamples(const Executor& reference, const Executor& quantized,
-                                const Executor* unrounded, const Scorer& scorer,
+struct ComparedModels {
+  const Executor& reference;
+  const Executor& quantized;
+  // The model without the rounding of a final integer Softmax, or null if it has none. That
+  // rounding turns small probabilities to zero, where KL and margins mean nothing.
+  const Executor* unrounded = nullptr;
+  // The reference with the outputs' selections as inputs, or null if they have none.
+  const Executor* follower = nullptr;
+};
+
+// The reference's values for the rows that the quantized model selected.
+Tensors Following(const Executor* follower, Tensors reference, const Tensors& actual,
+                  const Tensors& feed);
+
+// `labels` has one for each sample in the file, or none.
+std::vector<Score> ScoreSamples(const ComparedModels& models, const Scorer& scorer,
                                 const Samples& samples, const Ints& labels, const Workers& workers);
 
 // How bounds are drawn from scores.

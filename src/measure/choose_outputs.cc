@@ -26,7 +26,8 @@ class OutputChooser {
         trace_(analyzed.trace),
         grid_of_(analyzed.structure.GridsByName()),
         dependence_(FindDependence(model_, trace_, analyzed.structure)),
-        counted_(std::move(counted)) {}
+        counted_(std::move(counted)),
+        can_follow_(!analyzed.structure.on_microcontroller()) {}
 
   Outputs Run(const Samples& samples) && {
     WatchOutputs();
@@ -35,6 +36,7 @@ class OutputChooser {
       throw InputError("there is no float32 tensor to measure error on, in or before {}",
                        QuotedList(counted_));
     }
+    if (can_follow_) FindSelections();
     WatchSteering();
     ListDecisions();
     ChooseClasses();
@@ -47,6 +49,13 @@ class OutputChooser {
  private:
   [[nodiscard]] bool IsFloat(const std::string& tensor) const {
     return trace_.at(tensor).type == Type::kFloat;
+  }
+
+  [[nodiscard]] std::set<std::string> TensorsAfter(const Names& tensors) const {
+    std::set<std::string> later;
+    for (const Node& node : model_.graph.Downstream(tensors))
+      later.insert(node.outputs.begin(), node.outputs.end());
+    return later;
   }
 
   // The watched tensor that shows this one's error: itself, or its probabilities. Or nothing.
@@ -84,6 +93,39 @@ class OutputChooser {
                                          QuotedList(outputs_.decided), QuotedList(before)));
   }
 
+  // Whether a decision's picks are the rows of a watched tensor. A router's are not: it mixes its
+  // few experts, and a change of those is real error.
+  [[nodiscard]] bool PicksRows(const Node& decision) const {
+    constexpr int64_t kLeastRows = 8;
+    const bool is_top = decision.Is("TopK");
+    if (!is_top && !decision.Is("NonMaxSuppression") && decision.captures.empty()) return false;
+    const Shape& shape = trace_.at(decision.outputs[0]).shape;
+    if (shape.empty()) return false;
+    const int64_t rows =
+        shape[is_top ? (decision.Int("axis", -1) + shape.size()) % shape.size() : 0];
+    if (is_top && rows < kLeastRows) return false;
+    const std::set<std::string> later = TensorsAfter(decision.outputs);
+    return std::ranges::any_of(watched_, [&](const std::string& tensor) {
+      return later.contains(tensor) && std::ranges::count(trace_.at(tensor).shape, rows) > 0;
+    });
+  }
+
+  // One selection may index another's result, so it takes all of them or none.
+  void FindSelections() {
+    std::vector<Node> decisions = model_.graph.Upstream(watched_);
+    std::erase_if(decisions,
+                  [&](const Node& node) { return !IsDecision(node, trace_, dependence_); });
+    if (std::ranges::none_of(decisions, [&](const Node& node) { return PicksRows(node); })) return;
+    for (const Node& node : decisions) {
+      std::ranges::copy_if(node.outputs, std::back_inserter(outputs_.selections),
+                           [&](const std::string& tensor) { return !IsFloat(tensor); });
+    }
+    outputs_.notes.push_back(std::format(
+        "Near ties swap the rows that {} selects, so both models are compared on the rows that the "
+        "quantized one selects.",
+        QuotedList(outputs_.selections)));
+  }
+
   void WatchSteering() {
     const Names steering = Watch(SteeringTensors(counted_, model_, trace_, dependence_));
     if (steering.empty()) return;
@@ -92,12 +134,15 @@ class OutputChooser {
                     QuotedList(steering)));
   }
 
+  [[nodiscard]] bool IsSelection(const std::string& tensor) const {
+    return std::ranges::count(outputs_.selections, tensor) > 0;
+  }
+
   void ListDecisions() {
-    Names chosen;
     for (const Node& node : model_.graph.Upstream(counted_)) {
-      if (!IsDecision(node, trace_, dependence_) || !dependence_.decided.contains(node.outputs[0]))
+      const bool is_final = dependence_.decided.contains(node.outputs[0]);
+      if (!IsDecision(node, trace_, dependence_) || !(is_final || IsSelection(node.outputs.back())))
         continue;
-      chosen.insert(chosen.end(), node.outputs.begin(), node.outputs.end());
       if (node.Is("ArgMax") || node.Is("ArgMin") || node.Is("Hardmax")) {
         outputs_.decisions.push_back({Decision::kValues, node.op, node.outputs[0]});
       } else if (node.Is("TopK")) {
@@ -126,10 +171,11 @@ class OutputChooser {
   void DropRankingsOfBoxes() {
     const bool has_boxes =
         std::ranges::count(outputs_.decisions, Decision::kBoxes, &Decision::kind) > 0;
+    Names results;
+    for (const Decision& decision : outputs_.decisions) results.push_back(decision.result);
+    const std::set<std::string> later = TensorsAfter(results);
     std::erase_if(outputs_.decisions, [&](const Decision& decision) {
-      const std::string& operand = model_.graph.Producer(decision.result)->inputs[0];
-      return decision.kind != Decision::kBoxes &&
-             (has_boxes || dependence_.decided.contains(operand));
+      return decision.kind != Decision::kBoxes && (has_boxes || later.contains(decision.result));
     });
   }
 
@@ -185,8 +231,10 @@ class OutputChooser {
       return model_.IsOutput(tensor) && !dependence_.decided.contains(tensor);
     });
     outputs_.sources = TensorsBefore(wanted, model_, trace_, dependence_, &in_file);
-    std::ranges::copy_if(outputs_.sources, std::back_inserter(outputs_.inner),
-                         [&](const std::string& tensor) { return !model_.IsOutput(tensor); });
+    outputs_.inner = outputs_.sources;
+    std::ranges::copy(outputs_.selections, std::back_inserter(outputs_.inner));
+    std::erase_if(outputs_.inner,
+                  [&](const std::string& tensor) { return model_.IsOutput(tensor); });
   }
 
   const Model& model_;
@@ -194,6 +242,7 @@ class OutputChooser {
   std::map<std::string, int> grid_of_;
   Dependence dependence_;
   Names counted_;
+  bool can_follow_;  // Whether the quantized model can give its selections.
   Names watched_;
   Outputs outputs_;
 };

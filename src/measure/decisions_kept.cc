@@ -118,6 +118,8 @@ std::unique_ptr<Executor> WithDecisions(std::unique_ptr<Executor> model,
                                         const AnalyzedModel& analyzed, const Outputs& outputs) {
   std::map<std::string, Type> given;
   for (const std::string& source : outputs.sources) given[source] = Type::kFloat;
+  for (const std::string& indices : outputs.selections)
+    given[indices] = analyzed.trace.at(indices).type;
   std::set<std::string> missing;
   const auto want = [&](const std::string& tensor) {
     if (!tensor.empty() && !given.contains(tensor) && !analyzed.model.IsOutput(tensor))

@@ -99,7 +99,10 @@ struct Outputs {
   // The float tensors of the written model from which the parts and the decisions that are no
   // outputs follow.
   Names sources;
-  Names inner;  // Those of them that are no outputs.
+  // The indices by which the model picks the rows that its later layers work on, such as a
+  // detector's proposals. Near ties swap rows, so the float model is given the quantized one's.
+  Names selections;
+  Names inner;  // The sources and selections that are no outputs.
   Names notes;  // What is measured, where that is not simply each output.
 
   [[nodiscard]] bool of_decoder() const { return !caches.empty(); }

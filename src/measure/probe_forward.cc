@@ -24,6 +24,8 @@ void PriceTrials(const AnalyzedModel& analyzed, const Scorer& scorer, const Samp
   for (const Node& node : model.graph.Downstream(changed)) {
     for (const std::string& output : node.outputs) unaffected.erase(output);
   }
+  for (const std::string& indices : scorer.outputs().selections)
+    unaffected[indices] = analyzed.trace.at(indices).type;
   for (const std::string& tensor : changed) unaffected[tensor] = Type::kFloat;
   Names needed = scorer.outputs().Watched();
   const Session rest(analyzed.Part(unaffected, needed));

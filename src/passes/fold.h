@@ -2,7 +2,6 @@
 #pragma once
 
 #include "src/model/model.h"
-#include "src/runtime/session.h"
 
 namespace quantplan {
 
@@ -17,9 +16,8 @@ void SeparateMasks(Model& model);
 // weights are each other's transposes, which leaves them to compute in float.
 void ShareEqualWeights(Model& model, bool transposed);
 
-// Respells the operators that ONNX Runtime cannot load between quantized tensors. Returns whether
-// there were any.
-bool RespellForRuntime(Model& model, const Trace& trace);
+// Respells the operators that ONNX Runtime gets wrong between quantized tensors.
+void RespellForRuntime(Model& model);
 
 // Replaces each node that depends on constants alone by its value.
 void FoldConstants(Model& model);

@@ -10,7 +10,7 @@ namespace {
 // The runtime cannot load a .tflite, so that is compared as it was first lowered.
 Session LoadUsersFile(const PlanningInputs& inputs) {
   if (tflite::IsTflite(inputs.model_bytes)) return inputs.LoadSource();
-  return Session(inputs.model_bytes, Session::Rewrites::kDefault, inputs.model_folder);
+  return Session(inputs.model_bytes, inputs.SourceRewrites(), inputs.model_folder);
 }
 
 std::string StepAtFault(const PlanningInputs& inputs, const Session& source) {

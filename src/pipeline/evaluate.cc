@@ -15,9 +15,19 @@ namespace {
 std::unique_ptr<Executor> LoadReference(const PlanningInputs& inputs) {
   const Outputs& outputs = inputs.outputs;
   const bool is_comparable = outputs.inner.empty() && !inputs.is_random;
-  auto model = std::make_unique<Session>(
-      is_comparable ? inputs.LoadSource() : Expose(inputs.analyzed.model, outputs.inner));
+  auto model =
+      std::make_unique<Session>(is_comparable ? inputs.LoadSource(inputs.SourceRewrites())
+                                              : Expose(inputs.analyzed.model, outputs.inner));
   return WithDecisions(std::move(model), inputs.analyzed, outputs);
+}
+
+// The float model that takes another model's selections as inputs, or null if there are none.
+std::unique_ptr<Executor> LoadFollower(const PlanningInputs& inputs) {
+  std::map<std::string, Type> given;
+  for (const std::string& indices : inputs.outputs.selections)
+    given[indices] = inputs.analyzed.trace.at(indices).type;
+  if (given.empty()) return nullptr;
+  return std::make_unique<Session>(inputs.analyzed.Part(given, inputs.outputs.Watched()));
 }
 
 }  // namespace
@@ -48,7 +58,8 @@ Evaluator::Evaluator(const PlanningInputs& inputs, const Measurement& measuremen
     : inputs_(inputs),
       split_(inputs.samples),
       measurement_(measurement),
-      reference_(LoadReference(inputs)) {}
+      reference_(LoadReference(inputs)),
+      follower_(LoadFollower(inputs)) {}
 
 std::unique_ptr<Executor> Evaluator::Load(const Candidate& candidate, int float_grid) const {
   const Structure& structure = inputs_.analyzed.structure;
@@ -71,8 +82,9 @@ std::vector<Score> Evaluator::Run(const Candidate& candidate, const Samples& sam
                                   const Ints& labels) const {
   const int softmax = FinalSoftmaxGrid(inputs_, candidate.plan);
   const std::unique_ptr<Executor> unrounded = softmax == kNone ? nullptr : Load(candidate, softmax);
-  return ScoreSamples(*reference_, *Load(candidate), unrounded.get(), measurement_.scorer, samples,
-                      labels, inputs_.workers);
+  const std::unique_ptr<Executor> quantized = Load(candidate);
+  return ScoreSamples({*reference_, *quantized, unrounded.get(), follower_.get()},
+                      measurement_.scorer, samples, labels, inputs_.workers);
 }
 
 std::vector<double> Evaluator::CheckErrors(const Candidate& candidate) const {
@@ -82,7 +94,9 @@ std::vector<double> Evaluator::CheckErrors(const Candidate& candidate) const {
   std::vector<double> errors(check.size());
   inputs_.workers.For(check.size(), [&](int i) {
     const Tensors exact = RunExposed(*reference_, check[i]);
-    errors[i] = measurement_.scorer.Error(exact, quantized->Run(exact));
+    const Tensors actual = quantized->Run(exact);
+    errors[i] =
+        measurement_.scorer.Error(Following(follower_.get(), exact, actual, check[i]), actual);
   });
   return errors;
 }

@@ -36,6 +36,7 @@ class Evaluator {
   const SampleSplit& split_;
   const Measurement& measurement_;
   std::unique_ptr<Executor> reference_;
+  std::unique_ptr<Executor> follower_;
 };
 
 Parameters ParametersOf(const PlanningInputs& inputs, const Candidate& candidate);

@@ -98,10 +98,8 @@ void RewriteOnnx(PlanningInputs& inputs) {
   FoldAffine(model, may_add_floats ? SharedWeights::kKeep : SharedWeights::kCopy);
   // A chip's own compiler decides this for itself, and its encodings name the Pad's result.
   if (inputs.target.has_runtime()) FoldPadding(model);
-  Trace& trace = inputs.analyzed.trace;
-  trace = TraceShapes(model, inputs.sizing_feed);
-  if (HasExportRules(inputs) && RespellForRuntime(model, trace))
-    trace = TraceShapes(model, inputs.sizing_feed);
+  if (HasExportRules(inputs)) RespellForRuntime(model);
+  inputs.analyzed.trace = TraceShapes(model, inputs.sizing_feed);
 }
 
 // Runs the passes. Float readers are detached before the pins apply, since that makes new names.

@@ -37,6 +37,12 @@ struct PlanningInputs {
   [[nodiscard]] Session LoadSource(Session::Rewrites rewrites = Session::Rewrites::kDefault) const {
     return source ? Session(*source, rewrites) : Session(model_bytes, rewrites);
   }
+  // For the values that it should give. A file that the runtime has optimised must not be optimised
+  // again, which loses the sum that a FusedConv takes.
+  [[nodiscard]] Session::Rewrites SourceRewrites() const {
+    const bool is_optimised = analyzed.model.opsets.contains("com.microsoft");
+    return is_optimised ? Session::Rewrites::kNone : Session::Rewrites::kDefault;
+  }
   [[nodiscard]] Setting setting() const {
     return {target, FindEffort(key.effort), key.seed, workers};
   }

@@ -51,7 +51,10 @@ void AddMetricSentences(const Plan& plan, Summary& summary) {
     summary.sentences.push_back(
         std::format("Your score was run {} times, first on the float model, which scores {:g}.",
                     plan.score->runs(), plan.score->of_float));
-    if (plan.feasible()) summary.costs.push_back(DescribeScorePrice(plan));
+    if (plan.feasible()) {
+      summary.sentences.back() += " It chose the plan, so other data may score a little lower.";
+      summary.costs.push_back(DescribeScorePrice(plan));
+    }
   }
   if (!plan.measured) return;
   for (const auto& [tensor, runs] : plan.measured->other_lengths) {

@@ -58,8 +58,10 @@ class BranchTracer {
   }
 
   // The inputs whose elements a node places in its result. None if it computes new values, or if
-  // the places depend on the data.
+  // the places depend on the data. Rows that are gathered by the data all count as the first, which
+  // keeps their columns apart.
   [[nodiscard]] std::vector<size_t> DataInputs(const Node& node) const {
+    if (node.Is("Gather") || node.Is("GatherElements") || node.Is("GatherND")) return {0};
     const Role role = RoleOf(node, model_);
     const bool moves = role == Role::kView || (role == Role::kMove && !node.op.ends_with("Pool"));
     const bool joins = node.Is("Concat") || node.Is("ScatterND");

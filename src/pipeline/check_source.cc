@@ -10,7 +10,9 @@ namespace {
 // The runtime cannot load a .tflite, so that is compared as it was first lowered.
 Session LoadUsersFile(const PlanningInputs& inputs) {
   if (tflite::IsTflite(inputs.model_bytes)) return inputs.LoadSource();
-  return Session(inputs.model_bytes, inputs.SourceRewrites(), inputs.model_folder);
+  const auto rewrites =
+      inputs.has_fused_sum ? Session::Rewrites::kNone : Session::Rewrites::kDefault;
+  return Session(inputs.model_bytes, rewrites, inputs.model_folder);
 }
 
 std::string StepAtFault(const PlanningInputs& inputs, const Session& source) {

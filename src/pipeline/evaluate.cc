@@ -14,10 +14,9 @@ namespace {
 // operators cannot be made to repeat. The rewritten model then stands in for it.
 std::unique_ptr<Executor> LoadReference(const PlanningInputs& inputs) {
   const Outputs& outputs = inputs.outputs;
-  const bool is_comparable = outputs.inner.empty() && !inputs.is_random;
-  auto model =
-      std::make_unique<Session>(is_comparable ? inputs.LoadSource(inputs.SourceRewrites())
-                                              : Expose(inputs.analyzed.model, outputs.inner));
+  const bool is_comparable = outputs.inner.empty() && !inputs.is_random && !inputs.has_fused_sum;
+  auto model = std::make_unique<Session>(
+      is_comparable ? inputs.LoadSource() : Expose(inputs.analyzed.model, outputs.inner));
   return WithDecisions(std::move(model), inputs.analyzed, outputs);
 }
 

@@ -83,6 +83,9 @@ void Simplify(PlanningInputs& inputs) {
   Model& model = inputs.analyzed.model;
   FoldConstants(model);
   if (!HasExportRules(inputs) || tflite::IsTflite(inputs.model_bytes)) return;
+  inputs.has_fused_sum = std::ranges::any_of(model.graph.nodes(), [](const Node& node) {
+    return node.op == "FusedConv" && !node.Input(3).empty();
+  });
   UnfuseLayers(model);
   SeparateMasks(model);
 }

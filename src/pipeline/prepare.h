@@ -23,6 +23,8 @@ struct PlanningInputs {
   std::optional<Model> source;
   std::filesystem::path model_folder;  // Set if it has external data.
   bool is_random = false;              // Whether it draws random numbers.
+  // Whether it has a FusedConv with a sum, which the runtime loses if it optimises the file again.
+  bool has_fused_sum = false;
   // Set if a .tflite file is to be written.
   std::shared_ptr<const tflite::Blueprint> blueprint;
   std::shared_ptr<tflite::Vela> vela;  // Set if that file is for an NPU, and Vela is installed.
@@ -36,12 +38,6 @@ struct PlanningInputs {
 
   [[nodiscard]] Session LoadSource(Session::Rewrites rewrites = Session::Rewrites::kDefault) const {
     return source ? Session(*source, rewrites) : Session(model_bytes, rewrites);
-  }
-  // For the values that it should give. A file that the runtime has optimised must not be optimised
-  // again, which loses the sum that a FusedConv takes.
-  [[nodiscard]] Session::Rewrites SourceRewrites() const {
-    const bool is_optimised = analyzed.model.opsets.contains("com.microsoft");
-    return is_optimised ? Session::Rewrites::kNone : Session::Rewrites::kDefault;
   }
   [[nodiscard]] Setting setting() const {
     return {target, FindEffort(key.effort), key.seed, workers};

@@ -98,7 +98,8 @@ Amounts WrittenSizes(const PlanningInputs& inputs, const Profile& profile,
 Timing TimeWritten(const PlanningInputs& inputs, const Candidate& candidate, double budget) {
   constexpr auto kTimed = Session::Rewrites::kTimed;
   const Session quantized(ModelToTime(inputs, candidate), kTimed);
-  const Session in_float = inputs.LoadSource(kTimed);
+  const Session in_float =
+      inputs.has_fused_sum ? Session(inputs.analyzed.model, kTimed) : inputs.LoadSource(kTimed);
   return TimeSideBySide(in_float, quantized, inputs.sizing_feed, budget);
 }
 

@@ -22,9 +22,7 @@ Streams::Streams(const AnalyzedModel& analyzed, const Plan& plan,
   for (const Samples& part : samples) {
     for (int run = 0; run < part.size(); ++run) {
       exact_.push_back(part[run]);
-      Tensors& copy = quantized_.emplace_back(exact_.back());
-      for (auto& [name, tensor] : copy) tensor = tensor.Clone();
-      Snap(copy);
+      quantized_.push_back(Snapped(exact_.back()));
     }
   }
 }
@@ -33,6 +31,12 @@ void Streams::Snap(Tensors& tensors) const {
   for (const auto& [name, tensor] : tensors) {
     if (quantizers_.contains(name)) quantizers_.at(name).Snap(tensor.floats());
   }
+}
+
+Tensors Streams::Snapped(Tensors tensors) const {
+  for (auto& [name, tensor] : tensors) tensor = tensor.Clone();
+  Snap(tensors);
+  return tensors;
 }
 
 void Streams::AdvanceTo(int step, const Tensors& constants) {
@@ -72,6 +76,14 @@ void Streams::RunSteps(int end, const Tensors& constants) {
     std::erase_if(values, [&](const auto& entry) { return !is_needed(entry.first); });
     values.merge(results);
   });
+  // Where a length depends on the data, the two sides can come apart, and no fit could pair their
+  // elements. That run's quantized side then starts again from the exact one.
+  for (size_t run = 0; run < exact_.size(); ++run) {
+    const auto is_paired = [&](const auto& entry) {
+      return entry.second.shape() == quantized_[run].at(entry.first).shape();
+    };
+    if (!std::ranges::all_of(exact_[run], is_paired)) quantized_[run] = Snapped(exact_[run]);
+  }
 }
 
 }  // namespace quantplan

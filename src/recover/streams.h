@@ -24,6 +24,7 @@ class Streams {
  private:
   void RunSteps(int end, const Tensors& constants);
   void Snap(Tensors& tensors) const;
+  [[nodiscard]] Tensors Snapped(Tensors tensors) const;
 
   const AnalyzedModel& analyzed_;
   const Workers& workers_;

@@ -47,7 +47,7 @@ TEST_CASE("files that might have been meant as samples are not passed over in si
   CHECK(OpenAll(Folder({{"a.npy", One(1)}, {"b.webp", "RIFF"}})).warnings() ==
         Names{"in data, 1 file of another kind than the samples is passed over, such as b.webp."});
   CHECK_REJECTS(OpenAll(Folder(Files{{"b.webp", "RIFF"}})), "only others such as b.webp");
-  CHECK_REJECTS(OpenAll(Folder(Files{})), "data has no .npy, .npz, .bin, PNG or JPEG file");
+  CHECK_REJECTS(OpenAll(Folder(Files{})), "data has no .npy, .npz, .bin, PNG, JPEG or WAV file");
   CHECK_REJECTS(OpenAll(Folder({{"a.npy", One(1)}, {"b.npy", One(NAN)}})), "data/b.npy has NaN");
 }
 

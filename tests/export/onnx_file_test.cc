@@ -102,7 +102,8 @@ TEST_CASE("an opset that cannot express the model is refused, with one that can"
                           RandomTensors({{"w", {3, 2, 3}}})),
                 RandomTensors({{"x", {8, 2, 9}}}, 1));
 
-  CHECK_REJECTS(job.Plan({{"opset", "17"}}), "the AveragePool that makes 'a' needs opset 19");
+  CHECK_REJECTS(job.Plan({{"opset", "17"}}),
+                "the AveragePool that makes 'a/pooled' needs opset 19");
   Model wraps = ParseModel(R"(g (float[4] x) => (float[6] y) { y = Pad<mode = "wrap">(x, pads) })",
                            {{"pads", Tensor::Int64s({1, 1})}});
   wraps.written_opset = 18;

@@ -236,8 +236,9 @@ Accuracy InferAccuracy(std::span<const Score> scores, const Scorer& scorer,
     // Runs of another length cannot be compared, and are only counted. If they are most of the
     // runs, the rest would flatter the plan, so they stay in as pure noise.
     const auto is_resized = [&](const Score& s) { return s.other_lengths.contains(part.output); };
-    const bool leaves_out =
-        !part.after_decision && 2 * std::ranges::count_if(scores, is_resized) <= std::ssize(scores);
+    const bool are_most = 2 * std::ranges::count_if(scores, is_resized) > std::ssize(scores);
+    if (are_most && !part.after_decision) accuracy.mostly_other_lengths.insert(part.output);
+    const bool leaves_out = !are_most && !part.after_decision;
     const auto term = [&](std::vector<double> Score::* amounts) -> Term {
       return [&, amounts](const Score& s) {
         return leaves_out && is_resized(s) ? 0 : (s.*amounts)[i];

@@ -66,6 +66,7 @@ struct Accuracy {
   std::vector<DecisionsKept> decisions;
   // For each tensor whose length depends on the data, the runs in which the two models' differ.
   std::map<std::string, int> other_lengths;
+  std::set<std::string> mostly_other_lengths;  // Those whose noise includes such runs.
 };
 
 // One run's results. Those of classes are means over its rows.

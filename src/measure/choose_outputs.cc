@@ -89,8 +89,9 @@ class OutputChooser {
   void WatchBeforeDecisions() {
     const Names before = Watch(TensorsBefore(outputs_.decided, model_, trace_, dependence_));
     if (before.empty()) return;
-    outputs_.notes.push_back(std::format("The error of {} is measured before it is decided, on {}.",
-                                         QuotedList(outputs_.decided), QuotedList(before)));
+    outputs_.notes.push_back(
+        std::format("The error of {} is measured on the float tensors before that: {}.",
+                    QuotedList(outputs_.decided), QuotedList(before)));
   }
 
   // Whether a decision's picks are the rows of a watched tensor. A router's are not: it mixes its
@@ -157,12 +158,11 @@ class OutputChooser {
       }
     }
     DropRankingsOfBoxes();
-    // What is left are such outputs as a mask from a threshold, or an image in bytes.
+    // What is left are masks from a threshold, and real values that are only cast.
     for (const std::string& output : outputs_.decided) {
-      const Type type = trace_.at(output).type;
-      if (!dependence_.decided.contains(output) && BitsOf(type) > 0 && type != Type::kDouble)
-        outputs_.decisions.push_back(
-            {Decision::kValues, model_.graph.Producer(output)->op, output});
+      const Node& source = *SourceOf(model_, output);
+      if (!dependence_.decided.contains(output) && trace_.at(source.outputs[0]).type == Type::kBool)
+        outputs_.decisions.push_back({Decision::kValues, source.op, output});
     }
   }
 

@@ -12,8 +12,9 @@ struct Tally {
   int64_t kept = 0;
   int64_t made = 0;  // By the float model.
 
+  // NaN if none was made.
   [[nodiscard]] double share() const {
-    return made == 0 ? 1 : static_cast<double>(kept) / static_cast<double>(made);
+    return static_cast<double>(kept) / static_cast<double>(made);
   }
 };
 

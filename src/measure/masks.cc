@@ -23,13 +23,8 @@ std::vector<MaskOperand> FindMaskOperands(const std::string& tensor, const Model
   static const std::set<std::string> kAdding = {"Add", "Sub", "Sum"};
   static const std::set<std::string> kReplacing = {"Min", "Pad", "ScatterElements", "ScatterND",
                                                    "Where"};
-  std::set<std::string> layer_results;
-  for (const Node& node : model.graph.nodes()) {
-    if (dependence.weight_readers.contains(node.name))
-      layer_results.insert(node.outputs.begin(), node.outputs.end());
-  }
   std::vector<MaskOperand> operands;
-  for (const Node& node : model.graph.Upstream({tensor}, layer_results)) {
+  for (const Node& node : model.graph.Upstream({tensor}, dependence.weighted)) {
     const bool adds = kAdding.contains(node.op);
     if (!(adds || kReplacing.contains(node.op)) || !dependence.learned.contains(node.outputs[0]))
       continue;

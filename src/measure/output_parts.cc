@@ -1,6 +1,7 @@
 // Which branch each element of a tensor comes from. The nodes that join and move the branches are
 // run once more, on tensors that hold each branch's number in place of its values.
 #include <algorithm>
+#include <cmath>
 #include <format>
 
 #include "src/measure/outputs.h"
@@ -8,6 +9,29 @@
 
 namespace quantplan {
 namespace {
+
+// Which elements of a constant factor are large, if it has a few values that are far apart. One
+// product then turns a row of shares into pixels and scores, and joins two branches as a Concat
+// does.
+std::optional<Tensor> LargeFactors(const Node& node, const Model& model) {
+  constexpr size_t kMostValues = 8;  // More are learned, as a norm's factors are.
+  constexpr float kLeastRatio = 16;  // A detector's strides are closer than this.
+  if (!node.Is("Mul")) return std::nullopt;
+  const Tensor* factors = model.Constant(node.Input(1));
+  if (!factors) factors = model.Constant(node.Input(0));
+  if (!factors || factors->type() != Type::kFloat) return std::nullopt;
+  std::set<float> sizes;
+  for (const float factor : factors->floats()) {
+    if (std::isnormal(factor)) sizes.insert(std::abs(factor));
+    if (sizes.size() > kMostValues) return std::nullopt;
+  }
+  if (sizes.empty() || *sizes.rbegin() < kLeastRatio * *sizes.begin()) return std::nullopt;
+  const float middle = std::sqrt(*sizes.begin()) * std::sqrt(*sizes.rbegin());
+  const Tensor large(Type::kBool, factors->shape());
+  std::ranges::transform(factors->floats(), large.As<bool>().begin(),
+                         [&](float factor) { return std::abs(factor) > middle; });
+  return large;
+}
 
 class BranchTracer {
  public:
@@ -21,7 +45,8 @@ class BranchTracer {
         fixed_.insert(node.outputs.begin(), node.outputs.end());
       const std::vector<size_t> data = DataInputs(node);
       const bool reads_joined = data.size() == 1 && joined_.contains(node.inputs[data[0]]);
-      if (data.size() > 1 || reads_joined) joined_.insert(node.outputs.begin(), node.outputs.end());
+      const bool joins = data.size() > 1 || (!data.empty() && LargeFactors(node, model));
+      if (joins || reads_joined) joined_.insert(node.outputs.begin(), node.outputs.end());
     }
   }
 
@@ -80,6 +105,10 @@ class BranchTracer {
     return keeps_shape ? data : std::vector<size_t>{};
   }
 
+  std::string AddConstant(const Tensor& values) {
+    return numbered_.constants.emplace(fresh_("branch"), values).first->first;
+  }
+
   // The tensor of numbers that stands for this one. One that is reached by two paths is two
   // branches, as each path may scale it in its own way.
   std::string Number(const std::string& tensor) {
@@ -88,12 +117,19 @@ class BranchTracer {
       branches_.push_back(tensor);
       const Tensor numbers(Type::kFloat, trace_.at(tensor).shape);
       std::ranges::fill(numbers.floats(), static_cast<float>(branches_.size()));
-      return numbered_.constants.emplace(fresh_("branch"), numbers).first->first;
+      return AddConstant(numbers);
     }
     Node node = *model_.graph.Producer(tensor);
     const std::vector<size_t> data = DataInputs(node);
-    if (KeepsPlaces(node)) return Number(node.inputs[data[0]]);
-    for (const size_t i : data) node.inputs[i] = Number(node.inputs[i]);
+    if (const std::optional<Tensor> large = LargeFactors(node, model_)) {
+      const std::string operand = node.inputs[data[0]];
+      node.op = "Where";
+      node.inputs = {AddConstant(*large), Number(operand), Number(operand)};
+    } else if (KeepsPlaces(node)) {
+      return Number(node.inputs[data[0]]);
+    } else {
+      for (const size_t i : data) node.inputs[i] = Number(node.inputs[i]);
+    }
     const auto position = std::ranges::find(node.outputs, tensor) - node.outputs.begin();
     for (std::string& output : node.outputs) output = fresh_("branches");
     node.name.clear();

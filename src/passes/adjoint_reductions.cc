@@ -83,6 +83,11 @@ Rules ReductionRules() {
          const Value g = Reshape(s.g() * AlongChannels(s, s.In(1)), grouped);
          return Reshape(Unnormalize(s, Reshape(s.x(), grouped), g, {2}), shape);
        })},
+      {"CumSum", OfData([](S s) {
+         Attributes attributes = s.node.attributes;
+         attributes["reverse"] = 1 - s.node.Int("reverse", 0);
+         return Op("CumSum", {s.g(), s.In(1)}, attributes);
+       })},
       {"InstanceNormalization", OfData([](S s) {
          return Unnormalize(s, s.x(), s.g() * AlongChannels(s, s.In(1)),
                             AxesFrom(2, s.ShapeOf(s.x())));

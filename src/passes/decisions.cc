@@ -21,8 +21,8 @@ bool HoldsIndices(const std::string& tensor, const Trace& trace) {
 // The inputs whose values a node selects by. Exporters wrap suppression in an If or a Loop, which
 // then gives indices.
 Names Selectors(const Node& node, const Trace& trace) {
-  static const std::set<std::string> kByFirstInput = {"ArgMax",  "ArgMin", "Hardmax", "Multinomial",
-                                                      "NonZero", "TopK",   "Unique"};
+  static const std::set<std::string> kByFirstInput = {
+      "ArgMax", "ArgMin", "Bernoulli", "Hardmax", "Multinomial", "NonZero", "TopK", "Unique"};
   if (kByFirstInput.contains(node.op)) return {node.Input(0)};
   if (node.Is("NonMaxSuppression")) return {node.Input(0), node.Input(1)};
   if (node.Is("Compress")) return {node.Input(1)};
@@ -32,17 +32,21 @@ Names Selectors(const Node& node, const Trace& trace) {
   return {};
 }
 
-// What a Cast to integers reads, before any rounding.
-std::string Unrounded(const std::string& tensor, const Model& model) {
-  const Node* node = model.graph.Producer(tensor);
-  const bool rounds = node && (node->Is("Ceil") || node->Is("Floor") || node->Is("Round"));
-  return rounds ? node->inputs[0] : tensor;
+// The real values that a Cast makes whole. If they were rounded on their way to it, as durations
+// are before they are added up, those are the ones before the rounding.
+Names Unrounded(const Node& cast, const Model& model, const Dependence& dependence) {
+  Names rounded;
+  for (const Node& node : model.graph.Upstream(cast.inputs, dependence.weighted)) {
+    const bool rounds = node.Is("Ceil") || node.Is("Floor") || node.Is("Round");
+    if (rounds && dependence.learned.contains(node.inputs[0])) rounded.push_back(node.inputs[0]);
+  }
+  return rounded.empty() ? cast.inputs : rounded;
 }
 
 }  // namespace
 
 bool IsDecision(const Node& node, const Trace& trace, const Dependence& dependence) {
-  return !dependence.weight_readers.contains(node.name) &&
+  return !AnyIn(node.outputs, dependence.weighted) &&
          AnyIn(Selectors(node, trace), dependence.learned);
 }
 
@@ -50,11 +54,12 @@ Dependence FindDependence(const Model& model, const Trace& trace, const Structur
   Dependence found;
   for (const Weight& weight : structure.weights) {
     for (const Node* reader : model.graph.Consumers(weight.name))
-      found.weight_readers.insert(reader->name);
+      found.weighted.insert(reader->outputs.begin(), reader->outputs.end());
   }
+  found.weighted.erase("");
   std::set<std::string> before_weights;
   for (const Node& node : model.graph.nodes() | std::views::reverse) {
-    if (!found.weight_readers.contains(node.name) && !AnyIn(node.outputs, before_weights)) continue;
+    if (!AnyIn(node.outputs, found.weighted) && !AnyIn(node.outputs, before_weights)) continue;
     for (std::string& tensor : node.Reads()) before_weights.insert(std::move(tensor));
   }
   for (const Node& node : model.graph.nodes()) {
@@ -63,11 +68,12 @@ Dependence FindDependence(const Model& model, const Trace& trace, const Structur
     const bool is_decided = is_final || AnyIn(reads, found.decided);
     const bool reads_values = !node.Is("Shape") && !node.Is("Size");
     if (is_decided) found.decided.insert(node.outputs.begin(), node.outputs.end());
-    if (is_decided || found.weight_readers.contains(node.name) ||
+    if (is_decided || AnyIn(node.outputs, found.weighted) ||
         (reads_values && AnyIn(reads, found.learned)))
       found.learned.insert(node.outputs.begin(), node.outputs.end());
   }
   found.learned.erase("");
+  found.decided.erase("");
   return found;
 }
 
@@ -87,7 +93,7 @@ Names TensorsBefore(const Names& tensors, const Model& model, const Trace& trace
     }
     const Node& node = *model.graph.Producer(tensor);
     // What such a node computes inside cannot be seen from its inputs.
-    if (dependence.weight_readers.contains(node.name)) continue;
+    if (dependence.weighted.contains(tensor)) continue;
     const Names reads = node.Reads();
     open.insert(open.end(), reads.rbegin(), reads.rend());
   }
@@ -101,8 +107,8 @@ Names SteeringTensors(const Names& outputs, const Model& model, const Trace& tra
     if (IsDecision(node, trace, dependence))
       std::ranges::copy(Selectors(node, trace), std::back_inserter(selectors));
     if (node.Is("Cast") && HoldsIndices(node.outputs[0], trace) &&
-        HasType(node.inputs[0], Type::kFloat, trace))
-      selectors.push_back(Unrounded(node.inputs[0], model));
+        HasType(node.inputs[0], Type::kFloat, trace) && dependence.learned.contains(node.inputs[0]))
+      std::ranges::copy(Unrounded(node, model, dependence), std::back_inserter(selectors));
   }
   return TensorsBefore(selectors, model, trace, dependence);
 }

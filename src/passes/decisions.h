@@ -14,7 +14,7 @@ struct Dependence {
   std::set<std::string> learned;
   // That follow from a final decision: one after which no weights are read.
   std::set<std::string> decided;
-  std::set<std::string> weight_readers;  // The nodes, by name.
+  std::set<std::string> weighted;  // The results of the nodes that read weights.
 };
 
 Dependence FindDependence(const Model& model, const Trace& trace, const Structure& structure);

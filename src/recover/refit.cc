@@ -210,6 +210,17 @@ int RunsThatFit(const Structure& structure) {
       std::min<int64_t>(kMostRuns, kMostBytesHeld / (2 * sizeof(float) * peak)));
 }
 
+// A value that is not a tensor of numbers, such as a sequence, cannot be held between steps. The
+// steps after the last layer are not run.
+bool HoldsOnlyTensors(const Structure& structure) {
+  bool has_others = false;
+  for (size_t s = 0; s < structure.steps.size(); ++s) {
+    for (const int a : structure.live[s]) has_others |= structure.activations[a].type_bits == 0;
+    if (has_others && structure.steps[s].layer != kNone) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 void Refit(const AnalyzedModel& analyzed, const std::vector<LayerHessian>& hessians,
@@ -224,8 +235,7 @@ void Refit(const AnalyzedModel& analyzed, const std::vector<LayerHessian>& hessi
   const int runs = RunsThatFit(structure);
   const Samples check = calibration.check.First(runs / 4);
   const Samples fit = calibration.fit.First(runs - check.size());
-  // A value that is not a tensor, such as a sequence, cannot be held between steps.
-  if (check.empty() || std::ranges::count(structure.activations, 0, &Activation::type_bits) > 0) {
+  if (check.empty() || !HoldsOnlyTensors(structure)) {
     plan.notes.emplace_back(
         "The layers were not refitted: the model's activations cannot be held in memory between "
         "steps.");

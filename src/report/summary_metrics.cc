@@ -41,8 +41,8 @@ void AddMetricRows(const Plan& plan, TextTable& results) {
   if (!plan.measured) return;
   for (const auto& [decision, tally] : plan.measured->decisions) {
     const auto count = [](int64_t number) { return Grouped(static_cast<double>(number)); };
-    results.rows.push_back(
-        {LabelOf(decision), count(tally.kept), count(tally.made), Percent(tally.share()), ""});
+    results.rows.push_back({LabelOf(decision), count(tally.kept), count(tally.made),
+                            tally.made > 0 ? Percent(tally.share()) : "", ""});
   }
 }
 
@@ -62,6 +62,8 @@ void AddMetricSentences(const Plan& plan, Summary& summary) {
         "In {} of the runs, '{}' has another length than in the float model, so its values could "
         "not be compared there.",
         runs, tensor));
+    if (plan.measured->mostly_other_lengths.contains(tensor))
+      summary.sentences.back() += " As that is most of the runs, they count as pure noise.";
   }
 }
 

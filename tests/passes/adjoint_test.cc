@@ -202,6 +202,8 @@ std::vector<Case> ReductionCases() {
       {"{ y = RMSNormalization <epsilon = 0.1> (x, w) }", {{"x", {2, 3, 4}}, {"w", {4}}}, 23},
       {"{ y = GlobalAveragePool(x) }"},
       {"{ y = GlobalMaxPool(x) }"},
+      {"<int64 a = {1}> { y = CumSum(x, a) }"},
+      {"<int64 a = {-1}> { y = CumSum <exclusive = 1, reverse = 1> (x, a) }"},
       {"<int64[1] k = {2}> { y, at = TopK <axis = 1> (x, k) }"},
       {"{ n = RandomNormalLike(x)  u = RandomUniformLike(x)  y = Sum(x, n, u) }"},
       {"{ y = Softmax(x) }"},

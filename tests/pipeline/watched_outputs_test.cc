@@ -96,19 +96,21 @@ const std::string kDetectorNumbers = R"(int64[3] by_box = {1, 16, -1}, float pix
 const Shapes kDetectorWeights = {{"wb", {64, 64}}, {"ws", {64, 16}}};
 
 TEST_CASE("scores keep their limit however deep they meet the boxes") {
-  const std::map<std::string, int> heads = {
-      {"level = Concat<axis = 2>(boxes, scores)  y = Concat<axis = 1>(level, level)", 5},
-      {R"(rows = Concat<axis = 2>(boxes, scores)  columns = Transpose<perm = [0, 2, 1]>(rows)
-          back = Transpose<perm = [0, 2, 1]>(columns)  y = Div(back, pixels))",
-       5}};
-  for (const auto& [head, width] : heads) {
+  for (const char* head :
+       {"level = Concat<axis = 2>(boxes, scores)  y = Concat<axis = 1>(level, level)",
+        R"(rows = Concat<axis = 2>(boxes, scores)  columns = Transpose<perm = [0, 2, 1]>(rows)
+           back = Transpose<perm = [0, 2, 1]>(columns)  y = Div(back, pixels))",
+        R"(both = Concat<axis = 2>(offsets, scores)  shares = Sigmoid(both)
+           units = Constant<value_floats = [640.0, 640.0, 480.0, 480.0, 1.0]>()
+           y = Mul(shares, units))"}) {
     CAPTURE(head);
     const Job job =
         HeadJob("float[1, M, 5] y", kDetector + head, kDetectorWeights, kDetectorNumbers);
     const PlanResult result = job.Plan({{"min_sqnr", "30"}});
 
-    CHECK(FreshSqnr(job, result, [&](int64_t i, float) { return i % width == 4; }) > 29);
-    CHECK(FreshSqnr(job, result, [&](int64_t i, float) { return i % width != 4; }) > 29);
+    CHECK(result.plan.measured->noise.size() > 1);
+    CHECK(FreshSqnr(job, result, [](int64_t i, float) { return i % 5 == 4; }) > 29);
+    CHECK(FreshSqnr(job, result, [](int64_t i, float) { return i % 5 != 4; }) > 29);
   }
 }
 
@@ -139,7 +141,7 @@ TEST_CASE("a model that gives only an ArgMax is planned on its logits") {
   CHECK(MeasuredIn(sized)["sqnr_db"].contains("logits"));
   CHECK(MeasuredIn(sized)["decisions"][0]["agreement"] == MeasuredIn(sized)["agreement"]);
   CHECK(TextOf(sized) ==
-        Contains("The error of 'y' is measured before it is decided, on 'logits'"));
+        Contains("The error of 'y' is measured on the float tensors before that: 'logits'"));
   CHECK(FreshAgreement(job, sized) > 0.9);
   CHECK(FreshAgreement(job, agreeing) >= 0.88);
   CHECK(WidestWeight(agreeing.plan) < 8);
@@ -243,17 +245,20 @@ TEST_CASE("large values that the model computes are signal") {
 }
 
 TEST_CASE("random operators draw alike in both models, and stay random in the file") {
-  const Job job =
-      HeadJob("float[1, 16] y", "e = RandomNormalLike(h)  z = Add(h, e)  y = MatMul(z, v)",
-              {{"v", {64, 16}}});
-  const PlanResult result = job.Plan({{"min_sqnr", "25"}});
+  for (const std::string noisy :
+       {"e = RandomNormalLike(h)  z = Add(h, e)", "z = Dropout(h, ratio, trains)"}) {
+    CAPTURE(noisy);
+    const Job job = HeadJob("float[1, 16] y", noisy + " y = MatMul(z, v)", {{"v", {64, 16}}},
+                            "float ratio = {0.3}, bool trains = {1}");
+    const PlanResult result = job.Plan({{"min_sqnr", "25"}});
 
-  CHECK(WidestWeight(result.plan) <= 8);
-  CHECK(FreshSqnr(job, result, kAll) > 24);
-  const Session as_users_run_it(result.model_files.at("model.onnx"), Session::Rewrites::kTimed);
-  const Tensors feed = RandomTensors({{"x", {1, 24}}});
-  const Tensor first = as_users_run_it.Run(feed).at("y").Clone();
-  CHECK(LargestDifference(first, as_users_run_it.Run(feed).at("y")) > 0.1);
+    CHECK(WidestWeight(result.plan) <= 8);
+    CHECK(FreshSqnr(job, result, kAll) > 24);
+    const Session as_users_run_it(result.model_files.at("model.onnx"), Session::Rewrites::kTimed);
+    const Tensors feed = RandomTensors({{"x", {1, 24}}});
+    const Tensor first = as_users_run_it.Run(feed).at("y").Clone();
+    CHECK(LargestDifference(first, as_users_run_it.Run(feed).at("y")) > 0.1);
+  }
 }
 
 TEST_CASE("repeatable draws have their operator's distribution") {
@@ -290,9 +295,21 @@ TEST_CASE("--outputs chooses what the limit holds on") {
   CHECK_THROWS_WITH(PlanModel(replan), Contains("measured with --outputs y*"));
 }
 
-TEST_CASE("a ZipMap's output keeps its type, and its probabilities are watched") {
-  const Job job = HeadJob("int64[1, 1] y, seq(map(int64, float)) by_class", R"(
+TEST_CASE("a measurement from the cache watches the same tensors") {
+  Job job = HeadJob("int64[1, 1] y", "logits = MatMul(h, v)  y = ArgMax<axis = 1>(logits)",
+                    {{"v", {64, 6}}});
+  job.request.cache = job.folder / "cache";
+  const PlanResult fresh = job.Plan({{"max_weights", "60%"}});
+  const PlanResult cached = job.Plan({{"max_weights", "60%"}});
+
+  CHECK(cached.plan.cached);
+  CHECK(MeasuredIn(cached) == MeasuredIn(fresh));
+}
+
+TEST_CASE("a ZipMap and names of classes survive, and the probabilities are watched") {
+  const Job job = HeadJob("int64[1, 1] y, seq(map(int64, float)) by_class, string[1, 1] name", R"(
       logits = MatMul(h, v)  p = Softmax(logits)  y = ArgMax<axis = 1>(p)
+      names = Constant<value = string[3] {"cat", "dog", "eel"}>()  name = Gather(names, y)
       by_class = ai.onnx.ml.ZipMap<classlabels_int64s = [3, 5, 7]>(p))",
                           {{"v", {64, 3}}});
   const PlanResult result = job.Plan({{"max_kl", "0.001"}});

@@ -57,6 +57,10 @@ void CheckGraphLimits(const onnx::ModelProto& proto);
 // only rearrange constants. Branches that compute the same constant then share it.
 void HoistConstants(onnx::GraphProto& graph);
 
+// Makes Constant nodes of the initializers that hold strings, such as the names of classes. No pass
+// reads those, so they are kept as the file has them.
+void MoveStringsToNodes(onnx::GraphProto& graph);
+
 // Throws InputError. The tensor's data is in the message.
 Tensor ReadTensor(const onnx::TensorProto& proto);
 

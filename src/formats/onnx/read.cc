@@ -49,7 +49,8 @@ Attribute ReadAttribute(const onnx::AttributeProto& proto) {
     case onnx::AttributeProto::FLOATS:
       return std::vector<float>(proto.floats().begin(), proto.floats().end());
     case onnx::AttributeProto::TENSOR:
-      return ReadTensor(proto.t());
+      if (proto.t().data_type() != onnx::TensorProto::STRING) return ReadTensor(proto.t());
+      [[fallthrough]];
     default:
       return OpaqueAttribute{proto.SerializeAsString()};
   }
@@ -157,8 +158,9 @@ void NameNodes(Model& model) {
   std::set<std::string> seen = {""};
   std::vector<Node> nodes = model.graph.nodes();
   for (Node& node : nodes) {
+    const bool may_draw = node.IsRandom() || (node.Is("Dropout") && !node.Input(2).empty());
     // This is the name that its draws go by in the source, so they stay the same.
-    if (node.IsRandom() && node.name.empty()) node.name = node.outputs[0];
+    if (may_draw && node.name.empty()) node.name = node.outputs[0];
     if (!seen.insert(node.name).second) node.name = fresh(node.name.empty() ? node.op : node.name);
   }
   model.SetNodes(std::move(nodes));
@@ -181,6 +183,7 @@ Model ReadOnnx(std::string_view bytes, const std::optional<std::filesystem::path
   // Rewriting a model of our own again would change names that a stored structure refers to.
   const bool rewritten = proto.producer_name() == kProducer;
   if (!rewritten) HoistConstants(*proto.mutable_graph());
+  MoveStringsToNodes(*proto.mutable_graph());
   DetachConstants(*proto.mutable_graph(), folder, model);
   if (!rewritten) ComputeInFloat32(*proto.mutable_graph(), model.constants);
   model.source_opset = RaiseOpset(proto);

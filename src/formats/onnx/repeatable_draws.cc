@@ -19,6 +19,13 @@ bool DrawsNumbers(const onnx::NodeProto& node) {
   return has_operand && Node{.op = node.op_type()}.IsRandom();
 }
 
+// A Dropout draws if it is told to train, as it is to sample a model's uncertainty.
+bool IsTrainingDropout(const onnx::NodeProto& node, const onnx::GraphProto& main) {
+  if (node.op_type() != "Dropout" || node.input_size() != 3 || node.input(2).empty()) return false;
+  const auto flag = std::ranges::find(main.initializer(), node.input(2), &onnx::TensorProto::name);
+  return flag != main.initializer().end() && ReadTensor(*flag).ToInt64s() == Ints{1};
+}
+
 // Each node has numbers of its own, from its distribution.
 Tensor TableOfDraws(onnx::NodeProto& node) {
   const auto parameter = [&](const char* name, float usual) {
@@ -39,15 +46,16 @@ Tensor TableOfDraws(onnx::NodeProto& node) {
   return table;
 }
 
-void ReadFromTable(onnx::NodeProto& node, bool has_cast_like, onnx::GraphProto& graph) {
-  Expansion parts(node, graph);
+std::string CastTo(int64_t type, const std::string& values, Expansion& parts) {
+  onnx::NodeProto& result = parts.Emit("Cast", {values});
+  AddAttribute(result, "to", onnx::AttributeProto::INT).set_i(type);
+  return result.output(0);
+}
+
+// A node's draws, as floats in the shape of its result.
+std::string ReadFromTable(onnx::NodeProto& node, Expansion& parts) {
   const auto number = [&](int64_t value) {
     return parts.Constant(Tensor::Int64s({value}).Reshaped({}));
-  };
-  const auto cast = [&](const std::string& values, int64_t type) {
-    onnx::NodeProto& result = parts.Emit("Cast", {values});
-    AddAttribute(result, "to", onnx::AttributeProto::INT).set_i(type);
-    return result.output(0);
   };
   std::string shape;
   if (const onnx::AttributeProto* sizes = FindAttribute(node, "shape")) {
@@ -60,15 +68,33 @@ void ReadFromTable(onnx::NodeProto& node, bool has_cast_like, onnx::GraphProto& 
   const std::string steps = parts.Apply("Range", {kDrawInput, end, number(1)});
   const std::string positions = parts.Apply("Mod", {steps, number(kTableLength)});
   const std::string flat = parts.Apply("Gather", {parts.Constant(TableOfDraws(node)), positions});
-  std::string draws = parts.Apply("Reshape", {flat, shape});
-  if (node.op_type() == "Bernoulli")
-    draws = parts.Apply("Less", {draws, cast(node.input(0), onnx::TensorProto::FLOAT)});
+  return parts.Apply("Reshape", {flat, shape});
+}
 
+void ExpandRandom(onnx::NodeProto& node, bool has_cast_like, onnx::GraphProto& graph) {
+  Expansion parts(node, graph);
+  std::string draws = ReadFromTable(node, parts);
+  if (node.op_type() == "Bernoulli")
+    draws = parts.Apply("Less", {draws, CastTo(onnx::TensorProto::FLOAT, node.input(0), parts)});
   if (const onnx::AttributeProto* type = FindAttribute(node, "dtype")) {
-    cast(draws, type->i());
+    CastTo(type->i(), draws, parts);
   } else if (has_cast_like && !node.input().empty()) {
     parts.Emit("CastLike", {draws, node.input(0)});
   }
+  parts.Finish();
+}
+
+// y = x / (1 - ratio) where a uniform draw is at least the ratio, and 0 elsewhere.
+void ExpandDropout(onnx::NodeProto& node, onnx::GraphProto& graph) {
+  Expansion parts(node, graph);
+  const auto number = [&](float value) { return parts.Constant(Tensor::Scalar(value)); };
+  const std::string ratio = node.input(1).empty() ? number(0.5) : node.input(1);
+  const std::string dropped = parts.Apply("Less", {ReadFromTable(node, parts), ratio});
+  if (node.output_size() > 1 && !node.output(1).empty())
+    parts.Emit("Not", {dropped}).set_output(0, node.output(1));
+  const std::string scaled =
+      parts.Apply("Div", {node.input(0), parts.Apply("Sub", {number(1), ratio})});
+  parts.Emit("Where", {dropped, number(0), scaled});
   parts.Finish();
 }
 
@@ -80,15 +106,20 @@ std::optional<std::string> WithRepeatableDraws(std::string_view bytes) {
     return memmem(bytes.data(), bytes.size(), op.data(), op.size()) != nullptr;
   };
   onnx::ModelProto proto;
-  if (!(mentions("Random") || mentions("Bernoulli")) || !proto.ParseFromString(bytes))
-    return std::nullopt;
+  const bool may_draw = mentions("Random") || mentions("Bernoulli") || mentions("Dropout");
+  if (!may_draw || !proto.ParseFromString(bytes)) return std::nullopt;
   const int64_t opset = StandardOpset(proto);
   if (opset < 11) return std::nullopt;  // It has no Range.
 
   bool has_draws = false;
   ExpandNodes(*proto.mutable_graph(), [&](onnx::NodeProto& node, onnx::GraphProto& graph) {
-    if (!DrawsNumbers(node)) return false;
-    ReadFromTable(node, opset >= 15, graph);
+    if (DrawsNumbers(node)) {
+      ExpandRandom(node, opset >= 15, graph);
+    } else if (IsTrainingDropout(node, proto.graph())) {
+      ExpandDropout(node, graph);
+    } else {
+      return false;
+    }
     has_draws = true;
     return true;
   });

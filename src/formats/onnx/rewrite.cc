@@ -185,6 +185,27 @@ void CheckGraphLimits(const onnx::ModelProto& proto) {
 
 void HoistConstants(onnx::GraphProto& graph) { Hoister(graph).Run(); }
 
+void MoveStringsToNodes(onnx::GraphProto& graph) {
+  google::protobuf::RepeatedPtrField<onnx::TensorProto> others;
+  google::protobuf::RepeatedPtrField<onnx::NodeProto> nodes;
+  for (onnx::TensorProto& constant : *graph.mutable_initializer()) {
+    if (constant.data_type() != onnx::TensorProto::STRING) {
+      others.Add()->Swap(&constant);
+      continue;
+    }
+    auto& inputs = *graph.mutable_input();
+    const auto declared = std::ranges::find(inputs, constant.name(), &onnx::ValueInfoProto::name);
+    if (declared != inputs.end()) inputs.erase(declared);
+    onnx::NodeProto& node = *nodes.Add();
+    node.set_op_type("Constant");
+    node.add_output(constant.name());
+    AddAttribute(node, "value", onnx::AttributeProto::TENSOR).mutable_t()->Swap(&constant);
+  }
+  for (onnx::NodeProto& node : *graph.mutable_node()) nodes.Add()->Swap(&node);
+  graph.mutable_initializer()->Swap(&others);
+  graph.mutable_node()->Swap(&nodes);
+}
+
 void ComputeInFloat32(onnx::GraphProto& graph, Tensors& detached) {
   constexpr int kFloat = onnx::TensorProto::FLOAT;
   constexpr int kHalf = onnx::TensorProto::FLOAT16;

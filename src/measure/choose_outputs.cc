@@ -1,10 +1,13 @@
 #include "src/measure/choose_outputs.h"
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 
 #include "src/base/errors.h"
+#include "src/base/matrix.h"
 #include "src/base/text.h"
+#include "src/measure/activation_statistics.h"
 #include "src/measure/masks.h"
 #include "src/passes/pins.h"
 
@@ -17,6 +20,29 @@ std::string QuotedList(const Names& names) {
   const std::string first = "'" + Join(names | std::views::take(kMostNamed), "', '") + "'";
   if (names.size() <= kMostNamed) return first;
   return std::format("{} and {} more", first, names.size() - kMostNamed);
+}
+
+// Each element's mean over some samples, for the tensors that are finite and keep their shape.
+Tensors MeansOf(const Names& tensors, const Model& model, const Samples& samples) {
+  constexpr int kLeastRuns = 4, kMostRuns = 32;
+  if (tensors.empty() || samples.size() < kLeastRuns) return {};
+  const int runs = std::min(samples.size(), kMostRuns);
+  const Session session = Expose(model, tensors);
+  Tensors means;
+  for (int run = 0; run < runs; ++run) {
+    const Tensors values = session.Run(samples[run]);
+    for (const std::string& name : tensors) {
+      const Tensor& value = values.at(name);
+      if (run == 0) means[name] = Tensor(Type::kFloat, value.shape());
+      if (!means.contains(name)) continue;
+      if (value.shape() == means[name].shape() && std::isfinite(SumOfMagnitudes(value.floats()))) {
+        AddTo(means[name].floats(), value.floats(), 1 / static_cast<float>(runs));
+      } else {
+        means.erase(name);
+      }
+    }
+  }
+  return means;
 }
 
 class OutputChooser {
@@ -41,6 +67,7 @@ class OutputChooser {
     ListDecisions();
     ChooseClasses();
     for (const std::string& tensor : watched_) AddParts(tensor, samples);
+    if (HasBoxes()) DiscountAnchors(samples);
     AddRoundedOutputs();
     FindSources();
     return std::move(outputs_);
@@ -87,11 +114,11 @@ class OutputChooser {
   }
 
   void WatchBeforeDecisions() {
-    const Names before = Watch(TensorsBefore(outputs_.decided, model_, trace_, dependence_));
-    if (before.empty()) return;
+    before_decisions_ = Watch(TensorsBefore(outputs_.decided, model_, trace_, dependence_));
+    if (before_decisions_.empty()) return;
     outputs_.notes.push_back(
         std::format("The error of {} is measured on the float tensors before that: {}.",
-                    QuotedList(outputs_.decided), QuotedList(before)));
+                    QuotedList(outputs_.decided), QuotedList(before_decisions_)));
   }
 
   // Whether a decision's picks are the rows of a watched tensor. A router's are not: it mixes its
@@ -192,10 +219,28 @@ class OutputChooser {
       outputs_.classes = ClassesOf(*scores, model_, trace_, axis);
       return;
     }
-    const bool is_detector = std::ranges::any_of(outputs_.decisions, [](const Decision& decision) {
+    if (!IsDetector()) outputs_.classes = ClassesOf(watched_[0], model_, trace_);
+  }
+
+  // A TopK of a classifier has only its scores before it.
+  [[nodiscard]] bool HasBoxes() const { return IsDetector() && outputs_.parts.size() > 1; }
+
+  [[nodiscard]] bool IsDetector() const {
+    return std::ranges::any_of(outputs_.decisions, [](const Decision& decision) {
       return decision.kind != Decision::kValues;
     });
-    if (!is_detector) outputs_.classes = ClassesOf(watched_[0], model_, trace_);
+  }
+
+  // Most of a box's coordinates is where its anchor lies. Against that, an error as large as a
+  // small object would look slight.
+  void DiscountAnchors(const Samples& samples) {
+    const Tensors means = MeansOf(before_decisions_, model_, samples);
+    for (OutputPart& part : outputs_.parts) {
+      // A mask would be most of the mean.
+      if (means.contains(part.output) && !part.unmasked.has_masks()) part.usual = means.at(part.output);
+    }
+    if (!means.empty())
+      outputs_.notes.emplace_back("The signal of boxes and scores is what varies between samples.");
   }
 
   void AddParts(const std::string& tensor, const Samples& samples) {
@@ -205,8 +250,7 @@ class OutputChooser {
     if (outputs_.classes && outputs_.classes->output == tensor)
       outputs_.classes->unmasked = unmasked;
     const Node* source = SourceOf(model_, tensor);
-    const bool has_masks = std::isfinite(unmasked.low) || std::isfinite(unmasked.high);
-    if (has_masks && !(source && source->Is("Softmax")))
+    if (unmasked.has_masks() && !(source && source->Is("Softmax")))
       outputs_.notes.push_back(std::format("The mask values in '{}' are no signal.", tensor));
     std::ranges::move(parts, std::back_inserter(outputs_.parts));
   }
@@ -244,6 +288,7 @@ class OutputChooser {
   Names counted_;
   bool can_follow_;  // Whether the quantized model can give its selections.
   Names watched_;
+  Names before_decisions_;  // Those of them that stand in for outputs.
   Outputs outputs_;
 };
 

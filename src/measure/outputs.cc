@@ -67,9 +67,14 @@ std::vector<bool> OutputPart::Members(const Tensors& reference) const {
 double OutputPart::Signal(const Tensors& reference) const {
   const std::vector<bool> members = Members(reference);
   const std::span<float> values = reference.at(output).floats();
+  // A tensor that hardly varies keeps this share, so that its limit is at most 20 dB stricter.
+  constexpr double kLeastSignal = 0.01;
+  const bool is_centred = usual.defined() && usual.shape() == reference.at(output).shape();
   double sum = 0;
   for (int64_t i = 0; i < std::ssize(values); ++i) {
-    if (members[i] && !unmasked.Masks(values[i])) sum += std::pow(values[i], 2);
+    if (!members[i] || unmasked.Masks(values[i])) continue;
+    const double square = std::pow(values[i], 2);
+    sum += is_centred ? std::pow(values[i] - usual.floats()[i], 2) + kLeastSignal * square : square;
   }
   return sum;
 }

@@ -16,6 +16,7 @@ struct Unmasked {
   float low = -INFINITY;
   float high = INFINITY;
 
+  [[nodiscard]] bool has_masks() const { return std::isfinite(low) || std::isfinite(high); }
   // An infinity above is no mask unless the graph puts one there.
   [[nodiscard]] bool Masks(float value) const {
     return value <= low || (value >= high && std::isfinite(high));
@@ -34,6 +35,8 @@ struct OutputPart {
   bool of_decoder = false;
   // If so, it is an output that is rounded after a decision. Only that rounding is its noise.
   bool after_decision = false;
+  // If defined, each element's mean over the samples, which is then no signal.
+  Tensor usual;
 
   // Which elements of the output belong to this part, masks too. If `reference` holds the run's
   // inputs too, as it does where plans are ranked, the positions that an attention mask pads are

@@ -185,6 +185,21 @@ TEST_CASE("after suppression, the plan counts the boxes found again and the leng
   CHECK(TextOf(coarse) == Contains("Boxes found again"));
 }
 
+TEST_CASE("where a detector's anchors lie hides no error of its boxes") {
+  const std::string picked =
+      "best, index = TopK(flat, k)  order = Reshape(index, line)  y = Gather<axis = 1>(boxes, "
+      "order)";
+  const auto box_sqnr = [&](const std::string& anchors) {
+    std::string numbers = kDetectorNumbers;
+    numbers.replace(numbers.find("0, 0, 8, 8"), 10, anchors);
+    const Job job = HeadJob("float[1, 8, 4] y", kDetector + picked, kDetectorWeights, numbers);
+    return MeasuredIn(job.Plan({{"weight_bits", "4"}}))["sqnr_db"]["boxes"].get<double>();
+  };
+
+  // Against plain signal, these anchors would add about 13 dB.
+  CHECK(box_sqnr("5, 5, 5, 5") < box_sqnr("0, 0, 0, 0") + 2);
+}
+
 TEST_CASE("a box is found again once, in its own class, if it overlaps by a half") {
   const auto run = [](const Ints& kept) {
     // The second box shares 2/3 of the union with the first, and the third 1/3.

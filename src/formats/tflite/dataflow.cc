@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "src/formats/tflite/detection.h"
 #include "src/formats/tflite/edit.h"
 #include "src/formats/tflite/kernels.h"
 #include "src/formats/tflite/passes.h"
@@ -44,6 +45,10 @@ std::string ObstacleOf(const Operator& op, const Subgraph& graph, const Options&
 
 Dataflow DataflowOf(const Subgraph& graph, const Options& options) {
   Dataflow flow{.inputs = graph.inputs, .outputs = graph.outputs};
+  // Detections stay float even among integer outputs, as in files from TensorFlow's converter. A
+  // grid would blur their class numbers and their count, to save a few bytes.
+  const std::vector<bool> selected = FindSelected(graph);
+  std::erase_if(flow.outputs, [&](int t) { return selected[t]; });
   for (const Variable& tensor : graph.tensors)
     flow.tensors.push_back({tensor.name, tensor.is_float(), tensor.is_constant()});
   for (int i = 0; const Operator& op : graph.operators) {
@@ -54,6 +59,8 @@ Dataflow DataflowOf(const Subgraph& graph, const Options& options) {
                                   .reads_only_shape = op.code == Op::SHAPE,
                                   .origin = i++};
     if (!described.is_layer) described.obstacle = ObstacleOf(op, graph, options);
+    if (described.obstacle.empty() && selected[op.outputs[0]])
+      described.obstacle = "follows the selection of boxes";
     if (const Kernel* kernel = FindKernel(op.code)) {
       described.operands = kernel->Operands(op);
       described.rule = kernel->rule;

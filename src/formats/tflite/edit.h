@@ -29,6 +29,11 @@ void SetData(Variable& tensor, const Tensor& data);
 
 Operator MakeOperator(Op code, std::vector<int> inputs, int output);
 
+// Simplify replaces it by a TRANSPOSE_CONV.
+inline bool IsMediaPipeConvolution(const Operator& op) {
+  return op.code == Op::CUSTOM && op.custom_name == "Convolution2DTransposeBias";
+}
+
 // The activation that the operator applies to its result, or null if it cannot have one.
 Fused* FusedActivation(Operator& op);
 

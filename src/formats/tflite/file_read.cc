@@ -192,7 +192,7 @@ Type TypeOf(Element element) {
 }
 
 std::string Operator::Name() const {
-  if (code == Op::CUSTOM) return std::format("the custom operator '{}'", custom_name);
+  if (code == Op::CUSTOM && !custom_name.empty()) return custom_name;
   const std::string name = schema::EnumNameOp(code);
   return name.empty() ? std::format("builtin operator {}", static_cast<int>(code)) : name;
 }

@@ -3,10 +3,29 @@
 #include <algorithm>
 #include <set>
 
+#include "src/base/errors.h"
+#include "src/formats/tflite/detection.h"
 #include "src/formats/tflite/edit.h"
 #include "src/formats/tflite/passes.h"
 
 namespace quantplan::tflite {
+namespace {
+
+// One sample's shapes would be wrong for the next.
+void RefuseSizesByData(const Subgraph& graph) {
+  const std::vector<bool> selected = FindSelected(graph);
+  for (const Operator& op : graph.operators) {
+    const bool slices = op.code == Op::SLICE || op.code == Op::STRIDED_SLICE;
+    const bool keeps_selected = slices && op.Input(2) != kAbsent && selected[op.inputs[2]];
+    if (op.code != Op::WHERE && op.code != Op::UNIQUE && !keeps_selected) continue;
+    throw InputError(
+        "the size of '{}', which a {} writes, depends on the data, and TFLite Micro needs fixed "
+        "shapes. Export the model without that part, or use --target tflite",
+        graph.tensors[op.outputs[0]].name, op.Name());
+  }
+}
+
+}  // namespace
 
 void Freeze(Subgraph& graph, const Tensors& sample, bool fix_shapes) {
   const Flow flow(graph);
@@ -45,6 +64,7 @@ void Freeze(Subgraph& graph, const Tensors& sample, bool fix_shapes) {
     if (known.contains(t)) SetData(tensor, value.Clone());
   }
   Prune(graph);
+  if (fix_shapes) RefuseSizesByData(graph);
   Simplify(graph);
 }
 

@@ -6,6 +6,7 @@
 
 #include "src/base/errors.h"
 #include "src/base/text.h"
+#include "src/formats/tflite/detection.h"
 #include "src/formats/tflite/edit.h"
 #include "src/formats/tflite/lower_rules.h"
 
@@ -18,8 +19,8 @@ constexpr int64_t kLargestState = 1 << 22;
 const Rules& AllRules() {
   static const Rules kRules = [] {
     Rules rules;
-    for (const auto part :
-         {ElementwiseRules, LayerRules, LayoutRules, RecurrentRules, ReductionRules})
+    for (const auto part : {DetectionRules, ElementwiseRules, IndexingRules, LayerRules,
+                            LayoutRules, RecurrentRules, ReductionRules})
       rules.merge(part());
     return rules;
   }();
@@ -335,13 +336,18 @@ void Site::NameResults() {
 void RequireRules(const Subgraph& graph) {
   std::set<std::string> missing;
   for (const Operator& op : graph.operators) {
-    const bool rewritten =
-        op.code == Op::DENSIFY ||
-        (op.code == Op::CUSTOM && op.custom_name == "Convolution2DTransposeBias");
-    if (!rewritten && !lowering::AllRules().contains(op.code)) missing.insert(op.Name());
+    if (op.code != Op::CUSTOM) {
+      if (op.code != Op::DENSIFY && !lowering::AllRules().contains(op.code))
+        missing.insert(op.Name());
+    } else if (!IsDetectionPostProcess(op) && !IsMediaPipeConvolution(op)) {
+      missing.insert(std::format("the custom operator '{}'", op.custom_name));
+    }
   }
-  if (!missing.empty())
-    throw InputError("the model uses {}, which quantplan cannot run", Join(missing));
+  if (missing.empty()) return;
+  throw InputError(
+      "the model uses {}, which quantplan cannot run. It must run every operator to measure "
+      "errors, even one that stays float. Export the model without that part, or give it as ONNX",
+      Join(missing));
 }
 
 Lowered Lower(const Subgraph& graph) { return lowering::Site(graph).LowerAll(); }

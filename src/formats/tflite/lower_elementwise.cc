@@ -1,4 +1,6 @@
 // Operators that work on each element alone, and so in any layout.
+#include <numbers>
+
 #include "src/formats/tflite/lower_rules.h"
 
 namespace quantplan::tflite::lowering {
@@ -49,6 +51,17 @@ Value ParametricRelu(Site& s, X x, X slopes) {
   return s.Emit("Add", {positive, s.Emit("Mul", {slopes, s.Emit("Sub", {x, positive})})});
 }
 
+// The angle of the point (x, y). Left of the origin it is half a turn from that of y / x.
+Value Angle(Site& s, X y, X x) {
+  constexpr float kPi = std::numbers::pi_v<float>;
+  const Value zero = s.Scalar(0);
+  const Value slope = s.Emit("Where", {s.Emit("Equal", {y, zero}), zero, s.Emit("Div", {y, x})});
+  const Value half_turn =
+      s.Emit("Where", {s.Emit("Less", {y, zero}), s.Scalar(-kPi), s.Scalar(kPi)});
+  const Value turn = s.Emit("Where", {s.Emit("Less", {x, zero}), half_turn, zero});
+  return s.Emit("Add", {s.Emit("Atan", {slope}), turn});
+}
+
 void Select(Site& s) {
   Value condition = s.In(0);
   // The older operator lets a list of conditions choose along the first axis.
@@ -76,6 +89,7 @@ Rules ElementwiseRules() {
   Rules rules = {
       {Op::ADD, Arithmetic<schema::AddT>("Add")},
       {Op::ADD_N, AddAll},
+      {Op::ATAN2, Binary(Angle)},
       {Op::CAST, Unary([](Site& s, X x) { return s.Cast(x, TypeOf(s.Result().type)); })},
       {Op::COMPLEX_ABS,
        [](Site& s) {
@@ -128,7 +142,8 @@ Rules ElementwiseRules() {
   for (const auto& [code, op] : unary) {
     rules[code] = Unary([op](Site& s, X x) { return s.Emit(op, {x}); });
   }
-  const std::map<Op, const char*> binary = {{Op::EQUAL, "Equal"},
+  const std::map<Op, const char*> binary = {{Op::BITWISE_XOR, "BitwiseXor"},
+                                            {Op::EQUAL, "Equal"},
                                             {Op::GREATER, "Greater"},
                                             {Op::GREATER_EQUAL, "GreaterOrEqual"},
                                             {Op::LESS, "Less"},

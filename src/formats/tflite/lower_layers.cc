@@ -1,6 +1,7 @@
 // Operators that slide a window or multiply matrices.
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "src/formats/tflite/kernels.h"
 #include "src/formats/tflite/lower_rules.h"
@@ -13,29 +14,33 @@ using schema::Padding;
 
 constexpr int64_t kWidestWindow = 1 << 16;
 
+// For any number of spatial axes. No dilations mean that all are 1.
 Attributes WindowAttributes(const Site& s, Padding padding, const Ints& kernel, const Ints& strides,
-                            const Ints& dilations = {1, 1}) {
+                            Ints dilations = {}) {
+  const int axes = static_cast<int>(kernel.size());
+  dilations.resize(axes, 1);
   for (const Ints& sizes : {kernel, strides, dilations}) {
     s.Require(std::ranges::min(sizes) > 0 && std::ranges::max(sizes) <= kWidestWindow,
               "a window, stride or dilation is out of range");
   }
+  const bool is_dilated = std::ranges::max(dilations) > 1;
   Attributes attributes = {{"kernel_shape", kernel}, {"strides", strides}};
   // The runtime's integer pool fails on this attribute, whatever its value.
-  if (dilations != Ints{1, 1}) attributes["dilations"] = dilations;
+  if (is_dilated) attributes["dilations"] = dilations;
   if (padding == Padding::VALID) return attributes;
   // The runtime's own SAME serves any input size, but not dilations or gaps between windows.
-  if (std::ranges::max(strides) > 1 && dilations == Ints{1, 1} && kernel[0] >= strides[0] &&
-      kernel[1] >= strides[1]) {
+  const bool has_gaps = !std::ranges::equal(kernel, strides, std::greater_equal{});
+  if (std::ranges::max(strides) > 1 && !is_dilated && !has_gaps) {
     attributes["auto_pad"] = std::string("SAME_UPPER");
     return attributes;
   }
-  Ints pads(4);
-  for (const int i : {0, 1}) {
+  Ints pads(2 * kernel.size());
+  for (int i = 0; i < axes; ++i) {
     const int64_t reach = (kernel[i] - 1) * dilations[i];
     const int64_t slack = strides[i] == 1 || reach == 0 ? 0 : (s.Size(0, i + 1) - 1) % strides[i];
     const int64_t total = std::max<int64_t>(0, reach - slack);
     pads[i] = total / 2;
-    pads[i + 2] = total - pads[i];
+    pads[i + axes] = total - pads[i];
   }
   attributes["pads"] = pads;
   return attributes;
@@ -74,34 +79,81 @@ void Depthwise(Site& s) {
   Convolve<schema::DepthwiseT>(s, groups);
 }
 
-// The result is cut to the size that the first input asks for. If that is computed, it is taken to
-// be the usual one, and a Reshape to it fails if it is not.
-void TransposedConvolution(Site& s) {
-  const auto options = s.op().Get<schema::TransposeConvT>();
-  const Ints kernel = {s.Size(1, 1), s.Size(1, 2)};
-  const Ints strides = {options.stride_h, options.stride_w};
-  Attributes attributes = WindowAttributes(s, Padding::VALID, kernel, strides);
+// Whether the sizes of a transposed convolution's input and result are known before it runs.
+bool HasFixedSizes(const Site& s, size_t spatial_axes) {
   const Shape input = s.Info(2).Sizes();
-  const bool sized = s.Info(0).is_constant() && s.Numbers(0).size() == 4 && input.size() == 4 &&
-                     input[1] > 0 && input[2] > 0;
-  const bool same = options.padding == Padding::SAME;
-  Ints pads(4), extra(2);
-  for (const int i : {0, 1}) {
-    const int64_t overlap = kernel[i] - strides[i];
-    const int64_t cut = sized  ? input[i + 1] * strides[i] + overlap - s.Numbers(0)[i + 1]
-                        : same ? overlap
-                               : std::min<int64_t>(overlap, 0);
-    pads[i] = same ? std::max<int64_t>(cut, 0) / 2 : 0;
-    pads[i + 2] = std::max<int64_t>(cut, 0) - pads[i];
+  const size_t rank = spatial_axes + 2;
+  return s.Info(0).is_constant() && s.Numbers(0).size() == rank && input.size() == rank &&
+         *std::min_element(input.begin() + 1, input.end() - 1) > 0;
+}
+
+// The result is cut to the size that the first input asks for. If that is computed, it is taken to
+// be the usual one, and the caller adds a Reshape to it, which fails if it is not.
+Attributes TransposedWindowAttributes(const Site& s, Padding padding, const Ints& kernel,
+                                      const Ints& strides, const Ints& dilations) {
+  Attributes attributes = WindowAttributes(s, Padding::VALID, kernel, strides, dilations);
+  const size_t axes = kernel.size();
+  Ints pads(2 * axes), extra(axes);
+  for (size_t i = 0; i < axes; ++i) {
+    const int64_t overlap = (kernel[i] - 1) * dilations[i] + 1 - strides[i];
+    int64_t cut = overlap;
+    if (HasFixedSizes(s, axes)) {
+      cut += s.Info(2).Sizes()[i + 1] * strides[i] - s.Numbers(0)[i + 1];
+    } else if (padding != Padding::SAME) {
+      cut = std::min<int64_t>(overlap, 0);
+    }
+    if (padding == Padding::SAME) pads[i] = std::max<int64_t>(cut, 0) / 2;
+    pads[i + axes] = std::max<int64_t>(cut, 0) - pads[i];
     extra[i] = std::max<int64_t>(-cut, 0);
   }
   attributes["pads"] = pads;
   attributes["output_padding"] = extra;
+  return attributes;
+}
+
+void TransposedConvolution(Site& s) {
+  const auto options = s.op().Get<schema::TransposeConvT>();
+  const Attributes attributes =
+      TransposedWindowAttributes(s, options.padding, {s.Size(1, 1), s.Size(1, 2)},
+                                 {options.stride_h, options.stride_w}, {1, 1});
   const Value sum = s.Emit("ConvTranspose", LayerInputs(s, s.In(2, kChannelsFirst)), attributes);
   const Value y = s.ActivateLayer(sum, options.fused);
-  if (sized) return s.Out(y, kChannelsFirst);
+  if (HasFixedSizes(s, 2)) return s.Out(y, kChannelsFirst);
   const Value shape = s.Emit("Gather", {s.InAsInt64(0), s.List(kChannelsFirstOrder)});
   s.Out(s.View("Reshape", {y, shape}), kChannelsFirst);
+}
+
+// The weights of a convolution in 3-D have their two axes of channels last, in the reverse of
+// ONNX's order. They are no Parameter, since LiteRT has only float kernels for them.
+Value VolumeWeights(Site& s) {
+  const Ints order = {4, 3, 0, 1, 2};
+  const Variable& weights = s.Info(1);
+  s.Require(weights.is_float() && weights.rank() == 5, "its weights must be floats with 5 axes");
+  if (weights.is_constant()) return s.Constant(Permuted(weights.data, order));
+  return s.Emit("Transpose", {s.In(1)}, {{"perm", order}});
+}
+
+void ConvolveVolume(Site& s) {
+  const auto options = s.op().Get<schema::Conv3DT>();
+  const Ints kernel = {s.Size(1, 0), s.Size(1, 1), s.Size(1, 2)};
+  const Ints strides = {options.stride_d, options.stride_h, options.stride_w};
+  const Ints dilations = {options.dilation_d, options.dilation_h, options.dilation_w};
+  const Ints channels_first = {0, 4, 1, 2, 3};
+  const auto convolve = [&](const char* op, size_t input, size_t bias,
+                            const Attributes& attributes) {
+    Names inputs = {s.Emit("Transpose", {s.In(input)}, {{"perm", channels_first}}),
+                    VolumeWeights(s)};
+    if (s.Has(bias)) inputs.push_back(s.In(bias));
+    const Value y = s.Activate(s.Emit(op, inputs, attributes), options.fused);
+    return s.Emit("Transpose", {y}, {{"perm", Inverse(channels_first)}});
+  };
+  if (s.op().code == Op::CONV_3D)
+    return s.Out(
+        convolve("Conv", 0, 2, WindowAttributes(s, options.padding, kernel, strides, dilations)));
+  const Value y =
+      convolve("ConvTranspose", 2, 3,
+               TransposedWindowAttributes(s, options.padding, kernel, strides, dilations));
+  s.Out(HasFixedSizes(s, 3) ? y : s.Emit("Reshape", {y, s.InAsInt64(0)}));
 }
 
 void FullyConnected(Site& s) {
@@ -197,6 +249,8 @@ Rules LayerRules() {
       {Op::AVERAGE_POOL_2D, Pool},
       {Op::BATCH_MATMUL, BatchProduct},
       {Op::CONV_2D, Convolution},
+      {Op::CONV_3D, ConvolveVolume},
+      {Op::CONV_3D_TRANSPOSE, ConvolveVolume},
       {Op::DEPTHWISE_CONV_2D, Depthwise},
       {Op::FULLY_CONNECTED, FullyConnected},
       {Op::L2_POOL_2D, Pool},

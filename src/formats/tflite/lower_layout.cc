@@ -9,8 +9,6 @@ namespace {
 
 using enum Layout;
 
-Attributes Along(int64_t axis) { return {{"axis", axis}}; }
-
 void Reshape(Site& s) {
   // Old files give the shape as an option, where {0} means a scalar.
   std::vector<int> option = s.op().Get<schema::ReshapeT>().shape;
@@ -181,9 +179,34 @@ Value Table(Site& s, size_t input) {
                                                                       : s.In(input);
 }
 
+// Each sample has indices of its own. GatherND does that for the axis right after the batch's, so
+// the axes in between are moved behind it, and moved back in the result.
+void GatherBySample(Site& s, int64_t axis, int64_t batch_axes) {
+  const int rank = s.Info(0).rank();
+  if (axis < 0) axis += rank;
+  if (batch_axes < 0) batch_axes += s.Info(1).rank();
+  const int64_t index_axes = s.Info(1).rank() - batch_axes;
+  s.Require(batch_axes >= 0 && batch_axes <= axis && axis < rank && index_axes >= 0,
+            "an axis is out of range");
+  // Swaps the `first` axes after the batch's with the `second` that follow them.
+  const auto swapped = [&](const Value& x, int64_t axes, int64_t first, int64_t second) {
+    if (first == 0 || second == 0) return x;
+    Ints order(axes);
+    std::iota(order.begin(), order.end(), 0);
+    const auto start = order.begin() + batch_axes;
+    std::rotate(start, start + first, start + first + second);
+    return s.Emit("Transpose", {x}, {{"perm", order}});
+  };
+  const int64_t between = axis - batch_axes;
+  const Value places = s.Emit("Unsqueeze", {s.InAsInt64(1), s.List({-1})});
+  const Value gathered = s.Emit("GatherND", {swapped(s.In(0), rank, between, 1), places},
+                                {{"batch_dims", batch_axes}});
+  s.Out(swapped(gathered, rank - 1 + index_axes, index_axes, between));
+}
+
 void Gather(Site& s) {
   const auto options = s.op().Get<schema::GatherT>();
-  s.Require(options.batch_axes == 0, "batch axes are not covered");
+  if (options.batch_axes != 0) return GatherBySample(s, options.axis, options.batch_axes);
   s.Out(s.Emit("Gather", {Table(s, 0), s.InAsInt64(1)}, Along(options.axis)));
 }
 
@@ -245,6 +268,16 @@ void ShapeOf(Site& s) {
   s.Out(s.Cast(shape, TypeOf(s.Result().type)));
 }
 
+void RankOf(Site& s) {
+  s.Out(s.Cast(s.Emit("Size", {s.Emit("Shape", {s.In(0, s.LayoutOf(0))})}), Type::kInt32));
+}
+
+void BroadcastShapes(Site& s) {
+  const Value first = s.Emit("Expand", {s.Scalar(0), s.InAsInt64(0)});
+  const Value both = s.Emit("Expand", {first, s.InAsInt64(1)});
+  s.Out(s.Cast(s.Emit("Shape", {both}), TypeOf(s.Result().type)));
+}
+
 void OneHot(Site& s) {
   const Value values = s.Constant(Tensor::Floats({2}, std::vector<float>{0, 1}));
   const Value hot = s.Emit("OneHot", {s.InAsInt64(0), s.Index(s.Number(1)), values},
@@ -262,6 +295,7 @@ Rule WithIndices(const char* op) {
 Rules LayoutRules() {
   return {
       {Op::BATCH_TO_SPACE_ND, MoveBatches},
+      {Op::BROADCAST_ARGS, BroadcastShapes},
       {Op::BROADCAST_TO, WithIndices("Expand")},
       {Op::CONCATENATION, Concatenate},
       {Op::DEPTH_TO_SPACE, MoveBlocks<schema::DepthToSpaceT>("DepthToSpace")},
@@ -278,6 +312,7 @@ Rules LayoutRules() {
       {Op::PAD, Pad},
       {Op::PADV2, Pad},
       {Op::RANGE, [](Site& s) { s.Out(s.Emit("Range", {s.In(0), s.In(1), s.In(2)})); }},
+      {Op::RANK, RankOf},
       {Op::RESHAPE, Reshape},
       {Op::REVERSE_V2, Reverse},
       {Op::SHAPE, ShapeOf},

@@ -56,7 +56,9 @@ void RunningSum(Site& s) {
 
 // The values are gathered again, since that has a gradient rule.
 void Largest(Site& s) {
-  const Value indices = s.EmitMany("TopK", {s.In(0), s.List({s.Number(1)})}, {}, 2)[1];
+  const Value count = s.Info(1).is_constant() ? s.List({s.Number(1)})
+                                              : s.Emit("Reshape", {s.InAsInt64(1), s.List({1})});
+  const Value indices = s.EmitMany("TopK", {s.In(0), count}, {}, 2)[1];
   s.Out(s.Emit("GatherElements", {s.In(0), indices}, {{"axis", int64_t{-1}}}));
   s.Out(s.Cast(indices, Type::kInt32), kNative, 1);
 }

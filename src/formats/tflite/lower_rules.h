@@ -20,6 +20,8 @@ enum class Layout { kNative, kChannelsFirst };
 // Which native axis each axis of a channels-first tensor is.
 inline const Ints kChannelsFirstOrder = {0, 3, 1, 2};
 
+inline Attributes Along(int64_t axis) { return {{"axis", axis}}; }
+
 // The operator that is being lowered. Its inputs are asked for by position.
 class Site {
  public:
@@ -109,7 +111,9 @@ class Site {
 using Rule = std::function<void(Site&)>;
 using Rules = std::map<Op, Rule>;
 
+Rules DetectionRules();
 Rules ElementwiseRules();
+Rules IndexingRules();
 Rules LayerRules();
 Rules LayoutRules();
 Rules RecurrentRules();

@@ -3,14 +3,19 @@ configure_file(input: 'schema.fbs', output: 'schema_generated.h',
   command: [find_program('flatc'), '--cpp', '--scoped-enums', '--gen-object-api', '--reflect-names',
     '--no-warnings', '-o', meson.current_build_dir(), '@INPUT@'],
 )
-flatbuffers = dependency('flatbuffers', include_type: 'system').partial_dependency(
-  compile_args: true, includes: true)
+# Only the reader of custom options needs the library, for a few bytes of it.
+flatbuffers = [
+  dependency('flatbuffers', include_type: 'system').partial_dependency(
+    compile_args: true, includes: true),
+  meson.get_compiler('cpp').find_library('flatbuffers', static: true),
+]
 
 tflite_sources = files(
   'analyze.cc',
   'archive.cc',
   'dataflow.cc',
   'deployment.cc',
+  'detection.cc',
   'edit.cc',
   'exact/activations.cc',
   'exact/approximations.cc',
@@ -21,6 +26,7 @@ tflite_sources = files(
   'exact/executor.cc',
   'exact/filters.cc',
   'exact/float_functions.cc',
+  'exact/inner_tensors.cc',
   'exact/interpreter.cc',
   'exact/layers.cc',
   'exact/lowered.cc',
@@ -49,7 +55,9 @@ tflite_sources = files(
   'from_onnx/windows.cc',
   'kernels.cc',
   'lower.cc',
+  'lower_detection.cc',
   'lower_elementwise.cc',
+  'lower_indexing.cc',
   'lower_layers.cc',
   'lower_layout.cc',
   'lower_recurrent.cc',

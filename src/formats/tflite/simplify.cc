@@ -110,7 +110,7 @@ void Simplify(Subgraph& graph) {
   NameTensors(graph);
   std::map<std::pair<int, bool>, int> matrices;
   for (Operator& op : graph.operators) {
-    if (op.code == Op::CUSTOM) ReplaceMediaPipeConvolution(op, graph);
+    if (IsMediaPipeConvolution(op)) ReplaceMediaPipeConvolution(op, graph);
     if (op.code == Op::BATCH_MATMUL) ReplaceProduct(op, graph, matrices);
     if (op.code == Op::AVERAGE_POOL_2D) ReplaceGlobalPool(op, graph);
   }

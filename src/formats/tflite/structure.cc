@@ -5,6 +5,7 @@
 #include <format>
 #include <set>
 
+#include "src/formats/tflite/detection.h"
 #include "src/formats/tflite/edit.h"
 #include "src/formats/tflite/kernels.h"
 #include "src/formats/tflite/passes.h"
@@ -98,8 +99,8 @@ class Describer {
       Step& step = structure_.steps[step_of_[i]];
       if (step.ops.size() > 2) step.ops = {op.Name()};
       const Dataflow::Operation& placed = blueprint_.placement.operators[i];
-      if (graph_.tensors[result].is_float() && !placed.obstacle.empty())
-        step.why_float = "it " + placed.obstacle;
+      const bool computes_floats = graph_.tensors[result].is_float() || SelectsBoxes(op);
+      if (computes_floats && !placed.obstacle.empty()) step.why_float = "it " + placed.obstacle;
       if (!placed.on_integers || !blueprint_.placement.IsInteger(result)) continue;
       const Kernel& kernel = *FindKernel(op.code);
       Grid& grid = structure_.grids[GridOf(result)];

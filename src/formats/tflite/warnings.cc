@@ -3,6 +3,7 @@
 #include <format>
 
 #include "src/base/text.h"
+#include "src/formats/tflite/detection.h"
 #include "src/formats/tflite/micro/operators.h"
 #include "src/formats/tflite/passes.h"
 
@@ -42,6 +43,13 @@ bool IsRefusedForm(const Operator& op, const Subgraph& graph) {
          op.Input(16) != kAbsent || op.Input(21) != kAbsent;
 }
 
+// TFLite Micro's kernel puts such rows in other places than LiteRT's, and past the outputs' ends.
+bool ListsSeveralClasses(const Operator& op) {
+  if (!IsDetectionPostProcess(op)) return false;
+  const DetectionOptions options = DetectionOptionsOf(op);
+  return !options.is_regular && options.classes_per_detection > 1;
+}
+
 // Names what a microcontroller cannot run, or only in float.
 void WarnOfOperators(const Blueprint& blueprint, const Deployment& deployment, Names& warnings) {
   const Runtime runtime = blueprint.options.runtime;
@@ -64,6 +72,11 @@ void WarnOfOperators(const Blueprint& blueprint, const Deployment& deployment, N
         "TFLite Micro has no kernel for {}, so the file will not load there{}. Replace or cut off "
         "that part of the model, or register a kernel of your own.",
         Join(missing), runtime == Runtime::kEthosU ? " unless Vela puts it on the NPU" : ""));
+  }
+  if (std::ranges::any_of(graph.operators, ListsSeveralClasses)) {
+    warnings.emplace_back(
+        "TFLite Micro's TFLite_Detection_PostProcess writes wrong results if a detection has "
+        "several classes. Export the model with a max_classes_per_detection of 1.");
   }
   if (!coarse.empty()) {
     warnings.push_back(std::format(

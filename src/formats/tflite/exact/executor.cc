@@ -12,6 +12,12 @@ ExactExecutor::ExactExecutor(std::string_view tflite, Names transposed_ports)
     : interpreter_(std::move(ParseFile(tflite).graphs[0])),
       transposed_ports_(std::move(transposed_ports)) {}
 
+ExactExecutor::ExactExecutor(std::string_view tflite, const Model& simulation,
+                             const Structure& structure, const Names& inner)
+    : ExactExecutor(tflite, structure.deployment->transposed_ports) {
+  inner_ = FindInnerTensors(graph(), simulation, structure, inner);
+}
+
 bool ExactExecutor::IsTransposed(const Variable& port) const {
   return std::ranges::count(transposed_ports_, port.name) > 0;
 }
@@ -39,12 +45,14 @@ std::vector<Tensor> ExactExecutor::Encoded(const Tensors& feed) const {
 }
 
 Tensors ExactExecutor::Run(const Tensors& feed) const {
-  const std::vector<Tensor> values = interpreter_.Run(Encoded(feed));
+  const std::vector<Tensor> values =
+      inner_.empty() ? interpreter_.Run(Encoded(feed)) : RunForAll(feed);
   Tensors outputs;
   for (const int t : graph().outputs) {
     const Variable& port = graph().tensors[t];
     outputs[port.name] = Decoded(port, values[t], IsTransposed(port));
   }
+  for (const auto& [name, read] : inner_) outputs[name] = read(feed, values);
   return outputs;
 }
 

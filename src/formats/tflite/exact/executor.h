@@ -1,5 +1,6 @@
 #pragma once
 
+#include "src/formats/tflite/exact/inner_tensors.h"
 #include "src/formats/tflite/exact/interpreter.h"
 #include "src/runtime/executor.h"
 
@@ -11,6 +12,9 @@ class ExactExecutor final : public Executor {
  public:
   // `transposed_ports` are NHWC in the file, and NCHW in the source. Throws InputError.
   ExactExecutor(std::string_view tflite, Names transposed_ports);
+  // Run also gives the activations in `inner`, as the file's simulation names and shapes them.
+  ExactExecutor(std::string_view tflite, const Model& simulation, const Structure& structure,
+                const Names& inner);
 
   [[nodiscard]] Tensors Run(const Tensors& feed) const override;
 
@@ -24,6 +28,7 @@ class ExactExecutor final : public Executor {
 
   Interpreter interpreter_;
   Names transposed_ports_;
+  std::map<std::string, InnerReader> inner_;
 };
 
 // The real numbers that a tensor's integers stand for, as NCHW if it is `transposed`.

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "src/base/errors.h"
+#include "src/formats/tflite/edit.h"
 #include "src/formats/tflite/lower.h"
 
 namespace quantplan::tflite::exact {
@@ -98,7 +99,7 @@ FloatOperator::FloatOperator(const Operation& operation, const std::vector<int>&
     outputs_.push_back({result.name, TypeOf(result.type), StoredShape(result)});
   }
   RequireRules(graph);
-  operation.Require(operation.op.code != Op::DENSIFY && operation.op.code != Op::CUSTOM,
+  operation.Require(operation.op.code != Op::DENSIFY && !IsMediaPipeConvolution(operation.op),
                     "it must be rewritten first");
   const Model model = Lower(graph).model;
   try {

@@ -23,7 +23,7 @@ struct Arena {
 // An arena that is enough with the reference kernels and with each build of CMSIS-NN, if it is
 // aligned to 16 bytes. The file may be Vela's output. An operator that TFLite Micro lacks counts
 // with its tensors alone. Throws InputError for open shapes, control flow, resource variables, and
-// those of TFLite Micro's custom operators that are not the NPU's.
+// TFLite Micro's custom operators other than the NPU's and TFLite_Detection_PostProcess.
 Arena PlanArena(const File& file);
 
 // The scratch of one operator of a graph with fixed shapes whose tensors may still be float, if it

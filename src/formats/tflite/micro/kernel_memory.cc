@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "src/base/errors.h"
+#include "src/formats/tflite/detection.h"
 #include "src/formats/tflite/micro/operators.h"
 
 namespace quantplan::tflite::micro {
@@ -119,6 +120,7 @@ class Requests {
       default:
         break;
     }
+    if (IsDetectionPostProcess(op_)) Detection();
     // The NPU's driver is given the address and the size of each tensor.
     if (RunsOnEthosU(op_)) {
       memory_.scratch.assign(2, 8 * (std::ssize(op_.inputs) + std::ssize(op_.outputs)));
@@ -241,6 +243,20 @@ class Requests {
     // The sums of the rows of its eight matrices, each as wide as a bias.
     const int64_t sum_bytes = widths_.activations / 2;
     if (optimized) memory_.persistent.assign(8, Product({sum_bytes, Size(cell_state, -1)}));
+  }
+
+  // It asks for what both kinds of suppression need, whichever it runs.
+  void Detection() {
+    const DetectionOptions options = DetectionOptionsOf(op_);
+    const int64_t boxes = Size(input_, 1);
+    const int64_t most = options.max_detections;
+    Scratch({boxes});                  // Which boxes are still candidates.
+    Scratch({4, 4, boxes});            // Their corners.
+    Scratch({4, Elements(Input(1))});  // A copy of the scores.
+    // Lists of scores and of indices, to sort and select in.
+    for (const int64_t per_box :
+         Ints{1, 1, most, most, 1, most, std::max(options.classes, most), std::min(boxes, most)})
+      Scratch({4, per_box, boxes});
   }
 
   // MVE takes four patches, padded to whole vectors. Other builds take two, widened to 16 bits.

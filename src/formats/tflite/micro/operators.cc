@@ -5,6 +5,8 @@
 
 #include <map>
 
+#include "src/formats/tflite/detection.h"
+
 namespace quantplan::tflite {
 namespace micro {
 namespace {
@@ -129,13 +131,13 @@ const std::map<std::string_view, std::string_view> kCustomMethods = {
     {"SignalStacker", "AddStacker"},
     {"SignalWindow", "AddWindow"},
     {"TFLM_DECODE", "AddDecode"},
-    {"TFLite_Detection_PostProcess", "AddDetectionPostprocess"},
 };
 
 }  // namespace
 
 Registration FindRegistration(const Operator& op) {
   if (RunsOnEthosU(op)) return {"AddEthosU", 0, 12};
+  if (IsDetectionPostProcess(op)) return {"AddDetectionPostprocess", 0, 112};
   if (op.code == Op::CUSTOM && kCustomMethods.contains(op.custom_name)) {
     return {kCustomMethods.at(op.custom_name), 0, kUnknownBytes};
   }

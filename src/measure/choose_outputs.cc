@@ -219,7 +219,10 @@ class OutputChooser {
       outputs_.classes = ClassesOf(*scores, model_, trace_, axis);
       return;
     }
-    if (!IsDetector()) outputs_.classes = ClassesOf(watched_[0], model_, trace_);
+    // Top-1 agreement would be of the wrong end of the scores that an ArgMin reads.
+    const bool takes_least =
+        watched_.size() == 1 && std::ranges::count(outputs_.decisions, "ArgMin", &Decision::op) > 0;
+    if (!IsDetector() && !takes_least) outputs_.classes = ClassesOf(watched_[0], model_, trace_);
   }
 
   // A TopK of a classifier has only its scores before it.

@@ -42,6 +42,7 @@ struct Dataflow {
     bool may_write_floats = false;  // A layer that need not round its result.
     bool has_fixed_grid = false;    // Its kernel dictates its result's scale.
     bool reads_only_shape = false;
+    bool needs_integers = false;  // Even if no integer kernel reads its result.
     int origin = kNone;  // Its index in the source. A conversion that the pass added has none.
 
     bool on_integers = false;  // The pass fills this, and adds to the obstacles.

@@ -19,14 +19,16 @@ bool HoldsIndices(const std::string& tensor, const Trace& trace) {
 }
 
 // The inputs whose values a node selects by. Exporters wrap suppression in an If or a Loop, which
-// then gives indices.
+// then gives a list of indices. A single integer is only a loop's counter.
 Names Selectors(const Node& node, const Trace& trace) {
   static const std::set<std::string> kByFirstInput = {
       "ArgMax", "ArgMin", "Bernoulli", "Hardmax", "Multinomial", "NonZero", "TopK", "Unique"};
   if (kByFirstInput.contains(node.op)) return {node.Input(0)};
   if (node.Is("NonMaxSuppression")) return {node.Input(0), node.Input(1)};
   if (node.Is("Compress")) return {node.Input(1)};
-  const auto holds_indices = [&](const std::string& t) { return HoldsIndices(t, trace); };
+  const auto holds_indices = [&](const std::string& t) {
+    return HoldsIndices(t, trace) && !trace.at(t).shape.empty();
+  };
   if (!node.captures.empty() && std::ranges::any_of(node.outputs, holds_indices))
     return node.Reads();
   return {};

@@ -55,7 +55,7 @@ Wanted ChooseKernels(Dataflow& flow, const std::vector<bool>& reachable,
     // Only on its way to a float output may an operator stay float on a chip without floats.
     const bool is_forced =
         policy.avoids_floats && (policy.integer_io || op.rule == GridRule::kReads);
-    op.on_integers = reachable[i] && (op.is_layer || is_wanted || is_forced);
+    op.on_integers = reachable[i] && (op.is_layer || is_wanted || is_forced || op.needs_integers);
     if (!op.on_integers) continue;
     if (op.is_layer) {
       wanted[op.OperandTensors()[0]] = "input of the layer " + op.name;

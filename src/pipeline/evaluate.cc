@@ -68,7 +68,8 @@ std::unique_ptr<Executor> Evaluator::Load(const Candidate& candidate, int float_
   std::unique_ptr<Executor> executor;
   if (structure.on_microcontroller()) {
     executor = std::make_unique<tflite::ExactExecutor>(WriteTflite(inputs_, plan, parameters),
-                                                       structure.deployment->transposed_ports);
+                                                       inputs_.analyzed.model, structure,
+                                                       inputs_.outputs.inner);
   } else {
     Model model = ModelToRun(inputs_, plan, parameters, WeightSigns::kPortable);
     for (const std::string& tensor : inputs_.outputs.inner) model.outputs.push_back({tensor});

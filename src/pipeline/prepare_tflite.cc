@@ -51,6 +51,20 @@ std::optional<tflite::Analysis> AnalyzeOnnxSource(const PlanningInputs& inputs,
   return std::nullopt;
 }
 
+// A model with no weights at all gets the general message.
+void RequireIntegerKernels(const Structure& structure) {
+  const auto holds_weights = [](const StepKernel& kernel) {
+    return kernel.op.starts_with("CONV_3D") || kernel.op == "WHILE" || kernel.op == "IF";
+  };
+  const std::vector<StepKernel>& kernels = structure.deployment->kernels;
+  const auto kernel = std::ranges::find_if(kernels, holds_weights);
+  if (!structure.weights.empty() || kernel == kernels.end()) return;
+  throw InputError(
+      "there is nothing to quantize: the model's {} stays float in a .tflite, and it has no other "
+      "layers. --target onnx can quantize such weights",
+      kernel->op);
+}
+
 }  // namespace
 
 Names PrepareTflite(const Request& request, int batch, PlanningInputs& inputs) {
@@ -62,13 +76,15 @@ Names PrepareTflite(const Request& request, int batch, PlanningInputs& inputs) {
       .integer_io = inputs.key.integer_io,
       .pins = inputs.goal.pins,
       .batch = batch,
-      .by_first_rules = inputs.key.tflite_rules == MeasurementKey::kFirstTfliteRules};
+      .by_first_rules = inputs.key.tflite_rules == MeasurementKey::kFirstTfliteRules,
+      .by_second_rules = inputs.key.tflite_rules == MeasurementKey::kSecondTfliteRules};
   Names warnings;
   const std::optional<tflite::Analysis> analysis =
       tflite::IsTflite(inputs.model_bytes)
           ? tflite::Analyze(inputs.model_bytes, inputs.sizing_feed, options)
           : AnalyzeOnnxSource(inputs, options, warnings);
   if (!analysis) return warnings;
+  RequireIntegerKernels(analysis->structure);
   inputs.analyzed = {analysis->model, analysis->trace, analysis->structure};
   inputs.blueprint = analysis->blueprint;
   warnings = analysis->warnings;

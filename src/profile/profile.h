@@ -115,7 +115,9 @@ struct MeasurementKey {
   // Under the first rules, an ONNX model gets no .tflite, and an operator next to a float one stays
   // float on any target. A stored plan names its tensors by the rules that it was made under.
   static constexpr int kFirstTfliteRules = 1;
-  static constexpr int kLatestTfliteRules = 2;
+  // Under the second, float inputs and outputs let some operators between layers stay float.
+  static constexpr int kSecondTfliteRules = 2;
+  static constexpr int kLatestTfliteRules = 3;
   // Under the first rules for ONNX, a decoder is a model like any other, a tied table is two
   // weights, and every scale has 32 bits.
   static constexpr int kFirstOnnxRules = 1;

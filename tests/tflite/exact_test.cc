@@ -323,9 +323,9 @@ TEST_CASE("the interpreter names what it cannot run") {
   bench.graph.tensors[1].shape = {4};
   CHECK_THROWS_WITH_AS((void)Interpreter(bench.graph).Run({Tensor(Type::kFloat, {4})}),
                        "the input 't0' must be int8 [4], not float32 [4]", InputError);
-  bench.graph.operators[0].code = Op::WHILE;
-  CHECK_THROWS_WITH_AS(Interpreter{bench.graph}, "the model uses WHILE, which quantplan cannot run",
-                       InputError);
+  bench.graph.operators[0].code = Op::SKIP_GRAM;
+  CHECK_THROWS_WITH_AS(Interpreter{bench.graph},
+                       doctest::Contains("uses SKIP_GRAM, which quantplan cannot run"), InputError);
 }
 
 }  // namespace

@@ -162,6 +162,49 @@ def sparse_weights(g: Graph, x: int) -> int:
     return g.op("FULLY_CONNECTED", [x, g.op("DENSIFY", [packed]), -1], "FullyConnected")
 
 
+def volume(code: str, shape: list[int] | None = None, **fields: int) -> Case:
+    """The 3-D convolution of a [1, 4, 4, 6, 2] volume. A transposed one is given its shape."""
+
+    def build(g: Graph, x: int) -> int:
+        inputs: list[Any] = [g.op("RESHAPE", [x, [1, 4, 4, 6, 2]]), noise(2, 3, 3, 2, 3), noise(3)]
+        if shape:
+            inputs = [shape, noise(2, 3, 3, 3, 2), inputs[0], noise(3)]
+        strides: dict[str, Any] = {"strideD": 1, "strideH": 1, "strideW": 1}
+        return g.op(code, inputs, "Conv3D", **(strides | fields))
+
+    return build
+
+
+def steady(g: Graph) -> int:
+    """Whole numbers in the input's shape, which no rounding of an activation can change."""
+    return g.op("FLOOR", [g.input])
+
+
+def shifted(indices: Callable[[Graph], int]) -> Case:
+    """Adds a case's integer result, which has the input's shape or broadcasts to it."""
+    return lambda g, x: g.op("ADD", [x, g.op("CAST", [indices(g)])], "Add")
+
+
+def segments(code: str, *rest: Any) -> Case:
+    return chain(one("RESHAPE", [6, 32]), one(code, *rest))
+
+
+def shape_of(g: Graph, x: int) -> int:
+    return g.op("SHAPE", [x], "Shape", **INT32)
+
+
+def largest_half(g: Graph, x: int) -> int:
+    channels = g.op("GATHER", [shape_of(g, x), np.array(3)], "Gather", dtypes=["int32"])
+    count = g.op("FLOOR_DIV", [channels, np.array(2)], dtypes=["int32"])
+    return g.op("TOPK_V2", [x, count], dtypes=["float32", "int32"])
+
+
+def differing_bits(g: Graph) -> int:
+    index: dict[str, Any] = {"outputType": 2, "dtypes": ["int32"]}
+    least = g.op("ARG_MIN", [steady(g), np.array(1)], "ArgMin", **index)
+    return g.op("BITWISE_XOR", [least, [5, 6, 1, 3]], dtypes=["int32"])
+
+
 INT32: dict[str, Any] = {"outType": 2, "dtypes": ["int32"]}
 positive = chain(one("ABS"), one("ADD", 0.5, options="Add"))
 UNARY = """ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH L2_NORMALIZATION LOGISTIC LOG_SOFTMAX NEG
@@ -301,6 +344,49 @@ CASES: dict[str, Case] = {
         "MUL", [x, g.op("FILL", [g.op("SHAPE", [x], "Shape", **INT32), np.array(2.0)])], "Mul"
     ),
     "ZEROS_LIKE": lambda g, x: g.op("MAXIMUM", [x, g.op("ZEROS_LIKE", [x])]),
+    "CONV_3D": volume("CONV_3D", strideH=2, fusedActivationFunction=RELU6),
+    "CONV_3D dilated": volume("CONV_3D", strideW=2, dilationHFactor=2),
+    "CONV_3D_TRANSPOSE": volume("CONV_3D_TRANSPOSE", [1, 8, 4, 11, 3], strideD=2, strideW=2),
+    "CONV_3D_TRANSPOSE dilated": volume(
+        "CONV_3D_TRANSPOSE", [1, 5, 8, 14, 3], padding=VALID, strideW=2, dilationHFactor=2
+    ),
+    "ATAN2": lambda g, x: g.op("MUL", [x, g.op("ATAN2", [steady(g), noise(1, 8, 6, 4)])], "Mul"),
+    "BITWISE_XOR": shifted(differing_bits),
+    "BUCKETIZE": shifted(
+        lambda g: g.op(
+            "BUCKETIZE", [steady(g)], "Bucketize", boundaries=[-1, 0.5], dtypes=["int32"]
+        )
+    ),
+    "RANK": shifted(lambda g: g.op("RANK", [g.input], dtypes=["int32"])),
+    "BROADCAST_ARGS": shifted(
+        lambda g: g.op("BROADCAST_ARGS", [shape_of(g, g.input), [2, 1, 6, 1]], dtypes=["int32"])
+    ),
+    "DYNAMIC_UPDATE_SLICE": lambda g, x: g.op(
+        "DYNAMIC_UPDATE_SLICE", [x, conv(2, stride=2)(g, x), [0, 1, 5, -1]]
+    ),
+    "GATHER by sample": chain(
+        one("RESHAPE", [2, 4, 6, 4]),
+        one("GATHER", [[5, 0, 2], [1, 1, 4]], options="Gather", axis=2, batchDims=1),
+    ),
+    "MATRIX_DIAG": one("MATRIX_DIAG"),
+    "MATRIX_SET_DIAG": one("MATRIX_SET_DIAG", noise(1, 8, 4)),
+    "REVERSE_SEQUENCE": one(
+        "REVERSE_SEQUENCE", [3, 8, 1, 5], options="ReverseSequence", seqDim=1, batchDim=3
+    ),
+    "SCATTER_ND": lambda g, x: g.op(
+        "SCATTER_ND", [[[4], [0], [4]], g.op("RESHAPE", [x, [3, 64]]), [5, 64]]
+    ),
+    "SPARSE_TO_DENSE": lambda g, x: g.op(
+        "SPARSE_TO_DENSE",
+        [np.arange(192) * 2, [400], g.op("RESHAPE", [x, [192]]), np.array(0.5)],
+        "SparseToDense",
+    ),
+    "SEGMENT_SUM": segments("SEGMENT_SUM", [0, 0, 1, 2, 2, 2]),
+    **{
+        code: segments(code, [2, 0, -1, 1, 2, 0], np.array(3))
+        for code in (f"UNSORTED_SEGMENT_{kind}" for kind in ("SUM", "PROD", "MAX", "MIN"))
+    },
+    "TOPK_V2 of a computed count": largest_half,
     "RNN": recurrent("RNN", "RNN"),
     "LSTM": recurrent("LSTM", "LSTM"),
     "SVDF": svdf,

@@ -101,3 +101,23 @@ def test_an_operator_with_no_16_bit_kernel_stays_on_the_npu(planned, tmp_path):
     assert boards.float_operators(tmp_path / "model.tflite") == []
     assert report["vela"]["cpu_operators"] == []
     assert any(tensor["why"] == "PRELU has no 16-bit kernel" for tensor in report["tensors"])
+
+
+@pytest.mark.parametrize("name", ["EXP", "RSQRT", "SQUARED_DIFFERENCE", "LOG"])
+def test_float_ports_leave_no_float_operator_unlisted_between_layers(planned, tmp_path, name):
+    report = planned(build(CASES[name]), "--target tflite-micro --activation-bits 16 --io float")
+
+    in_float = boards.float_operators(tmp_path / "model.tflite")
+    assert in_float == (["LOG"] if name == "LOG" else [])
+    assert [v["value"] for v in report["violations"]] == [
+        f"its {op} runs in float" for op in in_float
+    ]
+
+
+def test_a_model_of_3d_layers_alone_is_pointed_to_the_target_that_quantizes_them(planned):
+    graph = Graph("x", (1, 8, 6, 4))
+    model = graph.finish(CASES["CONV_3D"](graph, graph.input))
+
+    with pytest.raises(RuntimeError, match=r"CONV_3D stays float .* --target onnx"):
+        planned(model, "--target tflite")
+    assert planned(model, "--target onnx --weight-bits 8")["totals"]["weight_bytes"] == 108

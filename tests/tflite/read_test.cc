@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include <flatbuffers/flexbuffers.h>
+
 #include "src/base/files.h"
 #include "src/formats/onnx/onnx.h"
 #include "tests/support/checks.h"
@@ -144,10 +146,37 @@ TEST_CASE("the example's TFLite file computes what its ONNX file does") {
 
 TEST_CASE("TFLite operators that cannot run are all named") {
   Network net({1, 4});
-  const int y = net.Add(Op::CUSTOM, "y", {net.Add(Op::WHILE, "looped", {net.input})});
-  net.graph().operators[1].custom_name = "TFLite_Detection_PostProcess";
-  CHECK_REJECTS(Read(net.Finish(y)),
-                "uses WHILE, the custom operator 'TFLite_Detection_PostProcess'");
+  const int y = net.Add(Op::CUSTOM, "y", {net.Add(Op::SKIP_GRAM, "grams", {net.input})});
+  net.graph().operators[1].custom_name = "FlexErf";
+  CHECK_REJECTS(Read(net.Finish(y)), "uses SKIP_GRAM, the custom operator 'FlexErf'");
+}
+
+TEST_CASE("a detector's options are checked before they size anything") {
+  Network net({1, 6, 4});
+  const int y = net.Add(Op::CUSTOM, "y", {net.input, net.input, net.input});
+  Operator& op = net.graph().operators[0];
+  op.custom_name = "TFLite_Detection_PostProcess";
+  op.custom_options = {200, 200, 200};
+  CHECK_REJECTS(Read(net.Finish(y)), "options of TFLite_Detection_PostProcess are missing or dam");
+
+  flexbuffers::Builder options;
+  options.Map([&] {
+    options.Int("num_classes", 3);
+    options.Int("max_detections", 1 << 30);
+  });
+  options.Finish();
+  op.custom_options = options.GetBuffer();
+  CHECK_REJECTS(Read(net.Finish(y)), "is 1073741824, and must be from 1 to 65536");
+}
+
+TEST_CASE("a TFLite graph that calls itself, or none, is refused") {
+  Network net({1, 4});
+  const int y = net.Add(Op::WHILE, "y", {net.input});
+  net.Options<schema::WhileT>().condition_graph = 1;
+  CHECK_REJECTS(Read(net.Finish(y)), "a WHILE runs graph 1 of 1");
+
+  net.file.graphs.push_back(Subgraph(net.graph()));
+  CHECK_REJECTS(Read(net.Finish(y)), "call each other too deeply");
 }
 
 TEST_CASE("a quantized TFLite file is recognised") {

@@ -32,6 +32,9 @@ inline constexpr const char* kExternalFile = "model.onnx.data";
 // kExternalFile, end to end in that order.
 std::string WriteOnnx(const Model& model, Tensors* external = nullptr);
 
+// The body of a Loop or an If. It has no constants of its own.
+OpaqueAttribute GraphAttribute(const Model& body);
+
 // The files of a model by their names: `name`, and kExternalFile too if one file cannot hold it.
 std::map<std::string, std::string> OnnxFiles(const Model& model, const std::string& name);
 

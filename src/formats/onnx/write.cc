@@ -98,6 +98,12 @@ void WriteDescription(const Description& description, onnx::ModelProto& proto) {
   if (description.version != 0) proto.set_model_version(description.version);
 }
 
+void WriteGraph(const Model& model, onnx::GraphProto& graph) {
+  for (const Port& input : model.inputs) WritePort(input, *graph.add_input());
+  for (const Port& output : model.outputs) WritePort(output, *graph.add_output());
+  for (const Node& node : model.graph.nodes()) WriteNode(node, *graph.add_node());
+}
+
 // The oldest version of the file format that has the opset's types.
 int64_t IrVersion(int64_t opset) {
   constexpr std::array kFromOpset13 = {7, 7, 8, 8, 8, 8, 9, 9, 10, 10, 11, 12, 13};
@@ -128,9 +134,7 @@ std::string WriteOnnx(const Model& model, Tensors* external) {
   }
   onnx::GraphProto& graph = *proto.mutable_graph();
   graph.set_name("main");
-  for (const Port& input : model.inputs) WritePort(input, *graph.add_input());
-  for (const Port& output : model.outputs) WritePort(output, *graph.add_output());
-  for (const Node& node : model.graph.nodes()) WriteNode(node, *graph.add_node());
+  WriteGraph(model, graph);
   for (int64_t offset = 0; const auto& [name, tensor] : model.constants) {
     onnx::TensorProto& constant = *graph.add_initializer();
     constant.set_name(name);
@@ -146,6 +150,14 @@ std::string WriteOnnx(const Model& model, Tensors* external) {
     proto.set_ir_version(IrVersion(model.written_opset));
   }
   return proto.SerializeAsString();
+}
+
+OpaqueAttribute GraphAttribute(const Model& body) {
+  onnx::AttributeProto proto;
+  proto.set_type(onnx::AttributeProto::GRAPH);
+  proto.mutable_g()->set_name("body");
+  WriteGraph(body, *proto.mutable_g());
+  return {proto.SerializeAsString()};
 }
 
 std::map<std::string, std::string> OnnxFiles(const Model& model, const std::string& name) {

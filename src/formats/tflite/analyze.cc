@@ -12,7 +12,9 @@ namespace {
 
 Options OptionsOf(const AnalysisOptions& asked) {
   const Target& target = asked.target;
-  Options options{.integer_io = asked.integer_io, .by_first_rules = asked.by_first_rules};
+  Options options{.integer_io = asked.integer_io,
+                  .by_first_rules = asked.by_first_rules,
+                  .by_second_rules = asked.by_second_rules};
   if (target.tflite_runtime == "micro") options.runtime = Runtime::kMicro;
   if (target.has_npu()) options.runtime = Runtime::kEthosU;
   options.avoids_floats = !target.allows_float && !asked.by_first_rules;
@@ -155,7 +157,9 @@ std::map<std::string, int> SimplifyAndTrack(Subgraph& graph,
 
 Analysis Analyze(std::string_view bytes, const Tensors& sample, const AnalysisOptions& options) {
   File file = OpenFloatFile(bytes);
-  Freeze(file.graphs[0], sample, OptionsOf(options).runtime != Runtime::kLiteRt);
+  const bool on_microcontroller = OptionsOf(options).runtime != Runtime::kLiteRt;
+  Freeze(file.graphs[0], sample, on_microcontroller);
+  if (on_microcontroller) RequireStaticGraph(file.graphs[0]);
   return AnalyzeFile(std::move(file), sample, options);
 }
 

@@ -17,7 +17,7 @@ bool NeedsKernel(const Blueprint& blueprint, size_t index) {
   const auto is_real = [&](int t) { return t != kAbsent && graph.tensors[t].is_float(); };
   if (std::ranges::none_of(op.inputs, is_real) && std::ranges::none_of(op.outputs, is_real))
     return false;
-  return blueprint.options.integer_io || !FindKernel(op.code);
+  return blueprint.options.integer_io || placed.needs_integers || !FindKernel(op.code);
 }
 
 void AddScratch(const Operator& op, const Subgraph& graph, StepKernel& kernel) {

@@ -1,6 +1,7 @@
 // A .tflite file in memory, with its buffers and operator codes looked up.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -37,12 +38,16 @@ struct Variable : schema::TensorEntryT {
   }
 };
 
+struct Subgraph;
+
 struct Operator : schema::OperatorEntryT {
   Op code = Op::ADD;
   int version = 1;
   std::string custom_name;
   std::string
       label;  // What plans call it, if its source has names for operators. No file holds it.
+  // The graphs that it runs, in float and ready to be lowered. The file keeps them as they were.
+  std::vector<std::shared_ptr<const Subgraph>> callees;
 
   [[nodiscard]] int Input(size_t i) const { return i < inputs.size() ? inputs[i] : kAbsent; }
   // As "CONV_2D", or a custom operator's own.

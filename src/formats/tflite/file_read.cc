@@ -146,6 +146,7 @@ Operator ReadOperator(const schema::OperatorEntry& entry,
   Operator op;
   entry.UnPackTo(&op);
   if (!entry.options()) op.options.type = schema::Options::NONE;
+  if (!entry.later_options()) op.later_options.type = schema::LaterOptions::NONE;
   const schema::Opcode& opcode = *At(opcodes, op.opcode, "operator code");
   op.code = std::max(opcode.code(), static_cast<Op>(opcode.short_code()));
   op.version = opcode.version();

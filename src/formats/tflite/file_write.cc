@@ -111,6 +111,13 @@ class Packer {
                                      tensor.has_rank);
   }
 
+  // A member of the union that the schema leaves out is an empty table.
+  template <typename Union>
+  Offset<void> PackOptions(const Union& options) {
+    const bool is_empty = options.type != decltype(options.type)::NONE && !options.value;
+    return is_empty ? schema::CreateUnread(builder_).Union() : options.Pack(builder_);
+  }
+
   uint32_t AddOpcode(const Operator& op) {
     const auto [entry, is_new] =
         opcode_index_.try_emplace({op.code, op.version, op.custom_name}, opcodes_.size());
@@ -135,10 +142,8 @@ class Packer {
     std::vector<Offset<schema::OperatorEntry>> operators;
     for (const Operator& op : graph.operators) {
       const uint32_t opcode = AddOpcode(op);
-      const bool empty_options = op.options.type != schema::Options::NONE && !op.options.value;
-      const Offset<void> options =
-          empty_options ? schema::CreateUnread(builder_).Union() : op.options.Pack(builder_);
-      const auto later_options = op.later_options ? schema::CreateUnread(builder_) : 0;
+      const Offset<void> options = PackOptions(op.options);
+      const Offset<void> later_options = PackOptions(op.later_options);
       const std::vector<int> inputs = renumbered(op.inputs);
       const std::vector<int> outputs = renumbered(op.outputs);
       const std::vector<int> intermediates = renumbered(op.intermediates);
@@ -147,7 +152,7 @@ class Packer {
       operators.push_back(schema::CreateOperatorEntryDirect(
           builder_, opcode, &inputs, &outputs, op.options.type, options,
           unless_empty(op.custom_options), op.custom_format, unless_empty(changes),
-          unless_empty(intermediates), 0, 0, op.later_options_kind, later_options, op.debug_index));
+          unless_empty(intermediates), 0, 0, op.later_options.type, later_options, op.debug_index));
     }
     const std::vector<int> inputs = renumbered(graph.inputs);
     const std::vector<int> outputs = renumbered(graph.outputs);

@@ -3,29 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "src/base/errors.h"
-#include "src/formats/tflite/detection.h"
 #include "src/formats/tflite/edit.h"
 #include "src/formats/tflite/passes.h"
 
 namespace quantplan::tflite {
-namespace {
-
-// One sample's shapes would be wrong for the next.
-void RefuseSizesByData(const Subgraph& graph) {
-  const std::vector<bool> selected = FindSelected(graph);
-  for (const Operator& op : graph.operators) {
-    const bool slices = op.code == Op::SLICE || op.code == Op::STRIDED_SLICE;
-    const bool keeps_selected = slices && op.Input(2) != kAbsent && selected[op.inputs[2]];
-    if (op.code != Op::WHERE && op.code != Op::UNIQUE && !keeps_selected) continue;
-    throw InputError(
-        "the size of '{}', which a {} writes, depends on the data, and TFLite Micro needs fixed "
-        "shapes. Export the model without that part, or use --target tflite",
-        graph.tensors[op.outputs[0]].name, op.Name());
-  }
-}
-
-}  // namespace
 
 void Freeze(Subgraph& graph, const Tensors& sample, bool fix_shapes) {
   const Flow flow(graph);
@@ -40,7 +21,7 @@ void Freeze(Subgraph& graph, const Tensors& sample, bool fix_shapes) {
     const bool storable = std::ranges::none_of(op.outputs, [&](int t) {
       return flow.is_output[t] || graph.tensors[t].type == Element::COMPLEX64;
     });
-    const bool folds = storable && (by_shape || by_constants);
+    const bool folds = storable && !IsRandom(op.code) && (by_shape || by_constants);
     if (folds) known.insert(op.outputs.begin(), op.outputs.end());
     if (folds || fix_shapes)
       probe.outputs.insert(probe.outputs.end(), op.outputs.begin(), op.outputs.end());
@@ -64,7 +45,6 @@ void Freeze(Subgraph& graph, const Tensors& sample, bool fix_shapes) {
     if (known.contains(t)) SetData(tensor, value.Clone());
   }
   Prune(graph);
-  if (fix_shapes) RefuseSizesByData(graph);
   Simplify(graph);
 }
 

@@ -46,6 +46,10 @@ const Kernel* FindKernel(Op code);
 // These carry their state from one run to the next, and a run is a single step.
 inline bool IsStreaming(Op code) { return code == Op::LSTM || code == Op::RNN || code == Op::SVDF; }
 
+inline bool IsRandom(Op code) {
+  return code == Op::RANDOM_STANDARD_NORMAL || code == Op::RANDOM_UNIFORM;
+}
+
 // Whether it is a SOFTMAX whose average probability is less than one step of its 8-bit grid, and
 // whose result the model computes on.
 bool IsLongInnerSoftmax(const Operator& op, const Subgraph& graph);

@@ -19,8 +19,8 @@ constexpr int64_t kLargestState = 1 << 22;
 const Rules& AllRules() {
   static const Rules kRules = [] {
     Rules rules;
-    for (const auto part : {DetectionRules, ElementwiseRules, IndexingRules, LayerRules,
-                            LayoutRules, RecurrentRules, ReductionRules})
+    for (const auto part : {ControlFlowRules, DetectionRules, ElementwiseRules, IndexingRules,
+                            LayerRules, LayoutRules, RecurrentRules, ReductionRules})
       rules.merge(part());
     return rules;
   }();
@@ -45,8 +45,7 @@ Site::Site(const Subgraph& graph) : graph_(graph), forms_(graph.tensors.size()) 
   }
 }
 
-Lowered Site::LowerAll() && {
-  for (const int t : graph_.inputs) AddInput(t);
+void Site::LowerOperators() {
   for (index_ = 0; index_ < std::ssize(graph_.operators); ++index_) {
     name_ = NameOperator();
     first_node_ = nodes_.size();
@@ -54,6 +53,11 @@ Lowered Site::LowerAll() && {
     AllRules().at(op().code)(*this);
     NameResults();
   }
+}
+
+Lowered Site::LowerAll() && {
+  for (const int t : graph_.inputs) AddInput(t);
+  LowerOperators();
   for (const int t : graph_.outputs) AddOutput(t);
   for (const Forms& forms : forms_)
     lowered_.links.transposed.push_back(forms.made_in == Layout::kChannelsFirst);
@@ -243,13 +247,21 @@ Value Site::Constant(const Tensor& tensor) {
 }
 
 Names Site::EmitMany(const std::string& op, Names inputs, Attributes attributes, size_t outputs) {
-  if (std::ssize(nodes_) == kMostNodes)
+  if (std::ssize(nodes_) >= kMostNodes)
     throw InputError("the model unrolls to more than {} operations", kMostNodes);
   Node node{op, std::move(inputs), {}, std::move(attributes)};
   node.name = fresh_(std::format("{}/{}_{}", name_, op, serial_++));
   for (size_t i = 0; i < outputs; ++i)
     node.outputs.push_back(fresh_(std::format("{}:{}", node.name, i)));
   return nodes_.emplace_back(std::move(node)).outputs;
+}
+
+Value Site::EmitAs(std::string_view name, const std::string& op, Names inputs,
+                   Attributes attributes) {
+  Emit(op, std::move(inputs), std::move(attributes));
+  Value& result = nodes_.back().outputs[0];
+  result = fresh_(std::format("{}/{}", name_, name));
+  return result;
 }
 
 Value Site::View(const std::string& op, Names inputs, Attributes attributes) {

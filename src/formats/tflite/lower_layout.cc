@@ -285,6 +285,11 @@ void OneHot(Site& s) {
   s.Out(s.Emit("Where", {s.Cast(hot, Type::kBool), s.In(2), s.In(3)}));
 }
 
+// Its input is the result's shape. The numbers have LiteRT's distribution, but are not LiteRT's.
+Rule Draw(const char* op) {
+  return [=](Site& s) { s.Out(s.Emit(op, {s.Emit("Expand", {s.Scalar(0), s.InAsInt64(0)})})); };
+}
+
 // For an operator whose second input is a list of sizes or indices.
 Rule WithIndices(const char* op) {
   return [=](Site& s) { s.Out(s.Emit(op, {s.In(0), s.InAsInt64(1)})); };
@@ -311,6 +316,8 @@ Rules LayoutRules() {
       {Op::PACK, Stack},
       {Op::PAD, Pad},
       {Op::PADV2, Pad},
+      {Op::RANDOM_STANDARD_NORMAL, Draw("RandomNormalLike")},
+      {Op::RANDOM_UNIFORM, Draw("RandomUniformLike")},
       {Op::RANGE, [](Site& s) { s.Out(s.Emit("Range", {s.In(0), s.In(1), s.In(2)})); }},
       {Op::RANK, RankOf},
       {Op::RESHAPE, Reshape},

@@ -31,7 +31,9 @@ class Site {
   [[nodiscard]] const Operator& op() const { return graph_.operators[index_]; }
   [[nodiscard]] bool Has(size_t input) const { return op().Input(input) != kAbsent; }
   [[nodiscard]] const Variable& Info(size_t input) const;
-  [[nodiscard]] const Variable& Result() const { return graph_.tensors[op().outputs[0]]; }
+  [[nodiscard]] const Variable& Result(size_t output = 0) const {
+    return graph_.tensors[op().outputs[output]];
+  }
   [[nodiscard]] bool WritesOutput() const { return flow_.is_output[op().outputs[0]]; }
   // The layout that the model's user has the result in. It is native for any but an output.
   [[nodiscard]] Layout OutputLayout() const { return PortLayout(op().outputs[0]); }
@@ -65,12 +67,27 @@ class Site {
     return EmitMany(op, std::move(inputs), std::move(attributes), 1)[0];
   }
   Names EmitMany(const std::string& op, Names inputs, Attributes attributes, size_t outputs);
+  // The same, for a result that the plan may name to the user.
+  Value EmitAs(std::string_view name, const std::string& op, Names inputs,
+               Attributes attributes = {});
   // A change of layout that the TFLite graph does not have, and that so takes no memory.
   Value View(const std::string& op, Names inputs, Attributes attributes = {});
   Value Cast(const Value& value, Type type);
   Value Activate(const Value& value, Fused activation);
   // The same for a layer's result, which is also cut off where its one reader ignores it.
   Value ActivateLayer(const Value& value, Fused activation);
+
+  // Adds the nodes of one of the graphs that the operator runs, and returns its results.
+  Names Call(size_t callee, const Names& arguments);
+  // An input that a body reads from outside.
+  Value Captured(size_t input);
+  // A name for an input of a body.
+  Value Argument();
+  // Takes the nodes that `build` adds out of the model, and makes them a body with its results.
+  Model Body(std::vector<Port> arguments, const std::function<std::vector<Port>()>& build);
+  // A Loop or an If, with its bodies by attribute.
+  Names EmitWithBodies(const std::string& kind, Names inputs,
+                       const std::map<std::string, Model>& bodies, size_t outputs);
 
   void Out(const Value& value, Layout layout = Layout::kNative, size_t output = 0);
 
@@ -82,6 +99,7 @@ class Site {
     Value& In(Layout layout) { return layout == Layout::kNative ? native : channels_first; }
   };
 
+  void LowerOperators();
   Value Form(int tensor, Layout layout);
   Value AddConstant(int tensor, const Tensor& data);
   void NameResults();
@@ -111,6 +129,7 @@ class Site {
 using Rule = std::function<void(Site&)>;
 using Rules = std::map<Op, Rule>;
 
+Rules ControlFlowRules();
 Rules DetectionRules();
 Rules ElementwiseRules();
 Rules IndexingRules();

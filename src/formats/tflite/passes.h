@@ -26,6 +26,9 @@ void Simplify(Subgraph& graph);
 // shape that it has for this sample, and what depends on shapes is replaced too.
 void Freeze(Subgraph& graph, const Tensors& sample, bool fix_shapes);
 
+// Throws InputError if the graph's memory or results on a microcontroller cannot be worked out.
+void RequireStaticGraph(const Subgraph& graph);
+
 // Rewrites the operators that TFLite Micro would compute wrongly or refuse. Shapes must be fixed.
 void AvoidFaultyKernels(Subgraph& graph, Runtime runtime);
 
@@ -34,6 +37,7 @@ struct Options {
   Runtime runtime = Runtime::kLiteRt;
   bool avoids_floats = false;  // Whether the target has none.
   bool by_first_rules = false;
+  bool by_second_rules = false;
 };
 
 // Runs the placement pass, and puts a QUANTIZE or DEQUANTIZE wherever a tensor has to change grid.

@@ -45,20 +45,67 @@ void CheckFlow(Subgraph& graph) {
     throw InputError("the model has no input or no output");
 }
 
+// The indices of the graphs that an operator runs.
+std::vector<int> CalledGraphs(const Operator& op) {
+  if (op.code == Op::IF)
+    return {op.Get<schema::IfT>().then_graph, op.Get<schema::IfT>().else_graph};
+  if (op.code == Op::WHILE)
+    return {op.Get<schema::WhileT>().condition_graph, op.Get<schema::WhileT>().body_graph};
+  const schema::CompositeT* composite = op.later_options.AsComposite();
+  if (op.code == Op::STABLEHLO_COMPOSITE && composite) return {composite->decomposition};
+  return {};
+}
+
+// Checks and simplifies graphs, and gives each operator the graphs that it runs.
+class GraphOpener {
+ public:
+  explicit GraphOpener(const File& file) : file_(file) {}
+
+  Subgraph Open(int index, int depth) {
+    Subgraph graph = file_.graphs[index];
+    // Each call is lowered apart, so a few graphs that call each other could expand without end.
+    opened_ += std::ssize(graph.operators) + std::ssize(graph.tensors);
+    if (depth > kDeepestSubgraph || (depth > 0 && opened_ > kMostNodes))
+      throw InputError("the model's graphs call each other too deeply or too often");
+    RefuseQuantized(graph);
+    RequireRules(graph);
+    if (!file_.unread.empty()) {
+      throw InputError("the model uses a part of the TFLite format that is not read: {}",
+                       file_.unread[0]);
+    }
+    CheckFlow(graph);
+    WidenConstants(graph);
+    Simplify(graph);
+    for (Operator& op : graph.operators) {
+      for (const int called : CalledGraphs(op)) op.callees.push_back(OpenCallee(op, called, depth));
+    }
+    return graph;
+  }
+
+ private:
+  std::shared_ptr<const Subgraph> OpenCallee(const Operator& op, int index, int depth) {
+    if (index < 1 || index >= std::ssize(file_.graphs)) {
+      throw InputError("the model is damaged: a {} runs graph {} of {}", op.Name(), index,
+                       file_.graphs.size());
+    }
+    // A WHILE's condition is lowered twice, which nested loops would multiply.
+    const int64_t before = opened_;
+    auto callee = std::make_shared<const Subgraph>(Open(index, depth + 1));
+    if (op.code == Op::WHILE && op.callees.empty()) opened_ += opened_ - before;
+    if (std::ranges::any_of(callee->tensors, &Variable::is_state))
+      throw InputError("the graph that a {} runs has a recurrent state", op.Name());
+    return callee;
+  }
+
+  const File& file_;
+  int64_t opened_ = 0;  // Operators and tensors.
+};
+
 }  // namespace
 
 File OpenFloatFile(std::string_view bytes) {
   File file = ParseFile(bytes);
-  Subgraph& graph = file.graphs[0];
-  RefuseQuantized(graph);
-  RequireRules(graph);
-  if (!file.unread.empty()) {
-    throw InputError("the model uses a part of the TFLite format that is not read: {}",
-                     file.unread[0]);
-  }
-  CheckFlow(graph);
-  WidenConstants(graph);
-  Simplify(graph);
+  file.graphs[0] = GraphOpener(file).Open(0, 0);
   return file;
 }
 

@@ -16,6 +16,20 @@ namespace {
 
 constexpr int64_t kShortestRow = 8;  // With shorter ones, the scales would undo the saving.
 
+int64_t CalleeConstantBytes(const Operator& op) {
+  int64_t bytes = 0;
+  for (const auto& callee : op.callees) {
+    std::set<int> read;
+    for (const Operator& inner : callee->operators) {
+      read.insert(inner.inputs.begin(), inner.inputs.end());
+      bytes += CalleeConstantBytes(inner);
+    }
+    read.erase(kAbsent);
+    for (const int t : read) bytes += callee->tensors[t].data.byte_size();
+  }
+  return bytes;
+}
+
 class Describer {
  public:
   Describer(const Blueprint& blueprint, const Model& model, const Trace& trace, int batch)
@@ -99,7 +113,8 @@ class Describer {
       Step& step = structure_.steps[step_of_[i]];
       if (step.ops.size() > 2) step.ops = {op.Name()};
       const Dataflow::Operation& placed = blueprint_.placement.operators[i];
-      const bool computes_floats = graph_.tensors[result].is_float() || SelectsBoxes(op);
+      const bool computes_floats =
+          graph_.tensors[result].is_float() || SelectsBoxes(op) || !op.callees.empty();
       if (computes_floats && !placed.obstacle.empty()) step.why_float = "it " + placed.obstacle;
       if (!placed.on_integers || !blueprint_.placement.IsInteger(result)) continue;
       const Kernel& kernel = *FindKernel(op.code);
@@ -208,6 +223,7 @@ class Describer {
           structure_.other_constant_bytes += data.byte_size();
         }
       }
+      structure_.other_constant_bytes += CalleeConstantBytes(reader);
       ++op;
     }
   }

@@ -41,6 +41,7 @@ struct AnalysisOptions {
   std::vector<Pin> pins;
   int batch = 1;                // The samples in one run.
   bool by_first_rules = false;  // See MeasurementKey::kFirstTfliteRules.
+  bool by_second_rules = false;
 };
 
 // These take the place of the ONNX passes when a TFLite file is to be written. `sample` is one

@@ -11,13 +11,20 @@ namespace quantplan::tflite {
 namespace {
 
 void WarnOfSource(const File& file, Names& warnings) {
-  if (file.graphs.size() > 1) {
+  const std::vector<Operator>& operators = file.graphs[0].operators;
+  const auto caller =
+      std::ranges::find_if(operators, [](const Operator& op) { return !op.callees.empty(); });
+  if (caller != operators.end()) {
+    warnings.push_back(
+        std::format("only the first of the model's {} graphs is quantized; the others, such as "
+                    "those that its {} runs, are kept as they are.",
+                    file.graphs.size(), caller->Name()));
+  } else if (file.graphs.size() > 1) {
     warnings.push_back(
         std::format("only the first of the model's {} graphs is quantized and counted; the others "
                     "are kept as they are.",
                     file.graphs.size()));
   }
-  const std::vector<Operator>& operators = file.graphs[0].operators;
   if (const auto op = std::ranges::find_if(operators, IsStreaming, &Operator::code);
       op != operators.end()) {
     warnings.push_back(

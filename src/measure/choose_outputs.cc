@@ -17,7 +17,7 @@ namespace {
 // As "'a', 'b' and 3 more".
 std::string QuotedList(const Names& names) {
   constexpr size_t kMostNamed = 4;
-  const std::string first = "'" + Join(names | std::views::take(kMostNamed), "', '") + "'";
+  std::string first = "'" + Join(names | std::views::take(kMostNamed), "', '") + "'";
   if (names.size() <= kMostNamed) return first;
   return std::format("{} and {} more", first, names.size() - kMostNamed);
 }
@@ -48,7 +48,8 @@ Tensors MeansOf(const Names& tensors, const Model& model, const Samples& samples
 class OutputChooser {
  public:
   OutputChooser(const AnalyzedModel& analyzed, Names counted)
-      : model_(analyzed.model),
+      : analyzed_(analyzed),
+        model_(analyzed.model),
         trace_(analyzed.trace),
         grid_of_(analyzed.structure.GridsByName()),
         dependence_(FindDependence(model_, trace_, analyzed.structure)),
@@ -240,14 +241,15 @@ class OutputChooser {
     const Tensors means = MeansOf(before_decisions_, model_, samples);
     for (OutputPart& part : outputs_.parts) {
       // A mask would be most of the mean.
-      if (means.contains(part.output) && !part.unmasked.has_masks()) part.usual = means.at(part.output);
+      if (means.contains(part.output) && !part.unmasked.has_masks())
+        part.usual = means.at(part.output);
     }
     if (!means.empty())
       outputs_.notes.emplace_back("The signal of boxes and scores is what varies between samples.");
   }
 
   void AddParts(const std::string& tensor, const Samples& samples) {
-    const Unmasked unmasked = FindMasks(tensor, model_, trace_, dependence_, samples);
+    const Unmasked unmasked = FindMasks(tensor, analyzed_, dependence_, samples);
     std::vector<OutputPart> parts = PartsOf(tensor, model_, trace_);
     for (OutputPart& part : parts) part.unmasked = unmasked;
     if (outputs_.classes && outputs_.classes->output == tensor)
@@ -284,6 +286,7 @@ class OutputChooser {
                   [&](const std::string& tensor) { return model_.IsOutput(tensor); });
   }
 
+  const AnalyzedModel& analyzed_;
   const Model& model_;
   const Trace& trace_;
   std::map<std::string, int> grid_of_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "src/passes/fold.h"
+
 namespace quantplan {
 namespace {
 
@@ -56,6 +58,24 @@ std::optional<float> MaskValue(const MaskOperand& operand, const std::vector<Ten
   return mildest;
 }
 
+// The mildest mask in the bias of a last layer, where a converter has folded it.
+std::optional<float> MaskInBias(const std::string& tensor, const AnalyzedModel& analyzed,
+                                const Dependence& dependence) {
+  std::set<std::string> read = {tensor};
+  for (const Node& node : analyzed.model.graph.Upstream({tensor}, dependence.weighted))
+    read.insert(node.inputs.begin(), node.inputs.end());
+  std::optional<float> mildest;
+  for (const Layer& layer : analyzed.structure.layers) {
+    if (layer.bias.empty() || !read.contains(layer.product)) continue;
+    const std::span<const float> bias = analyzed.model.constants.at(layer.bias).floats();
+    if (std::ranges::all_of(bias, IsMaskValue)) continue;  // That is an offset.
+    for (const float value : bias) {
+      if (IsMaskValue(value)) mildest = std::max(mildest.value_or(value), value);
+    }
+  }
+  return mildest;
+}
+
 // Where masks end and real values begin. It leaves room for a sum with a real value, and for a
 // large mask also for division by a temperature.
 float EdgeOf(float mask) {
@@ -65,9 +85,11 @@ float EdgeOf(float mask) {
 
 }  // namespace
 
-Unmasked FindMasks(const std::string& tensor, const Model& model, const Trace& trace,
+Unmasked FindMasks(const std::string& tensor, const AnalyzedModel& analyzed,
                    const Dependence& dependence, const Samples& samples) {
-  const std::vector<MaskOperand> operands = FindMaskOperands(tensor, model, trace, dependence);
+  const Model& model = analyzed.model;
+  const std::vector<MaskOperand> operands =
+      FindMaskOperands(tensor, model, analyzed.trace, dependence);
   std::set<std::string> computed;
   Tensors constants;
   for (const MaskOperand& operand : operands) {
@@ -84,6 +106,7 @@ Unmasked FindMasks(const std::string& tensor, const Model& model, const Trace& t
   }
 
   Unmasked unmasked;
+  if (const auto mask = MaskInBias(tensor, analyzed, dependence)) unmasked.low = EdgeOf(*mask);
   for (const MaskOperand& operand : operands) {
     const std::optional<float> mask = MaskValue(operand, runs);
     if (mask && *mask < 0) unmasked.low = std::max(unmasked.low, EdgeOf(*mask));

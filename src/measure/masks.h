@@ -2,7 +2,7 @@
 // not computed, and as signal it would hide any error of the real values.
 #pragma once
 
-#include "src/data/samples.h"
+#include "src/measure/analyzed_model.h"
 #include "src/measure/outputs.h"
 #include "src/passes/decisions.h"
 
@@ -10,7 +10,7 @@ namespace quantplan {
 
 // Finds the masks that are put on a tensor after its last layers. They may be inputs, so their
 // values are taken from some samples.
-Unmasked FindMasks(const std::string& tensor, const Model& model, const Trace& trace,
+Unmasked FindMasks(const std::string& tensor, const AnalyzedModel& analyzed,
                    const Dependence& dependence, const Samples& samples);
 
 }  // namespace quantplan

@@ -8,6 +8,10 @@ namespace quantplan {
 // Spells ONNX Runtime's FusedConv, FusedGemm and FusedMatMul in the standard operators.
 void UnfuseLayers(Model& model);
 
+// Whether a value in a bias is a mask. This is the mildest that exporters commonly write there, and
+// no trained bias comes near it.
+inline bool IsMaskValue(float value) { return value <= -1e4F; }
+
 // Takes a constant mask, such as -inf for a class that is switched off, out of a layer's bias, and
 // keeps it from being folded into one.
 void SeparateMasks(Model& model);

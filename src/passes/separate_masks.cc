@@ -12,9 +12,6 @@
 namespace quantplan {
 namespace {
 
-// The mildest mask that exporters commonly write. No trained bias comes near it.
-bool IsMaskValue(float value) { return value <= -1e4F; }
-
 bool HoldsMask(const std::string& tensor, const Model& model) {
   const Tensor* values = model.Constant(tensor);
   return values && values->type() == Type::kFloat &&

@@ -31,9 +31,7 @@ bool IsOneRow(const PlanningInputs& inputs) {
 }
 
 // A subgraph is kept as its file has it, so it is searched as text.
-bool HasRandomOperator(const Model& model, const Node& node) {
-  const Tensor* trains = node.Is("Dropout") ? model.Constant(node.Input(2)) : nullptr;
-  if (trains && trains->ToInt64s() == Ints{1}) return true;
+bool HasRandomOperator(const Node& node) {
   return node.IsRandom() || std::ranges::any_of(node.attributes, [](const auto& attribute) {
            const auto* kept = std::get_if<OpaqueAttribute>(&attribute.second);
            return kept && (kept->proto.find("RandomNormal") != std::string::npos ||
@@ -126,9 +124,7 @@ Samples ReadSamples(const Request& request, const std::vector<Port>& ports,
 }
 
 void ChooseDraws(PlanningInputs& inputs) {
-  const Model& model = inputs.analyzed.model;
-  inputs.is_random = std::ranges::any_of(model.graph.nodes(),
-                                         std::bind_front(HasRandomOperator, std::cref(model)));
+  inputs.is_random = std::ranges::any_of(inputs.analyzed.model.graph.nodes(), HasRandomOperator);
   if (!inputs.is_random) return;
   SampleSplit& split = inputs.samples;
   for (Samples* part : {&split.calibration.fit, &split.calibration.check, &split.held_out})

@@ -159,11 +159,13 @@ TEST_CASE("a constant mask is no bad bias") {
       const Job job(
           OnnxBytes(std::format("g (float[N, 32] x) => (float[N, 4] y) {{ {} }}", head), constants),
           RandomTensors({{"x", {256, 32}}}, 1));
-      const PlanResult result = job.Plan(kOnIntegers);
-      const double sqnr = SqnrAgainstSource(job, result, RandomTensors({{"x", {64, 32}}}, 2));
+      for (const OptionList& options : {kOnIntegers, OptionList{{"target", "tflite"}}}) {
+        const PlanResult result = job.Plan(options);
+        const double sqnr = SqnrAgainstSource(job, result, RandomTensors({{"x", {64, 32}}}, 2));
 
-      CHECK(sqnr > 30);
-      CHECK(std::abs(-10 * std::log10(result.plan.measured->noise[0].second.value) - sqnr) < 3);
+        CHECK(sqnr > 30);
+        CHECK(std::abs(-10 * std::log10(result.plan.measured->noise[0].second.value) - sqnr) < 3);
+      }
     }
   }
 }

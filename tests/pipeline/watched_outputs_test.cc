@@ -260,11 +260,10 @@ TEST_CASE("large values that the model computes are signal") {
 }
 
 TEST_CASE("random operators draw alike in both models, and stay random in the file") {
-  for (const std::string noisy :
-       {"e = RandomNormalLike(h)  z = Add(h, e)", "z = Dropout(h, ratio, trains)"}) {
+  for (const std::string noisy : {"e = RandomNormalLike(h)  z = Add(h, e)",
+                                  "e = RandomUniform<shape = [1, 64]>()  z = Mul(h, e)"}) {
     CAPTURE(noisy);
-    const Job job = HeadJob("float[1, 16] y", noisy + " y = MatMul(z, v)", {{"v", {64, 16}}},
-                            "float ratio = {0.3}, bool trains = {1}");
+    const Job job = HeadJob("float[1, 16] y", noisy + " y = MatMul(z, v)", {{"v", {64, 16}}});
     const PlanResult result = job.Plan({{"min_sqnr", "25"}});
 
     CHECK(WidestWeight(result.plan) <= 8);

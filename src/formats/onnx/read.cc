@@ -158,9 +158,8 @@ void NameNodes(Model& model) {
   std::set<std::string> seen = {""};
   std::vector<Node> nodes = model.graph.nodes();
   for (Node& node : nodes) {
-    const bool may_draw = node.IsRandom() || (node.Is("Dropout") && !node.Input(2).empty());
     // This is the name that its draws go by in the source, so they stay the same.
-    if (may_draw && node.name.empty()) node.name = node.outputs[0];
+    if (node.IsRandom() && node.name.empty()) node.name = node.outputs[0];
     if (!seen.insert(node.name).second) node.name = fresh(node.name.empty() ? node.op : node.name);
   }
   model.SetNodes(std::move(nodes));

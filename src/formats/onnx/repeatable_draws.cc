@@ -19,13 +19,6 @@ bool DrawsNumbers(const onnx::NodeProto& node) {
   return has_operand && Node{.op = node.op_type()}.IsRandom();
 }
 
-// A Dropout draws if it is told to train, as it is to sample a model's uncertainty.
-bool IsTrainingDropout(const onnx::NodeProto& node, const onnx::GraphProto& main) {
-  if (node.op_type() != "Dropout" || node.input_size() != 3 || node.input(2).empty()) return false;
-  const auto flag = std::ranges::find(main.initializer(), node.input(2), &onnx::TensorProto::name);
-  return flag != main.initializer().end() && ReadTensor(*flag).ToInt64s() == Ints{1};
-}
-
 // Each node has numbers of its own, from its distribution.
 Tensor TableOfDraws(onnx::NodeProto& node) {
   const auto parameter = [&](const char* name, float usual) {
@@ -84,20 +77,6 @@ void ExpandRandom(onnx::NodeProto& node, bool has_cast_like, onnx::GraphProto& g
   parts.Finish();
 }
 
-// y = x / (1 - ratio) where a uniform draw is at least the ratio, and 0 elsewhere.
-void ExpandDropout(onnx::NodeProto& node, onnx::GraphProto& graph) {
-  Expansion parts(node, graph);
-  const auto number = [&](float value) { return parts.Constant(Tensor::Scalar(value)); };
-  const std::string ratio = node.input(1).empty() ? number(0.5) : node.input(1);
-  const std::string dropped = parts.Apply("Less", {ReadFromTable(node, parts), ratio});
-  if (node.output_size() > 1 && !node.output(1).empty())
-    parts.Emit("Not", {dropped}).set_output(0, node.output(1));
-  const std::string scaled =
-      parts.Apply("Div", {node.input(0), parts.Apply("Sub", {number(1), ratio})});
-  parts.Emit("Where", {dropped, number(0), scaled});
-  parts.Finish();
-}
-
 }  // namespace
 
 std::optional<std::string> WithRepeatableDraws(std::string_view bytes) {
@@ -106,20 +85,15 @@ std::optional<std::string> WithRepeatableDraws(std::string_view bytes) {
     return memmem(bytes.data(), bytes.size(), op.data(), op.size()) != nullptr;
   };
   onnx::ModelProto proto;
-  const bool may_draw = mentions("Random") || mentions("Bernoulli") || mentions("Dropout");
+  const bool may_draw = mentions("Random") || mentions("Bernoulli");
   if (!may_draw || !proto.ParseFromString(bytes)) return std::nullopt;
   const int64_t opset = StandardOpset(proto);
   if (opset < 11) return std::nullopt;  // It has no Range.
 
   bool has_draws = false;
   ExpandNodes(*proto.mutable_graph(), [&](onnx::NodeProto& node, onnx::GraphProto& graph) {
-    if (DrawsNumbers(node)) {
-      ExpandRandom(node, opset >= 15, graph);
-    } else if (IsTrainingDropout(node, proto.graph())) {
-      ExpandDropout(node, graph);
-    } else {
-      return false;
-    }
+    if (!DrawsNumbers(node)) return false;
+    ExpandRandom(node, opset >= 15, graph);
     has_draws = true;
     return true;
   });

@@ -12,6 +12,7 @@
 #include "src/formats/tflite/edit.h"
 #include "src/formats/tflite/kernels.h"
 #include "src/formats/tflite/passes.h"
+#include "src/passes/fold.h"
 
 namespace quantplan::tflite {
 namespace {
@@ -90,6 +91,7 @@ bool AbsorbBias(Operator& op, const Operator& add, Subgraph& graph) {
       term.shape().back() != bias.size() || term.rank() > graph.tensors[op.outputs[0]].rank()) {
     return false;
   }
+  if (std::ranges::any_of(term.floats(), IsMaskValue)) return false;  // No integer bias holds one.
   bias = bias.Clone();
   for (int64_t c = 0; c < bias.size(); ++c) bias.floats()[c] += term.floats()[c];
   *FusedActivation(op) = add.Get<schema::AddT>().fused;

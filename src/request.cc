@@ -158,7 +158,8 @@ const Option kOptions[] = {
        r.goal.accuracy[Criterion::kSqnr] =
            ParseNumber(v, {{"", 1}, {"db", 1}}, -100, 300, "decibels, such as 25");
      }},
-    {"min_agreement", "PERCENT", "Samples that keep the float model's top class", SetAgreement},
+    {"min_agreement", "PERCENT",
+     "Samples that keep the float model's top class, or boxes that are found again", SetAgreement},
     {"max_drop", "POINTS", "Loss of top-1 accuracy; needs --eval and --labels",
      [](V v, Request& r) {
        r.goal.accuracy[Criterion::kDrop] =

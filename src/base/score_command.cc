@@ -11,11 +11,13 @@
 namespace quantplan {
 namespace {
 
-// It may follow a label, as in "mAP=0.53", and have a percent sign. A decimal comma is refused.
+// It may follow a label, as in "mAP=0.53", and have a percent sign. A decimal comma, or a time such
+// as 12:30:01, is refused.
 std::optional<double> LastNumber(std::string_view printed) {
   printed = Trim(printed);
   if (printed.ends_with('%')) printed = Trim(printed.substr(0, printed.size() - 1));
-  std::string_view word = printed.substr(printed.find_last_of(" \t\r\n=:") + 1);
+  std::string_view word = printed.substr(printed.find_last_of(" \t\r\n=") + 1);
+  word.remove_prefix(word.find(':') + 1);
   if (word.starts_with('+')) word.remove_prefix(1);
   double number = 0;
   const auto [end, error] = std::from_chars(word.begin(), word.end(), number);

@@ -140,6 +140,24 @@ class Estimator {
             inference_.forecast_runs > 0 ? expected : std::max(counted.bound, expected)};
   }
 
+  // The share of all the float model's decisions that are lost. Seeing none lost among n proves
+  // only a rate below -log(risk) / n.
+  [[nodiscard]] Estimate LostDecisions() const {
+    const auto sum = [](int64_t Tally::* count) -> Term {
+      return [count](const Score& s) {
+        double total = 0;
+        for (const Tally& tally : s.decisions) total += static_cast<double>(tally.*count);
+        return total;
+      };
+    };
+    const Term made = sum(&Tally::made), kept = sum(&Tally::kept);
+    Estimate lost = Loss([&](const Score& s) { return made(s) - kept(s); }, made);
+    const double count = RatioOfSums(scores_, made).first * runs_;
+    const double unseen = inference_.evidence.is_estimate() ? 0 : -std::log(inference_.risk);
+    lost.bound = count > 0 ? std::clamp(unseen / count, std::min(lost.bound, 1.0), 1.0) : 1;
+    return lost;
+  }
+
   // Each change of class can add or take away a right answer, so the variance of the drop is about
   // the rate of disagreement. A forecast has no labels, and goes by that rate alone.
   [[nodiscard]] Estimate Drop() const {
@@ -248,7 +266,10 @@ Accuracy InferAccuracy(std::span<const Score> scores, const Scorer& scorer,
                                 estimator.Loss(term(&Score::noise), term(&Score::signal)));
     ++i;
   }
-  if (!scorer.outputs().classes) return accuracy;
+  if (!scorer.outputs().classes) {
+    if (!accuracy.decisions.empty()) accuracy.disagreement = estimator.LostDecisions();
+    return accuracy;
+  }
   accuracy.kl = estimator.Kl();
   accuracy.disagreement = estimator.Disagreement();
   if (inference.labelled || inference.forecast_runs > 0) accuracy.drop = estimator.Drop();

@@ -47,9 +47,8 @@ struct DecisionsKept {
 struct Accuracy {
   Evidence evidence;
   std::vector<std::pair<std::string, Estimate>> noise;  // Over signal, for each part.
-  // For outputs that are classes.
-  std::optional<Estimate> kl;
-  std::optional<Estimate> disagreement;
+  std::optional<Estimate> kl;                           // For outputs that are classes.
+  std::optional<Estimate> disagreement;                 // Of those, or else of the decisions.
   // With labels. Rates are from 0 to 1.
   std::optional<Estimate> drop;
   double top1 = 0;

@@ -106,7 +106,7 @@ class OutputChooser {
 
   void WatchOutputs() {
     for (const std::string& output : counted_) {
-      if (IsFloat(output) && !dependence_.decided.contains(output)) {
+      if (IsFloat(output) && dependence_.IsSmooth(output)) {
         watched_.push_back(output);
       } else if (dependence_.learned.contains(output)) {
         outputs_.decided.push_back(output);
@@ -186,11 +186,9 @@ class OutputChooser {
       }
     }
     DropRankingsOfBoxes();
-    // What is left are masks from a threshold, and real values that are only cast.
     for (const std::string& output : outputs_.decided) {
-      const Node& source = *SourceOf(model_, output);
-      if (!dependence_.decided.contains(output) && trace_.at(source.outputs[0]).type == Type::kBool)
-        outputs_.decisions.push_back({Decision::kValues, source.op, output});
+      if (dependence_.thresholded.contains(output))
+        outputs_.decisions.push_back({Decision::kValues, SourceOf(model_, output)->op, output});
     }
   }
 
@@ -214,16 +212,19 @@ class OutputChooser {
       const bool ranks_classes =
           node.Is("TopK") && node.Int("largest", 1) != 0 && watched_.size() == 1;
       const std::optional<std::string> scores = StandIn(node.Input(0));
-      if (!scores || !(node.Is("ArgMax") || node.Is("Hardmax") || ranks_classes)) continue;
+      const bool picks_class = (node.Is("ArgMax") || node.Is("Hardmax")) && !IsDetector();
+      if (!scores || !(picks_class || ranks_classes)) continue;
       std::optional<int64_t> axis = node.Int("axis", node.Is("ArgMax") ? 0 : -1);
       if (trace_.at(*scores).shape != trace_.at(node.inputs[0]).shape) axis.reset();
       outputs_.classes = ClassesOf(*scores, model_, trace_, axis);
       return;
     }
-    // Top-1 agreement would be of the wrong end of the scores that an ArgMin reads.
+    // The largest score means nothing to a threshold, and is the wrong end for an ArgMin.
     const bool takes_least =
         watched_.size() == 1 && std::ranges::count(outputs_.decisions, "ArgMin", &Decision::op) > 0;
-    if (!IsDetector() && !takes_least) outputs_.classes = ClassesOf(watched_[0], model_, trace_);
+    const bool stands_in = !outputs_.decisions.empty() && !model_.IsOutput(watched_[0]);
+    if (IsDetector() || takes_least || stands_in) return;
+    outputs_.classes = ClassesOf(watched_[0], model_, trace_);
   }
 
   // A TopK of a classifier has only its scores before it.
@@ -277,7 +278,7 @@ class OutputChooser {
     const auto stored = std::views::keys(grid_of_);
     const std::set<std::string> in_file(stored.begin(), stored.end());
     std::erase_if(wanted, [&](const std::string& tensor) {
-      return model_.IsOutput(tensor) && !dependence_.decided.contains(tensor);
+      return model_.IsOutput(tensor) && dependence_.IsSmooth(tensor);
     });
     outputs_.sources = TensorsBefore(wanted, model_, trace_, dependence_, &in_file);
     outputs_.inner = outputs_.sources;

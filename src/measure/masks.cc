@@ -13,12 +13,22 @@ constexpr int kMaskRuns = 32;
 constexpr float kMildestNegative = -100;
 constexpr float kMildestPositive = 1e4;
 
-// A tensor that owes nothing to the weights, where it meets one that does.
+// A tensor that may be a mask, where it meets a learned one.
 struct MaskOperand {
   std::string tensor;
   bool is_added = false;  // Or else its values take the place of others.
   float sign = 1;
+  bool is_learned = false;  // As a fill of "the least logit, less 1e6" is.
 };
+
+// The tensors from which this one follows without another layer, with itself.
+std::set<std::string> AfterLastLayers(const std::string& tensor, const Model& model,
+                                      const Dependence& dependence) {
+  std::set<std::string> tensors = {tensor};
+  for (const Node& node : model.graph.Upstream({tensor}, dependence.weighted))
+    tensors.insert(node.inputs.begin(), node.inputs.end());
+  return tensors;
+}
 
 std::vector<MaskOperand> FindMaskOperands(const std::string& tensor, const Model& model,
                                           const Trace& trace, const Dependence& dependence) {
@@ -32,10 +42,18 @@ std::vector<MaskOperand> FindMaskOperands(const std::string& tensor, const Model
       continue;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const std::string& input = node.inputs[i];
-      if (input.empty() || dependence.learned.contains(input)) continue;
+      const bool is_learned = dependence.learned.contains(input);
+      if (input.empty() || (is_learned && !node.Is("Where"))) continue;
       if (trace.at(input).type != Type::kFloat) continue;
-      operands.push_back({input, adds, node.Is("Sub") && i == 1 ? -1.0F : 1.0F});
+      operands.push_back({input, adds, node.Is("Sub") && i == 1 ? -1.0F : 1.0F, is_learned});
     }
+  }
+  // An optimiser makes a Gemm of a product and the mask that is added to it.
+  for (const std::string& result : AfterLastLayers(tensor, model, dependence)) {
+    const Node* layer = model.graph.Producer(result);
+    if (!layer || !layer->Is("Gemm") || layer->Input(2).empty()) continue;
+    if (!dependence.learned.contains(layer->inputs[2]))
+      operands.push_back({layer->inputs[2], true});
   }
   return operands;
 }
@@ -50,6 +68,7 @@ std::optional<float> MaskValue(const MaskOperand& operand, const std::vector<Ten
       const float value = operand.sign * stored;
       const bool is_mask = value <= kMildestNegative || value >= kMildestPositive;
       has_zeros |= value == 0;
+      if (operand.is_learned && !IsMaskValue(value)) return std::nullopt;
       if (!is_mask && value != 0 && operand.is_added) return std::nullopt;
       if (is_mask && (!mildest || std::abs(value) < std::abs(*mildest))) mildest = value;
     }
@@ -61,9 +80,7 @@ std::optional<float> MaskValue(const MaskOperand& operand, const std::vector<Ten
 // The mildest mask in the bias of a last layer, where a converter has folded it.
 std::optional<float> MaskInBias(const std::string& tensor, const AnalyzedModel& analyzed,
                                 const Dependence& dependence) {
-  std::set<std::string> read = {tensor};
-  for (const Node& node : analyzed.model.graph.Upstream({tensor}, dependence.weighted))
-    read.insert(node.inputs.begin(), node.inputs.end());
+  const std::set<std::string> read = AfterLastLayers(tensor, analyzed.model, dependence);
   std::optional<float> mildest;
   for (const Layer& layer : analyzed.structure.layers) {
     if (layer.bias.empty() || !read.contains(layer.product)) continue;

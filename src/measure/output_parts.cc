@@ -27,7 +27,7 @@ std::optional<Tensor> LargeFactors(const Node& node, const Model& model) {
   }
   if (sizes.empty() || *sizes.rbegin() < kLeastRatio * *sizes.begin()) return std::nullopt;
   const float middle = std::sqrt(*sizes.begin()) * std::sqrt(*sizes.rbegin());
-  const Tensor large(Type::kBool, factors->shape());
+  Tensor large(Type::kBool, factors->shape());
   std::ranges::transform(factors->floats(), large.As<bool>().begin(),
                          [&](float factor) { return std::abs(factor) > middle; });
   return large;

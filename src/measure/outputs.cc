@@ -13,6 +13,21 @@ namespace {
 
 size_t FromFront(int64_t axis, const Shape& shape) { return axis < 0 ? axis + shape.size() : axis; }
 
+// Whether a tensor has a convolution's channels on its second axis, as a segmenter's logits do.
+bool HasChannelsFirst(const std::string& tensor, const Model& model) {
+  static const std::set<std::string> kKeepAxes = {"Add",      "BatchNormalization",
+                                                  "Cast",     "Clip",
+                                                  "Identity", "LogSoftmax",
+                                                  "Mul",      "Pad",
+                                                  "Relu",     "Resize",
+                                                  "Sigmoid",  "Slice",
+                                                  "Sum"};
+  const Node* node = model.graph.Producer(tensor);
+  while (node && kKeepAxes.contains(node->op))
+    node = model.graph.Producer(node->Input(model.Constant(node->Input(0)) ? 1 : 0));
+  return node && (node->Is("Conv") || node->Is("ConvTranspose"));
+}
+
 // The branch of each element in a tensor of this shape. Along an axis that is longer or shorter
 // than was traced, each branch keeps its share.
 Tensor BranchesIn(const Shape& shape, const Tensor& traced) {
@@ -176,6 +191,7 @@ std::optional<Classes> ClassesOf(const std::string& tensor, const Model& model, 
     if (!axis || agrees) return own;
   }
   if (axis) return named;
+  if (shape.size() > 2 && shape[1] > 1 && HasChannelsFirst(tensor, model)) return along(tensor, 1);
   for (size_t last = shape.size(); last-- > (shape.size() > 1 ? 1 : 0);) {
     if (shape[last] > 1) return Classes{tensor, tensor, shape[last]};
   }

@@ -116,7 +116,8 @@ struct Outputs {
 // One part for each branch that ends up in a tensor, through any Concats and changes of layout.
 std::vector<OutputPart> PartsOf(const std::string& tensor, const Model& model, const Trace& trace);
 
-// A tensor as rows of scores along `axis`, or else along that of its Softmax or its last.
+// A tensor as rows of scores along `axis`, or else along that of its Softmax, its convolution's
+// channels, or its last.
 std::optional<Classes> ClassesOf(const std::string& tensor, const Model& model, const Trace& trace,
                                  std::optional<int64_t> axis = {});
 

@@ -92,6 +92,8 @@ Scorer::Scorer(Outputs outputs, Metric metric, const OutputStatistics& statistic
   for (const double signal : statistics.signal) {
     inverse_signal_.push_back(signal > 0 ? statistics.runs / signal : 0);
   }
+  // A first guess, which the search corrects: decisions change as often as the noise's amplitude.
+  if (!outputs_.decisions.empty()) conversion_.disagreement_per_root_error = 1;
   if (statistics.rows.empty()) return;
   temperature_ = Temperature(statistics.rows);
   mean_doubt_ = Doubt(statistics.rows, temperature_);

@@ -34,6 +34,23 @@ Names Selectors(const Node& node, const Trace& trace) {
   return {};
 }
 
+bool IsThreshold(const Node& node, const Model& model, const Trace& trace) {
+  const Node* before = model.graph.Producer(node.Input(0));
+  const bool rounds_a_probability = node.Is("Round") && before && before->Is("Sigmoid");
+  return HasType(node.outputs[0], Type::kBool, trace) || node.op == "Binarizer" ||
+         node.Is("Sign") || rounds_a_probability;
+}
+
+// Whether a node's results follow from thresholds alone. It must read a learned tensor.
+bool IsThresholded(const Node& node, const Model& model, const Trace& trace,
+                   const Dependence& found) {
+  const auto is_real = [&](const std::string& tensor) {
+    return found.learned.contains(tensor) && !found.thresholded.contains(tensor);
+  };
+  if (AnyIn(node.outputs, found.weighted)) return false;
+  return IsThreshold(node, model, trace) || std::ranges::none_of(node.Reads(), is_real);
+}
+
 // The real values that a Cast makes whole. If they were rounded on their way to it, as durations
 // are before they are added up, those are the ones before the rounding.
 Names Unrounded(const Node& cast, const Model& model, const Dependence& dependence) {
@@ -70,9 +87,12 @@ Dependence FindDependence(const Model& model, const Trace& trace, const Structur
     const bool is_decided = is_final || AnyIn(reads, found.decided);
     const bool reads_values = !node.Is("Shape") && !node.Is("Size");
     if (is_decided) found.decided.insert(node.outputs.begin(), node.outputs.end());
-    if (is_decided || AnyIn(node.outputs, found.weighted) ||
-        (reads_values && AnyIn(reads, found.learned)))
-      found.learned.insert(node.outputs.begin(), node.outputs.end());
+    const bool is_learned = is_decided || AnyIn(node.outputs, found.weighted) ||
+                            (reads_values && AnyIn(reads, found.learned));
+    if (!is_learned) continue;
+    if (!is_decided && IsThresholded(node, model, trace, found))
+      found.thresholded.insert(node.outputs.begin(), node.outputs.end());
+    found.learned.insert(node.outputs.begin(), node.outputs.end());
   }
   found.learned.erase("");
   found.decided.erase("");
@@ -88,12 +108,17 @@ Names TensorsBefore(const Names& tensors, const Model& model, const Trace& trace
     const std::string tensor = std::move(open.back());
     open.pop_back();
     if (!dependence.learned.contains(tensor) || !seen.insert(tensor).second) continue;
-    if (HasType(tensor, Type::kFloat, trace) && !dependence.decided.contains(tensor) &&
+    if (HasType(tensor, Type::kFloat, trace) && dependence.IsSmooth(tensor) &&
         (!among || among->contains(tensor))) {
       found.push_back(tensor);
       continue;
     }
     const Node& node = *model.graph.Producer(tensor);
+    // A classical classifier gives its label together with the scores that it took it from.
+    if (node.op.ends_with("Classifier") && node.outputs.size() == 2 && tensor == node.outputs[0]) {
+      open.push_back(node.outputs[1]);
+      continue;
+    }
     // What such a node computes inside cannot be seen from its inputs.
     if (dependence.weighted.contains(tensor)) continue;
     const Names reads = node.Reads();

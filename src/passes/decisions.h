@@ -14,7 +14,14 @@ struct Dependence {
   std::set<std::string> learned;
   // That follow from a final decision: one after which no weights are read.
   std::set<std::string> decided;
+  // Whose every value follows from thresholds on learned tensors, as (x > 0.5).float() does.
+  std::set<std::string> thresholded;
   std::set<std::string> weighted;  // The results of the nodes that read weights.
+
+  // Whether a little noise changes a tensor only a little.
+  [[nodiscard]] bool IsSmooth(const std::string& tensor) const {
+    return !decided.contains(tensor) && !thresholded.contains(tensor);
+  }
 };
 
 Dependence FindDependence(const Model& model, const Trace& trace, const Structure& structure);
@@ -22,7 +29,7 @@ Dependence FindDependence(const Model& model, const Trace& trace, const Structur
 // Whether a node selects by the values of a learned tensor.
 bool IsDecision(const Node& node, const Trace& trace, const Dependence& dependence);
 
-// The nearest learned float tensors that are not decided, from `tensors` back, in the order in
+// The nearest learned float tensors that are smooth, from `tensors` back, in the order in
 // which they are met. With `among`, it goes on to the nearest of those.
 Names TensorsBefore(const Names& tensors, const Model& model, const Trace& trace,
                     const Dependence& dependence, const std::set<std::string>* among = nullptr);

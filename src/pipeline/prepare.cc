@@ -18,6 +18,7 @@
 #include "src/pipeline/prepare_decoder.h"
 #include "src/pipeline/prepare_samples.h"
 #include "src/pipeline/prepare_tflite.h"
+#include "src/plan/left_in_float.h"
 
 namespace quantplan {
 namespace {
@@ -41,11 +42,22 @@ Model ReadFloatModel(std::string_view bytes, const Request& request) {
   return model;
 }
 
+// Why a model that seems to have weights has none to quantize, as the end of a sentence.
+std::string WhyNoWeights(const Model& model) {
+  for (const Node& node : model.graph.nodes()) {
+    if (node.domain == kBlockedLayoutDomain) return std::format(": {}", kBlockedLayoutAdvice);
+    if (node.op.ends_with("Classifier") || node.op.ends_with("Regressor"))
+      return std::format(": its {} keeps its parameters in attributes, which stay float", node.op);
+  }
+  return "";
+}
+
 void RequireWeights(const AnalyzedModel& analyzed) {
   if (analyzed.structure.weights.empty()) {
     throw InputError(
         "the model has no constant float weights of a convolution, product, embedding or recurrent "
-        "layer");
+        "layer{}",
+        WhyNoWeights(analyzed.model));
   }
   for (const Layer& layer : analyzed.structure.layers) {
     for (const std::string& name : {analyzed.structure.weights[layer.weight].name, layer.bias}) {
@@ -59,6 +71,13 @@ void RequireWeights(const AnalyzedModel& analyzed) {
 
 Metric ChooseMetric(const Request& request, const PlanningInputs& inputs) {
   const std::optional<Classes>& classes = inputs.outputs.classes;
+  if (!classes && !inputs.outputs.decisions.empty()) {
+    if (request.metric != Metric::kKl && !inputs.goal.NeedsMoreThanAgreement())
+      return Metric::kSqnr;
+    throw InputError(
+        "the model's decisions are not among classes, so only --min-sqnr, --min-agreement and "
+        "--score apply to it");
+  }
   if ((request.metric == Metric::kKl || inputs.goal.NeedsClasses()) && !classes)
     throw InputError(
         "the model's first output is not a row of class scores, so only SQNR applies to it");

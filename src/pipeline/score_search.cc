@@ -47,6 +47,12 @@ class ScoreSearch {
     if (score_.trials.empty()) Try(smallest_.plan.error());
     if (passed_ == 0) return Refusal();
     best_.plan.score = score_;
+    const auto is_the_floats = [&](const auto& trial) { return trial.score == score_.of_float; };
+    if (score_.trials.size() > 1 && std::ranges::all_of(score_.trials, is_the_floats)) {
+      best_.plan.warnings.emplace_back(
+          "every candidate scored exactly what the float model does. Check that the score reads "
+          "the model whose path it is given.");
+    }
     return std::move(best_);
   }
 

@@ -58,6 +58,20 @@ void SayIfDequantized(const Structure& structure, const Target& target, Plan& pl
       layers));
 }
 
+// Without a limit on accuracy, nothing else would stop such a plan.
+void WarnOfLostOutputs(Plan& plan) {
+  constexpr double kMostlyNoise = 0.5;  // 3 dB.
+  if (!plan.measured) return;
+  const auto& parts = plan.measured->noise;
+  const auto lost = std::ranges::find_if(
+      parts, [](const auto& part) { return part.second.value > kMostlyNoise; });
+  if (lost == parts.end()) return;
+  plan.warnings.push_back(std::format(
+      "in the written model, '{}' is mostly noise. A limit such as --min-sqnr 20 would keep it, or "
+      "say why no plan can.",
+      lost->first));
+}
+
 void PutFirstWarnings(const Profile& profile, Plan& plan) {
   Names first = profile.first_warnings;
   if (plan.feasible()) {
@@ -145,6 +159,7 @@ void AddMessages(const Profile& profile, const Target& target, Plan& plan) {
     plan.warnings.push_back("the plan is not legal: " + Describe(violation));
   PutFirstWarnings(profile, plan);
   if (!plan.feasible()) return;
+  WarnOfLostOutputs(plan);
   if (!target.has_times()) SayIfDequantized(profile.structure, target, plan);
   if (!plan.measured && profile.structure.on_microcontroller())
     plan.notes.emplace_back("Flash and RAM are estimates until the plan is made from the model.");

@@ -72,6 +72,10 @@ struct Goal {
   [[nodiscard]] bool NeedsClasses() const {
     return accuracy.size() > accuracy.count(Criterion::kSqnr);
   }
+  // Agreement can also be that of decisions, such as the boxes that a detector finds.
+  [[nodiscard]] bool NeedsMoreThanAgreement() const {
+    return accuracy.contains(Criterion::kKl) || accuracy.contains(Criterion::kDrop);
+  }
   // The most predicted error that every accuracy limit allows.
   [[nodiscard]] double TightestBudget(const Conversion& conversion) const;
 };

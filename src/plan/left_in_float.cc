@@ -35,9 +35,11 @@ std::map<std::string, int64_t> FindFloatConstants(const Model& model, const Stru
   std::map<std::string, int64_t> bytes;
   for (const Node& node : model.graph.nodes()) {
     const std::string& op = step_ops.contains(node.name) ? step_ops.at(node.name) : node.op;
+    std::string reason = std::format("read by {}, whose constants cannot be quantized", op);
+    if (node.domain == kBlockedLayoutDomain)
+      reason = std::format("out of reach, as {}", kBlockedLayoutAdvice);
     const auto add = [&](int64_t size) {
-      if (size >= kLeastFloatBytes)
-        bytes[std::format("read by {}, whose constants cannot be quantized", op)] += size;
+      if (size >= kLeastFloatBytes) bytes[reason] += size;
     };
     for (const std::string& tensor : node.Reads()) {
       const Tensor* values = model.Constant(tensor);

@@ -151,7 +151,9 @@ Planner::Planner(const Profile& profile, const Target& target, Goal goal)
       allowed_(AllowCautiously(profile, target, goal_)),
       converters_(PlanConverters(profile, target, goal_.max_adc_bits.value_or(kDefaultAdcBits))),
       caps_(SizeCaps(profile.structure, target, goal_)) {
-  if (goal_.NeedsClasses() && !profile.conversion.has_classes) {
+  const bool has_decisions = profile.conversion.disagreement_per_root_error > 0;
+  const bool is_of_decisions = has_decisions && !goal_.NeedsMoreThanAgreement();
+  if (goal_.NeedsClasses() && !profile.conversion.has_classes && !is_of_decisions) {
     throw InputError(
         "the model's first output is not a row of class scores, so only --min-sqnr applies");
   }

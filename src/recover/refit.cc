@@ -213,10 +213,14 @@ int RunsThatFit(const Structure& structure) {
 // A value that is not a tensor of numbers, such as a sequence, cannot be held between steps. The
 // steps after the last layer are not run.
 bool HoldsOnlyTensors(const Structure& structure) {
-  bool has_others = false;
-  for (size_t s = 0; s < structure.steps.size(); ++s) {
-    for (const int a : structure.live[s]) has_others |= structure.activations[a].type_bits == 0;
-    if (has_others && structure.steps[s].layer != kNone) return false;
+  std::set<std::string> others;
+  for (const Activation& activation : structure.activations) {
+    if (activation.type_bits == 0) others.insert(activation.name);
+  }
+  bool was_read = false;
+  for (const Step& step : structure.steps) {
+    for (const std::string& input : step.inputs) was_read |= others.contains(input);
+    if (was_read && step.layer != kNone) return false;
   }
   return true;
 }

@@ -235,7 +235,9 @@ TextTable AccuracyTable(const Profile& profile, const Plan& plan) {
   };
   const bool classes = profile.key.metric == Metric::kKl || accuracy.drop ||
                        FindPrice(plan, "max_kl") || FindPrice(plan, "min_agreement");
-  if (classes) {
+  if (classes && !profile.conversion.has_classes) {
+    add("Decisions kept", Criterion::kAgreement, accuracy.disagreement, false);
+  } else if (classes) {
     add("KL divergence", Criterion::kKl, accuracy.kl, true);
     add("Top-1 agreement", Criterion::kAgreement, accuracy.disagreement, true);
   }

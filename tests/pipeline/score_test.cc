@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "src/base/score_command.h"
+#include "src/base/text.h"
 #include "tests/support/checks.h"
 #include "tests/support/job.h"
 
@@ -75,6 +76,13 @@ TEST_CASE_FIXTURE(Scored, "a score above the float model's is refused, and that 
   CHECK(scores.size() <= 5);
 }
 
+TEST_CASE("a score that ignores its model is remarked on") {
+  const Plan plan = SmallJob(16).Plan({{"score", "echo 1; true"}, {"min_score", "1"}}).plan;
+
+  CHECK(Join(plan.warnings) ==
+        Contains("every candidate scored exactly what the float model does"));
+}
+
 TEST_CASE("--score and --min-score need each other") {
   const Job job = SmallJob(8);
 
@@ -94,10 +102,11 @@ TEST_CASE("the score is the number that ends the standard output") {
   const auto printing = [](const std::string& text) {
     return RunScoreCommand(std::format("printf -- '{}'; echo 99 >&2; true", text), "model.onnx");
   };
-  for (const char* text : {"91.5", "3 of 4\\r\\n91.5\\r\\n\\n", "top-1: 91.5 %%", "+9.15e1"})
+  for (const char* text :
+       {"91.5", "3 of 4\\r\\n91.5\\r\\n\\n", "top-1: 91.5 %%", "+9.15e1", "top-1:91.5"})
     CHECK(printing(text) == 91.5);
   CHECK(printing("-2") == -2);
-  for (const char* text : {"", "91,5", "nan", "91.5\\ndone", "3/4"})
+  for (const char* text : {"", "91,5", "nan", "91.5\\ndone", "3/4", "done at 12:30:01"})
     CHECK_THROWS_WITH(printing(text), Contains("did not end its standard output with a number"));
 }
 

@@ -128,6 +128,7 @@ TEST_CASE("one integer scale for boxes and scores is widened or refused") {
     REQUIRE(plan.feasible());
     CHECK(plan.HasRaisedTensors());
     CHECK_FALSE(narrow.feasible());
+    CHECK(TextOf(job.Plan({{"io", "integer"}})) == Contains("scores' is mostly noise"));
   }
 }
 
@@ -145,6 +146,45 @@ TEST_CASE("a model that gives only an ArgMax is planned on its logits") {
   CHECK(FreshAgreement(job, sized) > 0.9);
   CHECK(FreshAgreement(job, agreeing) >= 0.88);
   CHECK(WidestWeight(agreeing.plan) < 8);
+}
+
+TEST_CASE("a threshold is a decision, whatever type its result is cast to") {
+  for (const std::string last : {"on = Greater(p, half)  y = Cast<to = 1>(on)", "y = Round(p)",
+                                 "y = ai.onnx.ml.Binarizer<threshold = 0.5>(p)"}) {
+    CAPTURE(last);
+    const Job job = HeadJob("float[1, 1] y", "logit = MatMul(h, v)  p = Sigmoid(logit) " + last,
+                            {{"v", {64, 1}}}, "float half = {0.5}", 2048);
+    const PlanResult result = job.Plan({{"min_agreement", "95"}});
+
+    CHECK(MeasuredIn(result)["sqnr_db"].contains("p"));
+    CHECK(MeasuredIn(result)["bounds"]["agreement"] >= 95);
+    CHECK(WidestWeight(result.plan) <= 8);
+    CHECK(FreshAgreement(job, result) >= 0.93);
+  }
+}
+
+TEST_CASE("a classical classifier's label is measured on its own scores") {
+  const Job job = HeadJob("int64[1] y", R"(
+      features = MatMul(h, v)
+      y, scores = ai.onnx.ml.LinearClassifier<classlabels_ints = [0, 1, 2], intercepts = [0.0, 0.0, 0.0],
+          coefficients = [1.0, -1.0, -1.0, -1.0, 0.0, 1.0]>(features))",
+                          {{"v", {64, 2}}}, "", 2048);
+  const PlanResult result = job.Plan({{"weight_bits", "2"}});
+
+  CHECK(MeasuredIn(result)["sqnr_db"].contains("scores"));
+  CHECK(std::abs(MeasuredIn(result)["agreement"].get<double>() -
+                 100 * FreshAgreement(job, result)) < 8);
+}
+
+TEST_CASE("a convolution's channels are the classes of a label map") {
+  const Model model = ParseModel(
+      "g (float[1, 2, 6, 7] x) => (float[1, 5, 6, 7] y) { a = Conv(x, w)  y = Add(a, a) }",
+      RandomTensors({{"w", {5, 2, 1, 1}}}));
+  const Trace trace = TraceShapes(model, RandomTensors({{"x", {1, 2, 6, 7}}}));
+
+  const Classes classes = ClassesOf("y", model, trace).value();
+
+  CHECK(std::pair(classes.count, classes.stride) == std::pair<int64_t, int64_t>(5, 42));
 }
 
 TEST_CASE("rows that a TopK swaps do not widen the layers") {
@@ -183,6 +223,7 @@ TEST_CASE("after suppression, the plan counts the boxes found again and the leng
   CHECK(found(coarse) < found(fine) - 3);
   CHECK(MeasuredIn(coarse)["other_lengths"]["y"] > 0);
   CHECK(TextOf(coarse) == Contains("Boxes found again"));
+  CHECK(found(job.Plan({{"min_agreement", "92"}})) >= 92);
 }
 
 TEST_CASE("where a detector's anchors lie hides no error of its boxes") {
@@ -237,6 +278,9 @@ TEST_CASE("mask values are no signal") {
   for (const std::string& mask :
        {std::string("y = Where(legal, logits, huge)"),
         flags + "off = Sub(one, flags)  mask = Mul(off, huge)  y = Add(logits, mask)",
+        std::string(
+            "least = ReduceMin(logits)  fill = Add(least, huge)  y = Where(legal, logits, fill)"),
+        flags + "off = Sub(one, flags)  mask = Mul(off, huge)  y = Gemm(h, v, mask)",
         flags + "mask = Log(flags)  y = Add(logits, mask)"}) {
     CAPTURE(mask);
     const Job job = HeadJob("float[1, 24] y", legal + mask, {{"v", {64, 24}}},

@@ -202,7 +202,7 @@ def _classes(labels: Any, samples: int) -> np.ndarray | None:
     if array is None or array.size == 0:
         return None
     if array.size == samples:
-        is_class = array.dtype.kind in "biu" and array.min() >= 0
+        is_class = array.dtype.kind in "biuf" and array.min() >= 0 and not (array % 1).any()
         return array.reshape(samples).astype(np.int64) if is_class else None
     rows = np.atleast_2d(array)
     if rows.ndim > 2 or len(rows) != samples:

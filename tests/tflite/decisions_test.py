@@ -209,9 +209,12 @@ def test_labels_alone_are_planned_on_the_logits_before_them(tmp_path, code, targ
     assert np.mean(run(tmp_path / "model.tflite", UNSEEN)["labels"] == reference) > 0.93
 
 
-def test_agreement_on_the_largest_score_is_not_offered_for_the_least(tmp_path):
-    with pytest.raises(RuntimeError, match="only SQNR applies"):
-        planned(tmp_path, labeller("ARG_MIN"), "--target tflite --min-agreement 95")
+def test_agreement_is_held_on_the_least_score_too(tmp_path):
+    report = planned(tmp_path, labeller("ARG_MIN"), "--target tflite --min-agreement 95")
+
+    assert "kl" not in report["accuracy"]["measured"]
+    reference = run_litert(tmp_path / "source.tflite", UNSEEN)["labels"]
+    assert np.mean(run_litert(tmp_path / "model.tflite", UNSEEN)["labels"] == reference) > 0.95
 
 
 # KL is taken with the SOFTMAX in float. That file writes it straight to a float output, and so

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <ranges>
 #include <thread>
 
 #include "solver/read.h"
@@ -43,6 +44,17 @@ int ParsePoints(std::string_view text) {
 
 bool IsOfScoreCommand(std::string_view option) { return option == "score" || option == kMinScore; }
 
+// Throws InputError unless a server takes the option.
+void RequireServed(const std::string& option) {
+  if (IsOfScoreCommand(option)) {
+    throw InputError("a server never runs a command, so it takes no '{}': plan on your own machine",
+                     option);
+  }
+  const auto served = FindTaskKind("plan").fields | std::views::transform(&FieldHelp::name);
+  if (std::ranges::count(served, option) == 0)
+    throw InputError("there is no option '{}': choose from {}", option, Join(served));
+}
+
 ModelRequest ToModelRequest(const Task& task) {
   const auto file = [&](const std::string& part) {
     return task.files.contains(part) ? task.files.at(part) : InputFile{};
@@ -50,15 +62,12 @@ ModelRequest ToModelRequest(const Task& task) {
   ModelRequest parsed{{file("model"), file("calib"), file("eval"), file("labels")}};
   Request& request = parsed.request;
   for (const auto& [name, value] : task.fields) {
-    if (IsOfScoreCommand(name) && !task.is_local) {
-      throw InputError(
-          "a server never runs a command, so it takes no '{}': plan on your own machine", name);
-    }
     if (task.kind == "sweep" && name == "over") {
       parsed.over = FindSize(value).name;
     } else if (task.kind == "sweep" && name == "points") {
       parsed.points = ParsePoints(value);
     } else {
+      if (!task.is_local) RequireServed(name);
       SetOption(name, value, request);
     }
   }

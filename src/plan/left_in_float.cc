@@ -16,7 +16,6 @@ constexpr double kMuchInFloat = 0.2;
 constexpr size_t kReasonsNamed = 3;
 
 std::string WhyWeightIsFloat(const WeightPlan& weight) {
-  if (weight.reason == Reason::kPinned) return "pinned to float";
   if (weight.reason == Reason::kRaised) return "raised to meet the accuracy limit";
   return weight.rule.empty() ? "chosen so by the plan" : "float because " + weight.rule;
 }
@@ -58,13 +57,14 @@ std::map<std::string, int64_t> FindFloatConstants(const Model& model, const Stru
 std::optional<std::string> WarnOfFloatConstants(const Profile& profile, const Plan& plan) {
   if (profile.structure.is_gguf()) return std::nullopt;
   std::map<std::string, int64_t> by_reason = profile.float_constants;
-  double quantized = 0;
+  double others = 0;
   for (size_t w = 0; w < plan.weights.size(); ++w) {
     const int64_t bytes = profile.structure.weights[w].elements() * kFloatBits / 8;
-    if (plan.weights[w].is_float()) {
+    // What the user pinned is no surprise.
+    if (plan.weights[w].is_float() && plan.weights[w].reason != Reason::kPinned) {
       by_reason[WhyWeightIsFloat(plan.weights[w])] += bytes;
     } else {
-      quantized += static_cast<double>(bytes);
+      others += static_cast<double>(bytes);
     }
   }
   std::vector<std::pair<double, std::string>> largest_first;
@@ -72,7 +72,7 @@ std::optional<std::string> WarnOfFloatConstants(const Profile& profile, const Pl
   for (const auto& [reason, bytes] : by_reason) {
     in_float += largest_first.emplace_back(bytes, reason).first;
   }
-  const double all = in_float + quantized;
+  const double all = in_float + others;
   if (in_float < kMuchInFloat * all) return std::nullopt;
 
   std::ranges::sort(largest_first, std::greater{});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <format>
+#include <functional>
 
 #include "src/measure/outputs.h"
 #include "src/passes/op_rules.h"

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <format>
 
 #include "src/pipeline/search.h"
 #include "src/plan/planner.h"

@@ -10,7 +10,7 @@ namespace quantplan {
 namespace {
 
 // Smaller constants are a norm's factors and the like, which every model keeps.
-constexpr int64_t kLeastFloatBytes = 4096;
+constexpr int64_t kLeastFloatBytes = 1024;
 // What stays float then takes as much of the file as all the rest does at 8 bits.
 constexpr double kMuchInFloat = 0.2;
 constexpr size_t kReasonsNamed = 3;

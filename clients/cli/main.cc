@@ -66,8 +66,7 @@ CLI::App& AddModelCommand(CLI::App& app, const char* name, const char* help,
   command
       .add_option("--calib", arguments.calib,
                   "Sample inputs: .npy, .npz with a key for each input, or a folder of arrays, "
-                  "images or WAV files. For a GGUF "
-                  "model, a text file or token ids in a .npy")
+                  "images or WAV files. For a GGUF model, a text file or token ids in a .npy")
       ->type_name("DATA");
   for (const Option& option : Options()) {
     const char* value_name =

@@ -1,7 +1,5 @@
 #include "src/base/score_command.h"
 
-#include <charconv>
-#include <cmath>
 #include <optional>
 
 #include "src/base/files.h"
@@ -18,11 +16,7 @@ std::optional<double> LastNumber(std::string_view printed) {
   if (printed.ends_with('%')) printed = Trim(printed.substr(0, printed.size() - 1));
   std::string_view word = printed.substr(printed.find_last_of(" \t\r\n=") + 1);
   word.remove_prefix(word.find(':') + 1);
-  if (word.starts_with('+')) word.remove_prefix(1);
-  double number = 0;
-  const auto [end, error] = std::from_chars(word.begin(), word.end(), number);
-  if (error != std::errc() || end != word.end() || !std::isfinite(number)) return std::nullopt;
-  return number;
+  return ParseReal(word);
 }
 
 // The cause of a failure comes last, after any amount of progress.

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
+#include <cmath>
 #include <format>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -28,6 +31,16 @@ inline std::string_view Trim(std::string_view text) {
   constexpr std::string_view kBlank = " \t\r\n";
   text.remove_prefix(std::min(text.find_first_not_of(kBlank), text.size()));
   return text.substr(0, text.find_last_not_of(kBlank) + 1);
+}
+
+// The whole text as a finite number.
+inline std::optional<double> ParseReal(std::string_view text) {
+  text = Trim(text);
+  if (text.starts_with('+')) text.remove_prefix(1);
+  double value = 0;
+  const auto result = std::from_chars(text.begin(), text.end(), value);
+  const bool valid = result.ec == std::errc() && result.ptr == text.end() && std::isfinite(value);
+  return valid ? std::optional(value) : std::nullopt;
 }
 
 }  // namespace quantplan

@@ -7,7 +7,6 @@
 #include "src/base/text.h"
 #include "src/data/fit.h"
 #include "src/data/limits.h"
-#include "src/data/words.h"
 
 namespace quantplan {
 namespace {

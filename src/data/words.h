@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <cmath>
 #include <optional>
 #include <string>
@@ -11,16 +10,6 @@
 #include "src/base/text.h"
 
 namespace quantplan {
-
-// The whole text as a finite number.
-inline std::optional<double> ParseReal(std::string_view text) {
-  text = Trim(text);
-  if (text.starts_with('+')) text.remove_prefix(1);
-  double value = 0;
-  const auto result = std::from_chars(text.begin(), text.end(), value);
-  const bool valid = result.ec == std::errc() && result.ptr == text.end() && std::isfinite(value);
-  return valid ? std::optional(value) : std::nullopt;
-}
 
 inline bool IsCount(double value) {
   return value >= 0 && value < 1e9 && value == std::floor(value);

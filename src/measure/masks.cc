@@ -115,11 +115,13 @@ Unmasked FindMasks(const std::string& tensor, const AnalyzedModel& analyzed,
   }
   std::optional<Session> session;
   if (!computed.empty()) session.emplace(Extract(model, {}, {computed.begin(), computed.end()}));
-  std::vector<Tensors> runs;
-  for (int i = 0; !operands.empty() && i < std::min(samples.size(), kMaskRuns); ++i) {
-    Tensors& run = runs.emplace_back(samples[i]);
-    if (session) run.merge(session->Run(run));
-    run.insert(constants.begin(), constants.end());
+  // Most models have only a last bias here, for which no sample need be read.
+  const bool needs_samples = std::ranges::any_of(
+      operands, [&](const MaskOperand& operand) { return !constants.contains(operand.tensor); });
+  std::vector<Tensors> runs(needs_samples ? std::min(samples.size(), kMaskRuns) : 1, constants);
+  for (int i = 0; needs_samples && i < std::ssize(runs); ++i) {
+    runs[i].merge(samples[i]);
+    if (session) runs[i].merge(session->Run(runs[i]));
   }
 
   Unmasked unmasked;

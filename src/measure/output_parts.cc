@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <format>
-#include <functional>
 
 #include "src/measure/outputs.h"
 #include "src/passes/op_rules.h"
@@ -40,8 +39,9 @@ class BranchTracer {
       : model_(model), trace_(trace), numbered_(model), fresh_(model), nodes_(model.graph.nodes()) {
     for (const auto& [name, values] : model.constants) fixed_.insert(name);
     fixed_.insert("");
+    const auto is_fixed = [&](const std::string& tensor) { return fixed_.contains(tensor); };
     for (const Node& node : model.graph.nodes()) {
-      const bool reads_fixed = std::ranges::all_of(node.Reads(), IsIn(fixed_));
+      const bool reads_fixed = std::ranges::all_of(node.Reads(), is_fixed);
       if (node.Is("Shape") || (reads_fixed && !node.IsRandom()))
         fixed_.insert(node.outputs.begin(), node.outputs.end());
       const std::vector<size_t> data = DataInputs(node);
@@ -73,10 +73,6 @@ class BranchTracer {
   }
 
  private:
-  static std::function<bool(const std::string&)> IsIn(const std::set<std::string>& set) {
-    return [&set](const std::string& tensor) { return set.contains(tensor); };
-  }
-
   // Whether each element of the result is one of the same place, scaled or bounded.
   static bool KeepsPlaces(const Node& node) {
     static const std::set<std::string> kOps = {"Add", "Cast", "Clip", "Div", "Mul", "Sub"};

@@ -25,7 +25,7 @@ void FoldShapes(Model& model, const Tensors& sample) {
   static const std::set<std::string> kSizedByLaterInputs = {"Expand", "Pad",   "Reshape", "Resize",
                                                             "Slice",  "Split", "Tile",    "TopK"};
   for (const Node& node : model.graph.nodes()) {
-    if (node.op.starts_with("Random") || node.op == "Bernoulli") continue;
+    if (node.IsRandom()) continue;
     const Names reads = node.Reads();
     const bool reads_varying = std::ranges::any_of(reads, varies);
     const bool measures = (node.Is("Shape") || node.Is("Size")) && !reads_varying;

@@ -15,11 +15,6 @@ namespace quantplan {
 namespace fs = std::filesystem;
 namespace {
 
-void Sync(const fs::path& path) {
-  if (fsync(Descriptor::Open(path, O_RDONLY).get()) != 0)
-    throw std::system_error(errno, std::generic_category(), "cannot flush a file");
-}
-
 struct CachedItem {
   fs::path path;
   bool is_folder = false;
@@ -81,6 +76,11 @@ Descriptor LockFolder(const fs::path& folder) {
   if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0)
     throw InputError("{} is in use by another quantplan", folder.string());
   return lock;
+}
+
+void Sync(const fs::path& path) {
+  if (fsync(Descriptor::Open(path, O_RDONLY).get()) != 0)
+    throw std::system_error(errno, std::generic_category(), "cannot flush a file");
 }
 
 void Publish(const fs::path& from, const fs::path& to) {

@@ -33,6 +33,9 @@ class Descriptor {
 // InputError.
 Descriptor LockFolder(const std::filesystem::path& folder);
 
+// Returns once a file, or a folder's list of names, is on the disk. Throws std::system_error.
+void Sync(const std::filesystem::path& path);
+
 // Renames a folder once all in it is on the disk, so that it is found whole or not at all.
 void Publish(const std::filesystem::path& from, const std::filesystem::path& to);
 

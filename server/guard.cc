@@ -12,15 +12,10 @@
 namespace quantplan {
 namespace {
 
-std::string Lower(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
-}
-
 // From "name:port" or "[::1]:port".
 std::string NameIn(const std::string& authority) {
-  return Lower(authority.starts_with('[') ? authority.substr(1, authority.find(']') - 1)
-                                          : authority.substr(0, authority.find(':')));
+  return LowerCase(authority.starts_with('[') ? authority.substr(1, authority.find(']') - 1)
+                                              : authority.substr(0, authority.find(':')));
 }
 
 bool IsLoopback(const std::string& name) {
@@ -38,14 +33,14 @@ Guard::Guard(const ServerSettings& settings) : token_(Trim(settings.token)) {
       throw InputError("--allow-host '{}': expected a name alone, such as example.org", host);
     allowed_names_.insert(NameIn(host));
   }
-  if (IsLoopback(Lower(settings.host))) return;
+  if (IsLoopback(LowerCase(settings.host))) return;
   if (token_.empty()) {
     throw InputError("--host {} lets other machines in, so it needs a token: set QUANTPLAN_TOKEN",
                      settings.host);
   }
   std::array<char, 256> machine{};
   gethostname(machine.data(), machine.size() - 1);
-  own_names_ = {Lower(settings.host), Lower(machine.data())};
+  own_names_ = {LowerCase(settings.host), LowerCase(machine.data())};
 }
 
 void Guard::CheckSite(const std::string& host, const std::string& origin,
@@ -62,14 +57,14 @@ void Guard::CheckSite(const std::string& host, const std::string& origin,
   const size_t scheme = origin.find("://");
   const std::string site = scheme == std::string::npos ? "null" : origin.substr(scheme + 3);
   // A proxy may have rewritten the Host.
-  if (Lower(site) != Lower(host) && !allowed_names_.contains(NameIn(site)))
+  if (LowerCase(site) != LowerCase(host) && !allowed_names_.contains(NameIn(site)))
     throw Refusal(403, std::format("pages from '{}' may not use this server", origin));
 }
 
 void Guard::CheckToken(const std::string& authorization) const {
   if (token_.empty()) return;
   constexpr std::string_view kScheme = "bearer ";
-  if (!Lower(authorization).starts_with(kScheme))
+  if (!LowerCase(authorization).starts_with(kScheme))
     throw Refusal(401, "this server needs a token: send 'Authorization: Bearer TOKEN'");
   const std::string_view given = Trim(std::string_view(authorization).substr(kScheme.size()));
   if (given.size() != token_.size() ||

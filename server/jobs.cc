@@ -31,8 +31,12 @@ void SetAnswer(const Reply& reply, JobRecord& job) {
 
 Jobs::Jobs(const ServerSettings& settings, Store& store, Metrics& metrics)
     : settings_(settings), store_(store), metrics_(metrics) {
-  for (JobRecord& job : store.Unfinished())
-    active_.push_back(std::make_shared<Entry>(std::move(job), false, false));
+  for (JobRecord& job : store.Unfinished()) {
+    if (!exists(store.InputsOf(job.id))) SetAnswer(DiskFull(), job);
+    if (job.ended() && Record(job)) continue;
+    const bool claimed = job.ended();
+    active_.push_back(std::make_shared<Entry>(std::move(job), false, claimed));
+  }
   for (int i = 0; i < settings.workers; ++i)
     threads_.emplace_back([this](const std::stop_token& stop) { Work(stop); });
   threads_.emplace_back([this](const std::stop_token& stop) { Tidy(stop); });
@@ -174,7 +178,9 @@ Reply Jobs::Execute(Entry& entry, const std::stop_token& stop) try {
   const Task task{job.kind, job.fields, PartsIn(store_.InputsOf(job.id)), staging / "out",
                   MeasurementsIn(settings_.data)};
   fs::create_directory(task.output);
-  Reply reply = Worker().Run(
+  Worker worker;
+  worker.LowerPriority();
+  Reply reply = worker.Run(
       task, settings_.job, [&] { return entry.cancelled || stop.stop_requested(); },
       [&](std::string_view stage, int done, int total) {
         const std::scoped_lock lock(mutex_);
@@ -188,19 +194,29 @@ Reply Jobs::Execute(Entry& entry, const std::stop_token& stop) try {
   return ProblemOf(error);
 }
 
+bool Jobs::Record(JobRecord& job) {
+  try {
+    store_.Put(job);
+    return true;
+  } catch (const std::exception& error) {
+    SetAnswer(ProblemOf(error), job);
+  }
+  try {
+    store_.DeleteFiles(job.id);
+    store_.Put(job);  // There may be room now.
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
 void Jobs::Finish(const EntryPointer& entry, const Reply& reply) {
   JobRecord job = entry->job;
   SetAnswer(reply, job);
-  bool recorded = true;
+  bool recorded = false;
+  if (job.state == JobState::kDone || !entry->awaited) recorded = Record(job);
   std::error_code ignored;
-  try {
-    if (job.state == JobState::kDone || !entry->awaited) store_.Put(job);
-  } catch (const std::exception& error) {
-    SetAnswer(ProblemOf(error), job);
-    fs::remove_all(store_.OutputsOf(job.id), ignored);
-    recorded = false;
-  }
-  if (entry->awaited && job.state != JobState::kDone)
+  if (entry->awaited && job.state != JobState::kDone && !recorded)
     fs::remove_all(store_.FolderOf(job.id), ignored);
   metrics_.CountJob(NameOf(job.state));
   TrimMeasurements(settings_.data, settings_.cache);

@@ -55,6 +55,8 @@ class Jobs {
   void Work(const std::stop_token& stop);
   Reply Execute(Entry& entry, const std::stop_token& stop);
   void Finish(const EntryPointer& entry, const Reply& reply);
+  // Stores the job's end. If that fails, so does the job. False if nothing could be stored.
+  bool Record(JobRecord& job);
   void Tidy(const std::stop_token& stop);
 
   const ServerSettings& settings_;

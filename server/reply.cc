@@ -27,11 +27,21 @@ bool IsFullDisk(const std::exception& error) {
 }  // namespace
 
 Reply Problem(int status, const std::string& detail, const Json& extensions) {
-  static const std::map<int, std::string> kTitles = {
-      {400, "Bad Request"},         {401, "Unauthorized"},          {403, "Forbidden"},
-      {404, "Not Found"},           {405, "Method Not Allowed"},    {409, "Conflict"},
-      {413, "Content Too Large"},   {422, "Unprocessable Content"}, {500, "Internal Server Error"},
-      {503, "Service Unavailable"}, {507, "Insufficient Storage"}};
+  static const std::map<int, std::string> kTitles = {{400, "Bad Request"},
+                                                     {401, "Unauthorized"},
+                                                     {403, "Forbidden"},
+                                                     {404, "Not Found"},
+                                                     {405, "Method Not Allowed"},
+                                                     {408, "Request Timeout"},
+                                                     {409, "Conflict"},
+                                                     {413, "Content Too Large"},
+                                                     {415, "Unsupported Media Type"},
+                                                     {416, "Range Not Satisfiable"},
+                                                     {422, "Unprocessable Content"},
+                                                     {500, "Internal Server Error"},
+                                                     {501, "Not Implemented"},
+                                                     {503, "Service Unavailable"},
+                                                     {507, "Insufficient Storage"}};
   Json json = {{"type", "about:blank"},
                {"title", kTitles.contains(status) ? kTitles.at(status) : "Error"},
                {"status", status},
@@ -51,9 +61,12 @@ Reply Aborted(int status, const std::string& cause, const std::string& detail) {
   return Problem(status, detail, {{"cause", cause}});
 }
 
+Reply DiskFull() {
+  return Aborted(507, "disk_full", "the disk is full: delete finished jobs, or free some space");
+}
+
 Reply ProblemOf(const std::exception& error) {
-  if (IsFullDisk(error))
-    return Aborted(507, "disk_full", "the disk is full: delete finished jobs, or free some space");
+  if (IsFullDisk(error)) return DiskFull();
   if (const auto* refusal = dynamic_cast<const Refusal*>(&error))
     return Problem(refusal->status, error.what());
   return Problem(dynamic_cast<const std::invalid_argument*>(&error) ? 400 : 500, error.what());

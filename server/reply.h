@@ -29,6 +29,7 @@ inline constexpr const char* kProblemType = "application/problem+json";
 // RFC 9457 problem documents.
 Reply Problem(int status, const std::string& detail);
 Reply Problem(int status, const std::string& detail, const nlohmann::ordered_json& extensions);
+Reply DiskFull();
 Reply ProblemOf(const std::exception& error);
 // For work that was ended from outside. `cause` is "time_limit", "memory_limit" and the like.
 Reply Aborted(int status, const std::string& cause, const std::string& detail);

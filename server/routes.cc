@@ -71,11 +71,10 @@ Reply ResultOf(const Service& service, const JobRecord& job) {
   return FileReply(service.store.OutputsOf(job.id) / FindTaskKind(job.kind).answer_file);
 }
 
-Reply ShuttingDown() { return Problem(503, "the server is shutting down: try again shortly"); }
-
 Reply RunNow(Service& service, const Call& call, const Task& task, const Upload& upload) {
   const auto should_stop = [&] { return service.out_of_time || call.client_has_gone(); };
-  if (!RunsModel(task)) return service.quick_lane.Run(task, should_stop);
+  if (!RunsModel(task)) return service.lanes.Run(task, should_stop);
+  const Slots::Slot caller = service.waiting_callers.Take();
   const JobRecord job = service.jobs.RunAndWait(task, upload.folder(), should_stop);
   Reply reply = ResultOf(service, job);
   if (!reply.ok()) return reply;
@@ -115,8 +114,14 @@ Reply ListJobs(Service& service, const Call& call, const Arguments&) {
 }
 
 Reply GetJob(Service& service, const Call& call, const Arguments& arguments) {
-  const double deadline = Now() + NumberIn(call, "wait", kLongestWait);
-  const auto should_stop = [&] { return Now() >= deadline || service.out_of_time; };
+  const double seconds = NumberIn(call, "wait", kLongestWait);
+  const JobRecord job = service.jobs.Find(arguments[0]);
+  if (seconds == 0 || job.ended()) return JobReply(service, job);
+  const Slots::Slot caller = service.waiting_callers.Take();
+  const double deadline = Now() + seconds;
+  const auto should_stop = [&] {
+    return Now() >= deadline || service.out_of_time || call.client_has_gone();
+  };
   return JobReply(service, service.jobs.Await(arguments[0], should_stop));
 }
 
@@ -205,6 +210,8 @@ std::optional<Arguments> Match(std::string_view pattern, std::string_view path) 
 }
 
 }  // namespace
+
+Reply ShuttingDown() { return Problem(503, "the server is shutting down: try again shortly"); }
 
 std::string TimeText(double seconds) {
   const auto whole = static_cast<std::time_t>(seconds);

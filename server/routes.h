@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "server/jobs.h"
-#include "server/quick_lane.h"
+#include "server/lanes.h"
 #include "server/upload.h"
 
 namespace quantplan {
@@ -37,6 +37,8 @@ struct RouteMatch {
 
 RouteMatch FindRoute(const std::string& method, const std::string& path);
 
+Reply ShuttingDown();
+
 // As RFC 3339 has it, from seconds since 1970.
 std::string TimeText(double seconds);
 
@@ -49,7 +51,8 @@ struct Service {
   Metrics metrics;
   Store store{settings.data};
   Jobs jobs{settings, store, metrics};
-  QuickLane quick_lane{settings};
+  Slots waiting_callers{kMostWaitingCallers, 0};
+  Lanes lanes{settings, waiting_callers};
 
   std::atomic<int> callers = 0;           // Whose tasks are being received or waited for.
   std::atomic<bool> draining = false;     // New tasks are refused.

@@ -1,11 +1,10 @@
 #include "server/server.h"
 
-// The library's backlog of 5 would make a burst of clients wait a second.
-#define CPPHTTPLIB_LISTEN_BACKLOG 512
-#include <httplib.h>
-
+#include "server/clock.h"
 #include "server/guard.h"
+#include "server/listener.h"
 #include "server/routes.h"
+#include "server/transfer.h"
 #include "src/base/errors.h"
 
 namespace quantplan {
@@ -14,42 +13,14 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Handling = httplib::Server::HandlerResponse;
 
-constexpr int kMostConnections = 400;
-constexpr int kSilenceSeconds = 30;
 constexpr const char* kContentPolicy =
     "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; base-uri 'none'; "
     "frame-ancestors 'none'";
 
-double SecondsSince(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
+// The library hands its own request to handlers as const, and goes on to act on what is in it.
+httplib::Request& Editable(const httplib::Request& request) {
+  return const_cast<httplib::Request&>(request);
 }
-
-// In a pool, callers who wait for their plans would keep /healthz from being answered.
-class ThreadPerConnection : public httplib::TaskQueue {
- public:
-  bool enqueue(std::function<void()> serve) override {
-    const std::scoped_lock lock(mutex_);
-    if (open_ == kMostConnections) return false;
-    std::thread([this, serve = std::move(serve)] {
-      serve();
-      const std::scoped_lock lock(mutex_);
-      --open_;
-      closed_.notify_all();
-    }).detach();
-    ++open_;
-    return true;
-  }
-
-  void shutdown() override {
-    std::unique_lock lock(mutex_);
-    closed_.wait(lock, [&] { return open_ == 0; });
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable closed_;
-  int open_ = 0;
-};
 
 // From the raw query, since the library's map of it forgets the order of repeated pins.
 Fields QueryOf(const httplib::Request& request) {
@@ -68,22 +39,12 @@ Fields QueryOf(const httplib::Request& request) {
 }
 
 Call CallOf(const httplib::Request& request) {
-  Call call{QueryOf(request), false, request.is_connection_closed};
+  Call call{QueryOf(request), false, [] { return Listener::Current().ClientHasGone(); }};
   for (size_t i = 0; i < request.get_header_value_count("Prefer"); ++i) {
     const std::string wishes = request.get_header_value("Prefer", "", i);
     call.prefers_async |= strcasestr(wishes.c_str(), "respond-async") != nullptr;
   }
   return call;
-}
-
-void Send(Reply reply, httplib::Response& response) {
-  response.status = reply.status;
-  for (const auto& [name, value] : reply.headers) response.set_header(name, value);
-  if (!reply.file.empty()) {
-    response.set_file_content(reply.file, reply.content_type);
-  } else if (!reply.body.empty()) {
-    response.set_content(std::move(reply.body), reply.content_type);
-  }
 }
 
 Reply NoRoute(const httplib::Request& request, const RouteMatch& match) {
@@ -98,7 +59,7 @@ Reply NoRoute(const httplib::Request& request, const RouteMatch& match) {
 
 class Server::Http {
  public:
-  Http(ServerSettings settings, Log log) : guard_(settings), log_(std::move(log)) {
+  Http(ServerSettings settings, Log log) : guard_(settings), log_(std::move(log)), http_(settings) {
     if (settings.data.empty()) settings.data = temporary_.emplace() / "data";
     service.emplace(settings);
     Configure();
@@ -116,7 +77,11 @@ class Server::Http {
   ~Http() {
     service->draining = service->out_of_time = true;
     service->jobs.Drain();
-    http_.stop();
+    http_.Close(ShuttingDown());
+  }
+
+  [[nodiscard]] bool HasWorkUnderWay() {
+    return service->callers > 0 || service->jobs.Count(JobState::kRunning) > 0 || http_.IsSending();
   }
 
  private:
@@ -133,40 +98,37 @@ class Server::Http {
       const RouteMatch match = FindRoute(request.method, request.path);
       if (Refuse(request, match, response)) return Handling::Handled;
       if (match.route->takes_body) return Handling::Unhandled;
-      Send(Answer(match, CallOf(request)), response);
+      Send(Answer(match, CallOf(request)), Editable(request), response);
       return Handling::Handled;
     });
     for (const TaskKind& kind : TaskKinds()) {
-      http_.Post("/" + kind.name,
-                 [this](const httplib::Request& request, httplib::Response& response,
-                        const httplib::ContentReader& reader) {
-                   Call call = CallOf(request);
-                   call.receive = [&](const TaskKind& kind, Upload& upload) {
-                     Receive(request, reader, kind, upload);
-                   };
-                   Send(Answer(FindRoute(request.method, request.path), call), response);
-                 });
+      http_.Post("/" + kind.name, [this](const httplib::Request& request,
+                                         httplib::Response& response,
+                                         const httplib::ContentReader& reader) {
+        Call call = CallOf(request);
+        call.receive = [&](const TaskKind& kind, Upload& upload) {
+          Receive(request, reader, kind, upload);
+        };
+        Send(Answer(FindRoute(request.method, request.path), call), Editable(request), response);
+      });
     }
-    http_.set_error_handler([this](const httplib::Request&, httplib::Response& response) {
-      if (!response.body.empty()) return;
-      Send(response.status == 413
-               ? TooLarge()
-               : Problem(response.status, httplib::status_message(response.status)),
-           response);
+    http_.set_error_handler([this](const httplib::Request& request, httplib::Response& response) {
+      if (std::optional<Reply> problem = BetterProblem(response))
+        Send(std::move(*problem), Editable(request), response);
     });
     http_.set_logger([this](const auto& request, const auto& reply) { Record(request, reply); });
-    http_.new_task_queue = [] { return new ThreadPerConnection; };
     http_.set_default_headers({{"Content-Security-Policy", kContentPolicy},
                                {"X-Content-Type-Options", "nosniff"},
                                {"Cache-Control", "no-store"}});
     http_.set_payload_max_length(service->settings.largest_upload);
-    http_.set_read_timeout(kSilenceSeconds).set_write_timeout(kSilenceSeconds);
-    http_.set_tcp_nodelay(true);
-    // The library's default also sets SO_REUSEPORT, which lets two servers share a port unnoticed.
-    http_.set_socket_options([](socket_t socket) {
-      const int yes = 1;
-      setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
-    });
+  }
+
+  // The library's own errors have no body, and a request that was cut off only looks malformed.
+  [[nodiscard]] std::optional<Reply> BetterProblem(const httplib::Response& response) const {
+    if (std::optional<Reply> refusal = Listener::Current().WhyCutOff()) return refusal;
+    if (!response.body.empty()) return std::nullopt;
+    if (response.status == 413) return TooLarge();
+    return Problem(response.status, httplib::status_message(response.status));
   }
 
   [[nodiscard]] Reply TooLarge() const {
@@ -175,21 +137,26 @@ class Server::Http {
                                     service->settings.largest_upload));
   }
 
-  // Answers a request that its headers alone rule out, and tells whether it did.
-  bool Refuse(const httplib::Request& request, const RouteMatch& match,
-              httplib::Response& response) const try {
+  // The answer to a request that its headers alone rule out.
+  std::optional<Reply> CheckHeaders(httplib::Request& request, const RouteMatch& match) const try {
     guard_.CheckSite(request.get_header_value("Host"), request.get_header_value("Origin"),
                      request.local_addr);
     if (!match.route || !match.route->is_public)
       guard_.CheckToken(request.get_header_value("Authorization"));
-    const bool fits =
-        request.get_header_value_u64("Content-Length") <= service->settings.largest_upload;
-    if (match.route && fits) return false;
-    Send(match.route ? TooLarge() : NoRoute(request, match), response);
-    return true;
+    if (!match.route) return NoRoute(request, match);
+    if (request.get_header_value_u64("Content-Length") > service->settings.largest_upload)
+      return TooLarge();
+    return match.route->takes_body ? CheckCodings(request) : std::nullopt;
   } catch (const Refusal& refusal) {
-    Send(ProblemOf(refusal), response);
-    return true;
+    return ProblemOf(refusal);
+  }
+
+  // Answers such a request, and tells whether it did.
+  bool Refuse(const httplib::Request& request, const RouteMatch& match,
+              httplib::Response& response) const {
+    const std::optional<Reply> refusal = CheckHeaders(Editable(request), match);
+    if (refusal) Send(*refusal, Editable(request), response);
+    return refusal.has_value();
   }
 
   void Receive(const httplib::Request& request, const httplib::ContentReader& reader,
@@ -200,7 +167,7 @@ class Server::Http {
     };
     const auto append = [&](const char* data, size_t size) {
       upload.Append({data, size});
-      return !service->out_of_time;
+      return true;
     };
     const bool in_parts = request.is_multipart_form_data();
     if (!in_parts) upload.Begin(kind.file_parts[0]);
@@ -235,7 +202,7 @@ class Server::Http {
 
  private:
   // Last, so that every request has ended before the service does.
-  httplib::Server http_;
+  Listener http_;
   std::jthread listener_;
 };
 
@@ -255,7 +222,7 @@ void Server::Drain(const ShouldStop& should_stop) {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     return !should_stop() && SecondsSince(start) < service.settings.drain_seconds;
   };
-  while ((service.callers > 0 || service.jobs.Count(JobState::kRunning) > 0) && go_on()) {
+  while (http_->HasWorkUnderWay() && go_on()) {
   }
 }
 

@@ -8,6 +8,11 @@
 
 namespace quantplan {
 
+// Each may hold a socket and a file, and a process usually gets 1,024 of those.
+inline constexpr int kMostConnections = 400;
+// Of them, those that wait for long work. The rest are kept for quick requests.
+inline constexpr int kMostWaitingCallers = 350;
+
 struct ServerSettings {
   std::string host = "127.0.0.1";
   int port = 8080;  // 0 takes a free one.
@@ -24,6 +29,7 @@ struct ServerSettings {
   int queue = 64;   // Jobs that may wait.
   WorkLimits job{.seconds = 3600, .memory_bytes = uint64_t{8} << 30};
   double drain_seconds = 60;
+  int client_seconds = 30;  // How far a client may lag; connection.h has the measure.
 };
 
 }  // namespace quantplan

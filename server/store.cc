@@ -124,6 +124,16 @@ void Store::Put(const JobRecord& job) {
   if (job.ended()) Remove(InputsOf(job.id));
 }
 
+// The upload is renamed first, so that a crash cannot leave a job with a part of it.
+void Store::DeleteFiles(const std::string& id) {
+  std::error_code already_gone;
+  Remove(OutputsOf(id));
+  fs::rename(InputsOf(id), OutputsOf(id), already_gone);
+  Remove(OutputsOf(id));
+  Remove(InputsOf(id));
+  Sync(FolderOf(id));
+}
+
 // The files go first, since on a full disk the database needs their room.
 void Store::Delete(const std::string& id) {
   std::error_code already_gone;

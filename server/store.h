@@ -7,6 +7,9 @@
 //
 // Files are flushed and renamed into place before a row speaks of them, and renamed away before it
 // is deleted. So after a crash, a row with a folder is a whole job, and all else is litter.
+//
+// A full disk may have no room to record that a job has ended, but it can still delete. So a job
+// that its row calls unfinished, and that has no upload, has failed for lack of room.
 #pragma once
 
 #include <mutex>
@@ -58,6 +61,8 @@ class Store {
   }
 
   void Put(const JobRecord& job);
+  // For a job whose end cannot be recorded. Without its files, it can never run again.
+  void DeleteFiles(const std::string& id);
   void Delete(const std::string& id);
   void DeleteEndedBefore(double time);
 

@@ -56,7 +56,7 @@ std::map<std::string, InputFile> PartsIn(const std::filesystem::path& folder);
 
 // Throws if a file is missing or an option is bad. It opens no file.
 void CheckTask(const Task& task);
-// False for the solver and for profiles, which take milliseconds.
+// False for the solver and for profiles, which mostly take milliseconds.
 bool RunsModel(const Task& task);
 
 // The answer, or a problem document. Files are written only with an answer.

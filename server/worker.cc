@@ -16,6 +16,8 @@
 #include <fstream>
 #include <thread>
 
+#include "server/clock.h"
+
 namespace quantplan {
 namespace {
 
@@ -24,7 +26,7 @@ using Clock = std::chrono::steady_clock;
 using Message = std::vector<std::string>;
 
 constexpr int kWatchMilliseconds = 20;
-constexpr int kModelNiceness = 5;
+constexpr int kLongWorkNiceness = 5;
 // A worker that has grown beyond this is not kept for another task.
 constexpr uint64_t kLargestIdleBytes = 200 << 20;
 
@@ -133,6 +135,21 @@ void Worker::Start() {
   throw Refusal(503, std::format("cannot start a worker: {}", std::strerror(error)));
 }
 
+double Worker::ProcessSeconds() const {
+  clockid_t clock = 0;
+  timespec used{};
+  if (clock_getcpuclockid(pid_, &clock) == 0) clock_gettime(clock, &used);
+  return static_cast<double>(used.tv_sec) + 1e-9 * static_cast<double>(used.tv_nsec);
+}
+
+double Worker::TaskSeconds() const { return ProcessSeconds() - seconds_before_task_; }
+
+// On Linux each thread has a priority of its own. The worker's group names them all.
+void Worker::LowerPriority() {
+  if (pid_ == 0) Start();
+  setpriority(PRIO_PGRP, pid_, kLongWorkNiceness);
+}
+
 int Worker::Kill() {
   int status = 0;
   if (pid_ == 0) return status;
@@ -145,6 +162,7 @@ Reply Worker::Run(const Task& task, const WorkLimits& limits, const ShouldStop& 
                   const Progress& progress) {
   if (pid_ != 0 && waitpid(pid_, nullptr, WNOHANG) != 0) pid_ = 0;  // It died while idle.
   if (pid_ == 0) Start();
+  seconds_before_task_ = ProcessSeconds();
   SendTask(channel_.get(), task);
   Reply reply = Watch(limits, should_stop, progress);
   if (pid_ != 0 && ResidentBytes(pid_) > kLargestIdleBytes) Kill();
@@ -169,7 +187,7 @@ Reply Worker::Watch(const WorkLimits& limits, const ShouldStop& should_stop,
       if (progress) progress(message[1], std::stoi(message[2]), std::stoi(message[3]));
     }
     if (should_stop()) return abandon(Cancelled());
-    if (std::chrono::duration<double>(Clock::now() - start).count() > limits.seconds) {
+    if (SecondsSince(start) > limits.seconds) {
       return abandon(Aborted(
           422, "time_limit",
           std::format("the job ran past the limit of {} s, which `serve --job-seconds` sets",
@@ -198,8 +216,6 @@ void ServeTasks() {
   }).detach();
 
   while (const std::optional<Task> task = ReceiveTask(kChannel)) {
-    // Quick answers go before long work.
-    if (!task->is_local && RunsModel(*task)) setpriority(PRIO_PROCESS, 0, kModelNiceness);
     Clock::time_point told;
     const Reply reply = RunTask(*task, [&](std::string_view stage, int done, int total) {
       if (done > 0 && Clock::now() - told < std::chrono::milliseconds(kWatchMilliseconds)) return;

@@ -33,13 +33,20 @@ class Worker {
   Reply Run(const Task& task, const WorkLimits& limits, const ShouldStop& should_stop,
             const Progress& progress = {});
 
+  // The processor time that the task under way has used.
+  [[nodiscard]] double TaskSeconds() const;
+  // Lets other workers go first, for as long as its process lives.
+  void LowerPriority();
+
  private:
   void Start();
+  [[nodiscard]] double ProcessSeconds() const;
   Reply Watch(const WorkLimits& limits, const ShouldStop& should_stop, const Progress& progress);
   // Returns the wait status.
   int Kill();
 
   int pid_ = 0;
+  double seconds_before_task_ = 0;
   Descriptor channel_;
 };
 

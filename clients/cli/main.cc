@@ -164,6 +164,8 @@ CLI::App& AddServeCommand(CLI::App& app, ServerSettings& settings) {
             "How long an ended job is kept");
   AddNumber(command, "--drain-seconds", settings.drain_seconds, 0.0, 1e7,
             "How long running jobs may go on after SIGTERM");
+  AddNumber(command, "--client-seconds", settings.client_seconds, 1, 86400,
+            "How far a client may fall behind a kilobyte a second");
   command.footer(R"(Example: quantplan serve --data jobs
 Then open http://localhost:8080, or:
   curl -F model=@model.onnx -F calib=@calib.npy -F max_weights=75% localhost:8080/plan)");

@@ -93,18 +93,31 @@ httplib::Response Submit(Connection& server, const Task& task, const ShouldStop&
       should_stop);
 }
 
-// Streams the body to a file, as a model may be larger than the memory. That of a refusal is kept
-// in the response.
+// Streams the body to a file, as a model may be larger than the memory. It goes on from what an
+// earlier try has left there. The body of a refusal is kept in the response.
 httplib::Result Download(Connection& server, const std::string& path, const fs::path& destination,
                          const ShouldStop& should_stop) {
-  std::ofstream file(destination, std::ios::binary);
-  httplib::Result result =
-      server.client.Get(server.root + path, [&](const char* data, size_t size) {
-        return file.write(data, static_cast<std::streamsize>(size)) && !should_stop();
-      });
-  file.close();
+  httplib::Headers headers;
+  if (exists(destination)) headers = {{"Range", std::format("bytes={}-", file_size(destination))}};
+  std::ofstream file;
+  std::string refusal;
+  const auto begin = [&](const httplib::Response& response) {
+    if (response.status == 200) file.open(destination, std::ios::binary);
+    if (response.status == 206) file.open(destination, std::ios::binary | std::ios::app);
+    return file.good();
+  };
+  const auto append = [&](const char* data, size_t size) {
+    if (file.is_open()) {
+      file.write(data, static_cast<std::streamsize>(size));
+    } else {
+      refusal.append(data, size);
+    }
+    return file.good() && !should_stop();
+  };
+  httplib::Result result = server.client.Get(server.root + path, headers, begin, append);
+  if (file.is_open()) file.close();
   if (!file) throw InputError("cannot write {}: {}", destination.string(), std::strerror(errno));
-  if (result && result->status != 200) result->body = ReadFile(destination);
+  if (result) result->body = refusal;
   return result;
 }
 
@@ -125,7 +138,7 @@ Reply Collect(Connection& server, const std::string& job_path, const Task& task,
     const fs::path file = task.output / fs::path(name).filename();
     const httplib::Response response =
         Insist([&] { return Download(server, path, file, should_stop); }, should_stop);
-    if (response.status != 200) return ProblemIn(response);
+    if (response.status != 200 && response.status != 206) return ProblemIn(response);
   }
   return {200, ReadFile(task.output / FindTaskKind(task.kind).answer_file)};
 }

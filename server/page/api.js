@@ -45,7 +45,9 @@ export async function runJob(path, parts, watch) {
   let job = await (await post(path, parts, { Prefer: "respond-async" })).json();
   while (!job.finished) {
     watch(job);
-    job = await json(`${job.url}?wait=0.2`);
+    // A server with too many waiting callers refuses one more, so the page does its own waiting.
+    await new Promise((resolve) => setTimeout(resolve, 200));
+    job = await json(job.url);
   }
   if (job.error) throw new Error(job.error.detail);
   return job;

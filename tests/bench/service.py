@@ -1,9 +1,12 @@
-"""How the server bears load and kills, and how often a batch measures."""
+"""How the server bears load, slow clients and kills, and how often a batch measures."""
 
 import argparse
+import contextlib
 import http.client
 import json
+import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -16,10 +19,12 @@ from pathlib import Path
 
 import httpx
 
+from support import loads
 from support.service import ASYNC, EXAMPLE, Server, children_of, repeatable
 
 CLIENTS = 16
 KILLS = 20
+DRAIN_SECONDS = 1
 BUDGETS = [f"{percent}%" for percent in range(30, 80, 5)]
 
 
@@ -35,6 +40,29 @@ class Call:
     def of(kind: str, files: dict[str, bytes], **fields: str) -> "Call":
         request = httpx.Request("POST", "/", files=files, data={"target": "generic", **fields})
         return Call(kind, request.read(), {"Content-Type": request.headers["Content-Type"]})
+
+
+@dataclass
+class Crowd:
+    name: str
+    first_bytes: bytes
+    count: int = loads.CROWD
+    trickles: bool = False
+    leaves: bool = False
+
+
+WAIT = loads.head("GET", "/RUNNING?wait=60")
+UPLOAD = loads.head("POST", "/plan", 1_000_000)
+CROWDS = [
+    Crowd("ask to wait for a job, and leave", WAIT, leaves=True),
+    Crowd("ask to wait for a job, and stay", WAIT),
+    Crowd("trickle their headers", b"GET / HTTP/1.1\r\nX-Note: ", trickles=True),
+    Crowd("trickle an upload", UPLOAD, trickles=True),
+    Crowd("stall in an upload", UPLOAD),
+    Crowd("never read a download", loads.head("GET", "/DONE/files/model.onnx")),
+    Crowd("send long sweeps", loads.long_sweep(), count=3),
+    Crowd("send long sweeps", loads.long_sweep(), count=60),
+]
 
 
 def files_in(network: Path) -> dict[str, bytes]:
@@ -135,6 +163,60 @@ def load(server: Server, files: dict[str, bytes], seconds: float) -> bool:
     return not failures and server.process.poll() is None
 
 
+def seconds_to_answer(port: int, method: str, path: str, body: str | None = None) -> float:
+    start = time.perf_counter()
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as client:
+        client.request(method, path, body)
+        if client.getresponse().status != 200:
+            raise RuntimeError(f"{path} failed")
+    return time.perf_counter() - start
+
+
+def worst_times(port: int) -> tuple[float, float]:
+    """Seconds for /healthz and for a small solve, on new connections, over three seconds."""
+    health, solves = [], []
+    until = time.monotonic() + 3
+    while time.monotonic() < until:
+        health.append(seconds_to_answer(port, "GET", "/healthz"))
+        solves.append(seconds_to_answer(port, "POST", "/solve", loads.SMALL_PROBLEM))
+        time.sleep(0.05)
+    return max(health), max(solves)
+
+
+def bears(crowd: Crowd, binary: Path, scratch: Path) -> bool:
+    flags = ("--workers=1", f"--drain-seconds={DRAIN_SECONDS}")
+    server = Server(Path(tempfile.mkdtemp(dir=scratch)), *flags, binary=binary)
+    with contextlib.ExitStack() as stack:
+        stack.callback(server.kill)
+        done = server.post("/plan", None, **files_in(EXAMPLE), effort="fast").headers["Location"]
+        os.truncate(server.data / done[1:] / "out/model.onnx", 200 << 20)
+        running = server.submit("/plan", **files_in(EXAMPLE))
+        os.kill(server.worker_of(running), signal.SIGSTOP)
+        request = crowd.first_bytes.replace(b"/DONE", done.encode())
+        request = request.replace(b"/RUNNING", running.encode())
+        with contextlib.ExitStack() as present:
+            clients = present.enter_context(loads.crowd(server, request, crowd.count))
+            if crowd.trickles:
+                present.enter_context(loads.trickling(clients))
+            if not crowd.leaves:
+                stack.push(present.pop_all())
+        health, solve = worst_times(server.port)
+        start = time.perf_counter()
+        server.process.terminate()
+        server.process.wait(60)
+        late = time.perf_counter() - start - DRAIN_SECONDS
+    cells = f"{1000 * health:.0f} ms | {solve:.2f} s | {late:.2f} s"
+    print(f"| {crowd.count} {crowd.name} | {cells} |", flush=True)
+    return health < 1 and solve < 5 and late < 2
+
+
+def slow_clients(binary: Path, scratch: Path) -> bool:
+    print("| Clients | Worst /healthz | Worst small solve | Shutdown, past the drain |")
+    print("|---" * 4 + "|")
+    borne = [bears(crowd, binary, scratch) for crowd in CROWDS]
+    return all(borne)
+
+
 def kills(server: Server) -> bool:
     files = {**files_in(EXAMPLE), "threads": "1"}
     expected = repeatable(server.files(server.job(server.submit("/plan", **files), wait=60)))
@@ -208,8 +290,10 @@ def main() -> None:
             sound = [load(server, files_in(network), arguments.seconds), kills(server)]
         finally:
             server.kill()
+        sound.append(slow_clients(binary, Path(scratch)))
         sound.append(batch(binary, network, Path(scratch)))
-    sys.exit(0 if all(sound) else "a request failed, a job was lost or a model was measured twice")
+    if not all(sound):
+        sys.exit("a request failed or was late, a job was lost, or a model was measured twice")
 
 
 if __name__ == "__main__":

@@ -208,3 +208,23 @@ def test_a_full_disk_gives_a_clear_error_and_passes(serve, small, tmp_path):
 
     os.remove(filler)
     assert server.job(server.submit(**small), wait=60)["state"] == "done"
+
+
+def test_an_end_that_cannot_be_recorded_is_still_final_after_a_restart(serve, small):
+    server = serve("--workers=1")
+    blocker = server.submit(**LABORIOUS)
+    queued = server.submit(**small)
+    server.worker_of(blocker)
+    with contextlib.closing(sqlite3.connect(server.data / "jobs.db")) as database:
+        refuse = "BEFORE INSERT ON jobs BEGIN SELECT RAISE(ABORT, 'no room'); END"
+        database.execute(f"CREATE TRIGGER refuse {refuse}")
+        server.http.post(f"{blocker}/cancel")
+        assert [server.job(path, wait=60)["state"] for path in (blocker, queued)] == ["failed"] * 2
+
+        for change in ("SELECT 1", "DROP TRIGGER refuse", "SELECT 1"):
+            server.kill()
+            database.execute(change)
+            server.start()
+
+            for job in map(server.job, (blocker, queued)):
+                assert (job["state"], job["files"]) == ("failed", {})

@@ -78,9 +78,12 @@ def _submit(http: httpx.Client, task: Task) -> httpx.Response:
 
 
 def _download(http: httpx.Client, path: str, destination: Path) -> httpx.Response:
-    with http.stream("GET", path) as response:
+    """Go on from what an earlier try has left in the file."""
+    headers = {"Range": f"bytes={destination.stat().st_size}-"} if destination.exists() else {}
+    with http.stream("GET", path, headers=headers) as response:
         if response.is_success:
-            with destination.open("wb") as file:
+            is_the_rest = response.status_code == httpx.codes.PARTIAL_CONTENT
+            with destination.open("ab" if is_the_rest else "wb") as file:
                 file.writelines(response.iter_bytes())
         else:
             response.read()

@@ -2,6 +2,7 @@
 # would keep them from being vectorised, so those stay on only in the rest.
 solver_kernel = static_library('gp_kernel',
   'internal/barrier_method.cc',
+  'internal/checkpoint.cc',
   'internal/cholesky.cc',
   'internal/interior_point.cc',
   'internal/light_factor.cc',

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "solver/internal/checkpoint.h"
 #include "solver/internal/functions.h"
 #include "solver/internal/instance.h"
 #include "solver/internal/sweep.h"
@@ -69,10 +70,12 @@ std::vector<SweepPoint> SolveSweep(const Model& model, const std::vector<Sweep>&
     throw InputError("cannot sweep " + Quoted(sweep.constant) +
                      " in one model: it sets a range or an index, so read one for each value");
   }
-  const internal::IndexedModel indexed(model);
-  internal::CheckSweepSize(points, indexed);
+  std::optional<internal::IndexedModel> indexed;
+  const auto interruption = internal::Interruptible(limits, [&] { indexed.emplace(model); });
+  if (interruption) return internal::Unsolved(std::move(points), *interruption);
+  internal::CheckSweepSize(points, *indexed);
   const auto solve = [&](const SweepPoint& point, internal::SignomialSolver& solver) {
-    return internal::SolveInstance(indexed, point.constants, solver, limits);
+    return internal::SolveInstance(*indexed, point.constants, solver, limits);
   };
   internal::SolvePoints(points, solve, threads, limits);
   return points;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <set>
 
+#include "solver/internal/checkpoint.h"
 #include "solver/internal/instance.h"
 #include "solver/internal/sweep.h"
 #include "solver/internal/text.h"
@@ -41,16 +42,30 @@ std::vector<SweepPoint> SolveEachSize(const Request& request,
     return ReadModel(request.problem, values);
   };
   // The last point is usually the largest, so a sweep that is too large is refused at once.
-  internal::CheckSweepSize(points, internal::IndexedModel(read(points.back())));
+  const auto interruption = internal::Interruptible(limits, [&] {
+    internal::CheckSweepSize(points, internal::IndexedModel(read(points.back())));
+  });
+  if (interruption) return internal::Unsolved(std::move(points), *interruption);
   const auto solve = [&](const SweepPoint& point, internal::SignomialSolver& /*of another size*/) {
-    const Model model = read(point);
-    const internal::IndexedModel indexed(model);
-    internal::CheckSweepSize(points, indexed);
+    Model model;
+    std::optional<internal::IndexedModel> indexed;
+    const auto cut_short = internal::Interruptible(limits, [&] {
+      model = read(point);
+      indexed.emplace(model);
+    });
+    if (cut_short) return Solution{.status = *cut_short};
+    internal::CheckSweepSize(points, *indexed);
     internal::SignomialSolver solver;
-    return internal::SolveInstance(indexed, {}, solver, limits);
+    return internal::SolveInstance(*indexed, {}, solver, limits);
   };
   internal::SolvePoints(points, solve, request.threads, limits);
   return points;
+}
+
+std::vector<SweepPoint> PointsOfUnreadModel(const std::vector<Sweep>& sweeps) {
+  Model constants_alone;
+  for (const Sweep& sweep : sweeps) constants_alone.SetConstant(sweep.constant, 1);
+  return internal::Combinations(constants_alone, sweeps);
 }
 
 }  // namespace
@@ -71,6 +86,7 @@ void SetOption(Request& request, std::string_view name, std::string_view value) 
     if (parsed < 1 || parsed > most || parsed != std::round(parsed)) {
       throw fault("a whole number from 1 to " + std::to_string(most));
     }
+    if (value.ends_with(".000")) throw fault("without a point, which could mark thousands");
     return static_cast<int>(parsed);
   };
   Options& options = request.options;
@@ -129,7 +145,11 @@ Result Run(const Request& request) {
   std::ranges::transform(request.sweeps, sweeps.begin(), ReadSweep);
   std::vector<NamedValue> settings(request.settings.size());
   std::ranges::transform(request.settings, settings.begin(), ReadSetting);
-  const Model model = ReadModel(request.problem, settings);
+  const internal::Limits whole_request(request.options);
+  Model model;
+  const auto interruption =
+      internal::Interruptible(whole_request, [&] { model = ReadModel(request.problem, settings); });
+  if (interruption) return {internal::Unsolved(PointsOfUnreadModel(sweeps), *interruption)};
   bool changes_size = false;
   for (const Sweep& sweep : sweeps) {
     if (std::ranges::count(settings, sweep.constant, &NamedValue::name) > 0) {
@@ -137,12 +157,12 @@ Result Run(const Request& request) {
     }
     changes_size |= model.size_constants.contains(sweep.constant);
   }
-  const internal::Limits limits(request.options);
+  const internal::Limits limits(whole_request.RemainingOptions());
   if (changes_size) {
     return {SolveEachSize(request, settings, internal::Combinations(model, sweeps), limits),
             limits.Seconds()};
   }
-  return {SolveSweep(model, sweeps, request.options, request.threads), limits.Seconds()};
+  return {SolveSweep(model, sweeps, limits.options(), request.threads), limits.Seconds()};
 }
 
 }  // namespace gp

@@ -21,7 +21,7 @@ struct Options {
   int max_iterations = 200;
   // Bounds the residuals and the gap. They are in log space, so the errors are relative.
   double tolerance = 1e-8;
-  // Wall time. Like `stop`, it is looked at once an iteration.
+  // Wall time. Like `stop`, it ends any stage, but lets an iteration that has begun finish.
   double max_seconds = std::numeric_limits<double>::infinity();
   std::stop_token stop;
   // Signomial programs only: the number of local programs from one start, and the relative change

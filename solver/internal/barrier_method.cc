@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "solver/internal/checkpoint.h"
 #include "solver/internal/smooth_program.h"
 #include "solver/internal/step_filter.h"
 
@@ -252,8 +253,11 @@ class BarrierMethod {
 
 SignomialSummary FinishByNewton(const SignomialProgram& program, const SignomialSummary& near,
                                 double first_barrier, const Limits& limits) {
-  SmoothProgram smooth(program, near.log_x, near.duals);
-  SignomialSummary result = BarrierMethod(smooth, first_barrier, limits).Run();
+  std::optional<SmoothProgram> smooth;
+  const std::optional<Status> interruption =
+      Interruptible(limits, [&] { smooth.emplace(program, near.log_x, near.duals); });
+  if (interruption) return {.status = *interruption};
+  SignomialSummary result = BarrierMethod(*smooth, first_barrier, limits).Run();
   // A signomial objective was judged in units of its terms at the start. If they have since shrunk
   // tenfold, they may be on their way to zero, and only look stationary.
   const SignomialRow& objective = program.rows[0];

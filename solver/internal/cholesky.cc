@@ -7,11 +7,18 @@
 #include <mutex>
 #include <new>
 
+#include "solver/internal/checkpoint.h"
+
 namespace gp::internal {
 namespace {
 
 // From about this many operations for each entry of the factor, BLAS is the faster.
 constexpr double kHeavyFill = 100;
+// A matrix with fewer entries is ordered within milliseconds.
+constexpr std::size_t kEntriesOfSlowOrder = 20'000;
+// About what a fast core does. A solve takes ten factorizations or more, so if even one would not
+// fit in the time at this rate, there is no use in starting it.
+constexpr double kMostOperationsPerSecond = 1e11;
 
 // Rows of the lower triangle are columns of the upper one. CHOLMOD only reads them.
 cholmod_sparse View(const SparseRows& lower) {
@@ -38,6 +45,21 @@ struct Cholesky::State {
   cholmod_dense* scratch_y = nullptr;
   cholmod_dense* scratch_e = nullptr;
 
+  State() {
+    cholmod_start(&common);
+    common.print = 0;
+    common.nthreads_max = 1;
+    common.quick_return_if_not_posdef = 1;
+  }
+
+  ~State() {
+    cholmod_free_factor(&factor, &common);
+    for (cholmod_dense** dense : {&solution, &scratch_y, &scratch_e}) {
+      cholmod_free_dense(dense, &common);
+    }
+    cholmod_finish(&common);
+  }
+
   void Check() const {
     if (common.status < CHOLMOD_OK) throw std::bad_alloc();
   }
@@ -47,6 +69,16 @@ struct Cholesky::State {
     cholmod_free_factor(&factor, &common);
     factor = cholmod_analyze(&matrix, &common);
     Check();
+  }
+
+  void Order(const SparseRows& lower) {
+    // CHOLMOD turns to METIS where AMD leaves much fill, and METIS has global state.
+    static std::mutex metis;
+    const std::scoped_lock lock(metis);
+    common.nmethods = 0;
+    common.postorder = 1;
+    common.supernodal = CHOLMOD_SIMPLICIAL;
+    Analyze(lower);
   }
 
   void Solve(int system, Vector& in_out) {
@@ -63,30 +95,15 @@ struct Cholesky::State {
   }
 };
 
-Cholesky::Cholesky() : state_(std::make_unique<State>()) {
-  cholmod_common& common = state_->common;
-  cholmod_start(&common);
-  common.print = 0;
-  common.nthreads_max = 1;
-  common.quick_return_if_not_posdef = 1;
-}
-
-Cholesky::~Cholesky() {
-  cholmod_free_factor(&state_->factor, &state_->common);
-  for (cholmod_dense** dense : {&state_->solution, &state_->scratch_y, &state_->scratch_e}) {
-    cholmod_free_dense(dense, &state_->common);
-  }
-  cholmod_finish(&state_->common);
-}
+Cholesky::Cholesky() : state_(std::make_shared<State>()) {}
 
 std::vector<int> Cholesky::Order(const SparseRows& lower) {
-  // CHOLMOD turns to METIS where AMD leaves much fill, and METIS has global state.
-  static std::mutex metis;
-  const std::scoped_lock lock(metis);
-  state_->common.nmethods = 0;
-  state_->common.postorder = 1;
-  state_->common.supernodal = CHOLMOD_SIMPLICIAL;
-  state_->Analyze(lower);
+  if (lower.column.size() < kEntriesOfSlowOrder) {
+    state_->Order(lower);
+  } else {
+    RunOrAbandon([state = state_, lower] { state->Order(lower); });
+    RequireSeconds(state_->common.fl / kMostOperationsPerSecond);
+  }
   const int* order = static_cast<const int*>(state_->factor->Perm);
   return {order, order + lower.rows()};
 }

@@ -17,7 +17,8 @@ class Cholesky {
   enum class Pivots { kPositive, kNonzero };
 
   Cholesky();
-  ~Cholesky();
+  Cholesky(const Cholesky&) = delete;
+  Cholesky& operator=(const Cholesky&) = delete;
 
   // The rows in an order that keeps the factor sparse.
   [[nodiscard]] std::vector<int> Order(const SparseRows& lower);
@@ -32,7 +33,7 @@ class Cholesky {
 
  private:
   struct State;
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;  // An ordering that is abandoned keeps it alive.
   Pivots pivots_ = Pivots::kPositive;
   std::optional<LightFactor> light_;
 };

@@ -5,6 +5,8 @@
 #include <map>
 #include <set>
 
+#include "solver/internal/checkpoint.h"
+
 namespace gp::internal {
 
 // Gaussian elimination, a row at a time.
@@ -22,6 +24,7 @@ std::vector<DependentRow> FindDependentRows(const SparseRows& rows, const Vector
     std::set<int> pending;
     double offset = offsets[r], size = 0;
     const auto add = [&](const SparseRows& from, int index, double factor) {
+      Checkpoint(from.Length(index));
       for (int p = from.start[index]; p < from.start[index + 1]; ++p, --budget) {
         row[from.column[p]] += factor * from.value[p];
         size = std::max(size, std::abs(factor * from.value[p]));

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <unordered_set>
 
+#include "solver/internal/checkpoint.h"
 #include "solver/internal/definitions.h"
 #include "solver/internal/text.h"
 
@@ -15,6 +16,7 @@ namespace {
 // Until the variables are counted, compound i stands in column -1 - i.
 void AddTerms(const Signomial& side, double sign, Symbols& symbols, IndexedModel& indexed) {
   for (const Monomial& term : side.terms()) {
+    Checkpoint(term.factors.size());
     for (const auto& [name, exponent] : term.factors) {
       const Symbol next{Symbol::kVariable, static_cast<int>(indexed.variables.size())};
       const auto [place, is_new] = symbols.try_emplace(name, next);

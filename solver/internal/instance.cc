@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "solver/internal/branch_and_bound.h"
+#include "solver/internal/checkpoint.h"
 #include "solver/internal/constants.h"
 #include "solver/internal/elastic.h"
 #include "solver/internal/functions.h"
@@ -74,6 +75,7 @@ class Instance {
   // still apply.
   SignomialRow Merge(int row) {
     const int begin = model_.row_start[row], end = model_.row_start[row + 1];
+    Checkpoint(end - begin);
     for (int k = begin; k < end; ++k) {
       (coefficients_[k].sign > 0 ? plus_ : minus_)[model_.first_alike[k]] += coefficients_[k];
     }
@@ -204,7 +206,11 @@ class Instance {
 
 Solution SolveInstance(const IndexedModel& model, const std::vector<NamedValue>& replaced_constants,
                        SignomialSolver& solver, const Limits& limits) {
-  return Instance(model, replaced_constants).Solve(solver, limits);
+  std::optional<Instance> instance;
+  const std::optional<Status> interruption =
+      Interruptible(limits, [&] { instance.emplace(model, replaced_constants); });
+  if (interruption) return {.status = *interruption};
+  return instance->Solve(solver, limits);
 }
 
 }  // namespace gp::internal

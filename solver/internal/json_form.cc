@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <iterator>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <utility>
 
+#include "solver/internal/checkpoint.h"
 #include "solver/internal/forms.h"
 #include "solver/internal/text.h"
 
@@ -12,6 +14,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::size_t kMaxJsonDepth = 16;
+constexpr std::size_t kBytesBetweenCheckpoints = 1 << 14;
 
 [[noreturn]] void Fail(const std::string& path, const std::string& message) {
   throw InputError("$" + path + ": " + message);
@@ -24,6 +27,24 @@ std::string Member(const std::string& path, std::string_view key) {
 std::string Element(const std::string& path, std::size_t index) {
   return path + "[" + std::to_string(index) + "]";
 }
+
+// The library reads through this, which puts a checkpoint into its loop.
+class Cursor : public std::iterator_traits<std::istreambuf_iterator<char>> {
+ public:
+  explicit Cursor(const char* at) : at_(at) {}
+
+  char operator*() const { return *at_; }
+  Cursor& operator++() {
+    if (++count_ % kBytesBetweenCheckpoints == 0) Checkpoint(kBytesBetweenCheckpoints);
+    ++at_;
+    return *this;
+  }
+  bool operator==(const Cursor& other) const { return at_ == other.at_; }
+
+ private:
+  const char* at_;
+  std::size_t count_ = 0;
+};
 
 // A first pass, for what the tree would hide: where a syntax error is, and keys given twice.
 class Checker : public nlohmann::json_sax<Json> {
@@ -154,6 +175,7 @@ Signomial ReadTerms(const Node& node) {
   if (node.json.is_number()) return node.Number();
   Signomial sum;
   for (const Node& term : node.Elements("terms")) {
+    Checkpoint();
     term.AllowOnly({"c", "e"});
     Monomial monomial{term["c"].Number()};
     if (term.Has("e")) {
@@ -188,8 +210,10 @@ Constraint ReadConstraint(const Node& node) {
 
 Model ReadJsonForm(std::string_view source) {
   Checker checker(source);
-  Json::sax_parse(source, &checker);
-  const Json json = Json::parse(source);
+  const Cursor begin(source.data());
+  const Cursor end(source.data() + source.size());
+  Json::sax_parse(begin, end, &checker);
+  const Json json = Json::parse(begin, end);
   const Node root{json, ""};
   if (root.Has("format")) {
     const std::string fault = FormatFault(root["format"].Number());

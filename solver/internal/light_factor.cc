@@ -4,6 +4,8 @@
 #include <array>
 #include <utility>
 
+#include "solver/internal/checkpoint.h"
+
 namespace gp::internal {
 namespace {
 
@@ -26,6 +28,7 @@ SparseRows FactorPattern(const SparseRows& lower) {
       if (std::exchange(seen_in[parent[k]], j) != j) pattern.Add(parent[k], 0);
     }
     pattern.EndRow();
+    Checkpoint(pattern.Length(j));
   }
   return pattern;
 }

@@ -7,6 +7,8 @@
 #include <ranges>
 #include <utility>
 
+#include "solver/internal/checkpoint.h"
+
 namespace gp::internal {
 namespace {
 
@@ -99,6 +101,7 @@ void NormalMatrix::FindPattern() {
     }
     lower_.Add(j, 0);
     lower_.EndRow();
+    Checkpoint(lower_.Length(j));
   }
 }
 

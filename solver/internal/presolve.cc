@@ -9,6 +9,7 @@
 #include <string>
 #include <utility>
 
+#include "solver/internal/checkpoint.h"
 #include "solver/internal/dependent_rows.h"
 #include "solver/internal/row_sum.h"
 
@@ -46,6 +47,7 @@ void Presolve::Load(const Program& program) {
   RowSum merged(program.variable_count);  // A term may name a variable twice.
   const auto add_row = [&](std::span<const Term> row) {
     for (const Term& term : row) {
+      Checkpoint();
       if (!std::isfinite(term.log_coefficient)) refuse("a log_coefficient that is not finite");
       for (const auto& [variable, exponent] : term.powers) {
         if (variable < 0 || variable >= program.variable_count) {
@@ -225,6 +227,7 @@ StandardForm Presolve::Reduce() {
   }
   for (int row = Size(0) > 1 ? 0 : 1; row < rows(); ++row) {
     if (dropped_[row]) continue;
+    Checkpoint(Size(row));
     for (int k = row_start_[row]; k < row_start_[row + 1]; ++k) {
       double largest = 0;
       for (int p = terms_.start[k]; p < terms_.start[k + 1]; ++p) {

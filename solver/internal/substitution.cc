@@ -7,6 +7,8 @@
 #include <ranges>
 #include <utility>
 
+#include "solver/internal/checkpoint.h"
+
 namespace gp::internal {
 namespace {
 
@@ -38,6 +40,7 @@ void Substitution::Eliminate(int equation, double offset, RowSum& row) {
   // A pivot's row holds only the variables of later pivots, so the earliest goes first.
   std::priority_queue<int, std::vector<int>, std::greater<>> pending;
   const auto add = [&](const SparseRows& from, int index, double factor) {
+    Checkpoint(from.Length(index));
     row.AddRow(from, index, factor);
     for (int p = from.start[index]; p < from.start[index + 1]; ++p) {
       if (pivot_of_[from.column[p]] >= 0) pending.push(pivot_of_[from.column[p]]);
@@ -94,6 +97,7 @@ void Substitution::Rewrite(SparseRows& terms, Vector& offsets, RowSum& row) cons
   Vector constants;
   const int last = static_cast<int>(pivots_.size()) - 1;
   const auto substitute = [&](const SparseRows& from, int index, double sign, double offset) {
+    Checkpoint(from.Length(index));
     for (int p = from.start[index]; p < from.start[index + 1]; ++p) {
       const int pivot = pivot_of_[from.column[p]];
       if (pivot < 0) {

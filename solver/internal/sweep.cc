@@ -44,6 +44,11 @@ void CheckSweepSize(const std::vector<SweepPoint>& points, const IndexedModel& m
   }
 }
 
+std::vector<SweepPoint> Unsolved(std::vector<SweepPoint> points, Status status) {
+  for (SweepPoint& point : points) point.solution.status = status;
+  return points;
+}
+
 void SolvePoints(std::vector<SweepPoint>& points, const PointSolver& solve, int threads,
                  const Limits& limits) {
   if (threads < 1) throw InputError("threads must be at least 1");

@@ -14,6 +14,9 @@ namespace gp::internal {
 
 void CheckSweepSize(const std::vector<SweepPoint>& points, const IndexedModel& model);
 
+// For a request that ends before any point can start.
+[[nodiscard]] std::vector<SweepPoint> Unsolved(std::vector<SweepPoint> points, Status status);
+
 // Each thread takes a run of points, and keeps one solver for it.
 using PointSolver = std::function<Solution(const SweepPoint&, SignomialSolver&)>;
 void SolvePoints(std::vector<SweepPoint>& points, const PointSolver& solve, int threads,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "solver/internal/checkpoint.h"
 #include "solver/internal/diagnose.h"
 #include "solver/internal/interior_point.h"
 #include "solver/internal/presolve.h"
@@ -38,6 +39,17 @@ void BringIntoRange(const Program& program, const Limits& limits, Summary& summa
   summary = std::move(inside);
 }
 
+// The analysis and the solution of the program before are kept if the new one has its pattern.
+void Adopt(StandardForm form, Workspace& workspace) {
+  if (!form.HasPatternOf(workspace.form)) {
+    workspace.system.reset();
+    workspace.solution.reset();
+  }
+  workspace.form = std::move(form);
+  const bool will_iterate = workspace.form.variables() > 0 && !HasUnconstrainedCost(workspace.form);
+  if (will_iterate && !workspace.system) workspace.system.emplace(workspace.form);
+}
+
 Outcome Iterate(Workspace& workspace, const Limits& limits) {
   const int allowed = limits.options().max_iterations;
   Outcome best;
@@ -70,23 +82,20 @@ Summary Workspace::Optimize(const Program& program, const Limits& limits) {
   summary.log_x.resize(std::max(program.variable_count, 0));
   summary.duals.resize(program.inequalities.size());
   summary.equality_duals.resize(program.equalities.size());
-  Presolve presolve(program, limits.options().tolerance);
-  if (presolve.infeasible()) {
-    summary.status = Status::kInfeasible;
+  std::optional<Presolve> presolve;
+  const std::optional<Status> interruption = Interruptible(limits, [&] {
+    presolve.emplace(program, limits.options().tolerance);
+    if (!presolve->infeasible()) Adopt(presolve->Reduce(), *this);
+  });
+  if (interruption || presolve->infeasible()) {
+    summary.status = interruption.value_or(Status::kInfeasible);
     return summary;
   }
-  StandardForm reduced = presolve.Reduce();
-  if (!reduced.HasPatternOf(form)) {
-    system.reset();
-    solution.reset();
-  }
-  form = std::move(reduced);
 
   Outcome outcome{.status = Status::kOptimal, .errors = {0, 0, 0}};
   if (HasUnconstrainedCost(form)) {
     outcome.status = Status::kUnbounded;
   } else if (form.variables() > 0) {
-    if (!system) system.emplace(form);
     outcome = Iterate(*this, limits);
   }
   summary.status = outcome.status;
@@ -95,7 +104,7 @@ Summary Workspace::Optimize(const Program& program, const Limits& limits) {
   summary.primal_residual = outcome.errors.primal;
   summary.dual_residual = outcome.errors.dual;
   summary.gap = outcome.errors.gap;
-  presolve.Restore(outcome.point, summary);
+  presolve->Restore(outcome.point, summary);
   if (summary.status == Status::kOptimal) solution = std::move(outcome.point);
   return summary;
 }

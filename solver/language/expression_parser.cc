@@ -13,6 +13,7 @@
 #include <array>
 #include <utility>
 
+#include "solver/internal/checkpoint.h"
 #include "solver/internal/text.h"
 
 namespace gp::language {
@@ -66,6 +67,7 @@ void ExpressionParser::Expected(const std::string& what) const {
 
 Node ExpressionParser::Finish(NodeKind kind, const Token& token, const Token& first,
                               std::vector<Node> children) const {
+  internal::Checkpoint();
   return {kind, &token, {first.text.begin(), tokens_[next_ - 1].text.end()}, std::move(children)};
 }
 

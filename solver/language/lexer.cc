@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include "solver/internal/checkpoint.h"
 #include "solver/internal/text.h"
 
 namespace gp::language {
@@ -85,6 +86,7 @@ class Lexer {
 
   std::vector<Token> Run() {
     while (at_ < source_.size()) {
+      internal::Checkpoint();
       const char c = source_[at_];
       const auto space = std::ranges::find_if(
           kSpaces, [&](std::string_view text) { return source_.substr(at_).starts_with(text); });

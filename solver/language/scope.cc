@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "solver/internal/checkpoint.h"
 #include "solver/internal/functions.h"
 #include "solver/internal/text.h"
 
@@ -52,10 +53,12 @@ void Scope::Fail(const Node& at, const std::string& message) const {
 void Scope::Spend(double work, const Node& at) {
   budget_ -= work;
   if (!(budget_ >= 0)) Fail(at, "this multiplies out to too many terms");
+  internal::Checkpoint(1 + static_cast<std::size_t>(work));
 }
 
 // A number or a name makes a term, and a factor too.
 void Scope::Visit(const Node& node) {
+  internal::Checkpoint();
   if (!indices_.empty()) Spend(2, node);
 }
 

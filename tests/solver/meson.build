@@ -6,5 +6,6 @@ solver_tests = files(
   'request_test.cc',
   'signomial_test.cc',
   'solve_test.cc',
+  'time_limit_test.cc',
   'warnings_test.cc',
 )

@@ -219,6 +219,7 @@ language_sources = files(
   'store/file_lock.cc',
   'store/mapped_bytes.cc',
   'store/tensor_store.cc',
+  'data/orientation.cc',
 )
 
 core = declare_dependency(

@@ -34,11 +34,18 @@ double ParseNumber(std::string_view text, const Units& units, double least, doub
   return value * unit->second;
 }
 
+// Where thousands are marked by points, 12.000 is twelve thousand.
+void RejectThousandsMark(std::string_view number, double value) {
+  if (!number.ends_with(".000") || value < 1 || value >= 1000) return;
+  throw InputError("it may be {0} or {0}000: write it without the point", value);
+}
+
 int64_t ParseWhole(std::string_view text, int64_t least, int64_t most) {
   const std::string expected = std::format("a whole number from {} to {}", least, most);
   const double value =
       ParseNumber(text, {{"", 1}}, static_cast<double>(least), static_cast<double>(most), expected);
   if (value != std::floor(value)) throw InputError("expected {}", expected);
+  RejectThousandsMark(Trim(text), value);
   return static_cast<int64_t>(value);
 }
 
@@ -68,10 +75,14 @@ void SetSize(const Size& size, std::string_view text, Request& request) {
   const char* expected =
       in_bytes ? "a size such as 40KiB, 1.5MB, 38680 or 50%" : "a count such as 400M, 4e8 or 50%";
   const SizeLimit amount{ParseNumber(text, units, 0, 1e18, expected), Trim(text).ends_with('%')};
-  // 0.5 is meant as a half, and 38.680 as thousands.
-  if (Trim(text).find_first_not_of("0123456789.") == std::string::npos &&
-      amount.value != std::floor(amount.value)) {
-    throw InputError("a number without a unit must be whole; expected {}", expected);
+  const std::string_view typed = Trim(text);
+  const std::string_view number = typed.substr(0, typed.find_first_not_of("0123456789."));
+  const std::string unit = Lower(typed.substr(number.size()));
+  if (unit.empty() || unit == "b" || unit == "bytes") {
+    // 0.5 is meant as a half, and 38.680 as thousands.
+    if (amount.value != std::floor(amount.value))
+      throw InputError("a number without a unit such as k must be whole; expected {}", expected);
+    RejectThousandsMark(number, amount.value);
   }
   request.goal.sizes[size.name] = amount;
 }

@@ -9,6 +9,7 @@
 
 #include "src/data/file_kind.h"
 #include "src/data/limits.h"
+#include "src/data/orientation.h"
 
 namespace quantplan {
 namespace {
@@ -91,39 +92,11 @@ class PngDecoder {
       png_create_read_struct(PNG_LIBPNG_VER_STRING, this, Fail, [](png_structp, const char*) {})};
 };
 
-// Zero past the end, so that damaged metadata reads as none.
-uint32_t NumberAt(std::string_view bytes, size_t at, size_t width, bool big_endian = true) {
-  uint32_t value = 0;
-  for (size_t i = 0; i < width && at + width <= bytes.size(); ++i) {
-    value = value << 8 | static_cast<uint8_t>(bytes[at + (big_endian ? i : width - 1 - i)]);
-  }
-  return value;
-}
-
-// Tag 0x0112 of the TIFF directory in the APP1 segment: from 1, which is upright, to 8.
-uint32_t ExifOrientation(std::string_view jpeg) {
-  for (size_t at = 2; NumberAt(jpeg, at, 2) >= 0xFFE0; at += 2 + NumberAt(jpeg, at + 2, 2)) {
-    const std::string_view segment = jpeg.substr(at, 2 + NumberAt(jpeg, at + 2, 2));
-    if (segment.size() < 10 || segment.substr(4, 4) != "Exif") continue;
-    const std::string_view tiff = segment.substr(10);
-    const bool big_endian = tiff.starts_with('M');
-    const size_t directory = NumberAt(tiff, 4, 4, big_endian);
-    for (size_t i = 0; i < NumberAt(tiff, directory, 2, big_endian); ++i) {
-      const size_t entry = directory + 2 + 12 * i;
-      if (NumberAt(tiff, entry, 2, big_endian) != 0x0112) continue;
-      const uint32_t orientation = NumberAt(tiff, entry + 8, 2, big_endian);
-      return orientation >= 1 && orientation <= 8 ? orientation : 1;
-    }
-  }
-  return 1;
-}
-
 class JpegDecoder {
  public:
   JpegDecoder(std::string_view bytes, std::string label)
       : bytes_(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()),
-        label_(std::move(label)),
-        orientation_(ExifOrientation(bytes)) {
+        label_(std::move(label)) {
     if (!handle_) throw std::bad_alloc();
     tj3Set(handle_.get(), TJPARAM_SCANLIMIT, 500);  // Each scan costs a pass over the image.
     Check(tj3DecompressHeader(handle_.get(), bytes_.data(), bytes_.size()));
@@ -132,9 +105,7 @@ class JpegDecoder {
     CheckPixels(stored_, label_);
   }
 
-  [[nodiscard]] ImageSize size() const {
-    return transposed() ? ImageSize{stored_.width, stored_.height} : stored_;
-  }
+  [[nodiscard]] ImageSize size() const { return stored_; }
 
   Tensor Decode() {
     const int space = tj3Get(handle_.get(), TJPARAM_COLORSPACE);
@@ -148,12 +119,10 @@ class JpegDecoder {
       for (uint8_t& value : values.subspan(at, 3)) value = (value * values[at + 3] + 127) / 255;
       values[at + 3] = 255;
     }
-    return orientation_ == 1 ? pixels : Upright(pixels);
+    return pixels;
   }
 
  private:
-  [[nodiscard]] bool transposed() const { return orientation_ >= 5; }
-
   // Cameras often write files that draw a warning. One that ends early would be filled with grey.
   void Check(int status) const {
     if (status == 0) return;
@@ -164,40 +133,19 @@ class JpegDecoder {
     }
   }
 
-  [[nodiscard]] Tensor Upright(const Tensor& stored) const {
-    const auto among = [&](std::initializer_list<uint32_t> codes) {
-      return std::ranges::count(codes, orientation_) > 0;
-    };
-    const bool flip_rows = among({3, 4, 6, 7});
-    const bool flip_columns = among({2, 3, 7, 8});
-    const auto [height, width] = size();
-    const Tensor upright(Type::kUint8, {height, width, 4});
-    const std::span<uint32_t> from = stored.As<uint32_t>();
-    auto to = upright.As<uint32_t>().begin();
-    for (int64_t y = 0; y < height; ++y) {
-      for (int64_t x = 0; x < width; ++x) {
-        int64_t row = transposed() ? x : y;
-        int64_t column = transposed() ? y : x;
-        if (flip_rows) row = stored_.height - 1 - row;
-        if (flip_columns) column = stored_.width - 1 - column;
-        *to++ = from[row * stored_.width + column];
-      }
-    }
-    return upright;
-  }
-
   std::unique_ptr<void, decltype(&tj3Destroy)> handle_{tj3Init(TJINIT_DECOMPRESS), tj3Destroy};
   std::span<const uint8_t> bytes_;
   std::string label_;
-  uint32_t orientation_;
   ImageSize stored_;
 };
 
 template <typename Use>
 auto WithDecoder(const InputFile& file, Use use) {
   const std::string bytes = ReadAtMost(file, kLargestImageFile);
-  if (bytes.starts_with("\x89PNG")) return use(PngDecoder(bytes, file.label));
-  if (bytes.starts_with("\xFF\xD8")) return use(JpegDecoder(bytes, file.label));
+  if (bytes.starts_with("\x89PNG"))
+    return Orientation::OfPng(bytes).Upright(use(PngDecoder(bytes, file.label)));
+  if (bytes.starts_with("\xFF\xD8"))
+    return Orientation::OfJpeg(bytes).Upright(use(JpegDecoder(bytes, file.label)));
   throw InputError("{} is not a PNG or JPEG image, whatever its name says", file.label);
 }
 

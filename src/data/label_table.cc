@@ -169,6 +169,18 @@ class LabelTable {
            std::ranges::equal(counts, std::views::iota(counts[0], counts[0] + std::ssize(counts)));
   }
 
+  // A header with more cells than the rows heads empty columns, unless it is a phrase such as
+  // "true label" above a single one.
+  [[nodiscard]] bool HeaderNamesColumns() const {
+    if (header_.cells.size() <= width_) return header_.cells.size() == width_;
+    return !header_.is_split_at_spaces || HeadsSampleNumbers(header_.Cell(0));
+  }
+
+  [[nodiscard]] bool NumbersTheRows(size_t column) const {
+    return column == 0 && header_.cells.size() > 1 && HeadsSampleNumbers(header_.Cell(0)) &&
+           CountsUp(CountsIn(0));
+  }
+
   // Nothing if the rows are one-hot.
   [[nodiscard]] std::optional<size_t> LabelColumn() const {
     std::vector<size_t> numeric;
@@ -182,7 +194,7 @@ class LabelTable {
     std::vector<size_t> columns = numeric;
     std::erase_if(columns, [&](size_t column) { return !HeadsLabels(header_.Cell(column)); });
     const auto heading = std::ranges::find_if(header_.cells, HeadsLabels);
-    if (columns.empty() && heading != header_.cells.end() && header_.cells.size() == width_) {
+    if (columns.empty() && heading != header_.cells.end() && HeaderNamesColumns()) {
       return heading - header_.cells.begin();
     }
     if (columns.empty()) {
@@ -192,7 +204,7 @@ class LabelTable {
       // A first column that numbers the rows.
       if (columns.size() > 1 && CountsUp(CountsIn(columns[0]))) columns.erase(columns.begin());
     }
-    if (columns.size() == 1) return columns[0];
+    if (columns.size() == 1 && !NumbersTheRows(columns[0])) return columns[0];
     throw InputError(
         "{}, line {}: cannot tell which column holds the class numbers: head it, and "
         "no other, with 'label'",
@@ -223,6 +235,9 @@ class LabelTable {
 
   [[nodiscard]] int64_t LabelAt(const TableRow& row, size_t column) const {
     const std::string_view cell = row.Cell(column);
+    if (cell.empty()) {
+      throw InputError("{}, line {}: there is no label in column {}", label_, row.line, column + 1);
+    }
     if (const std::optional<int64_t> value = ParseCount(cell)) {
       if (*value == 0 || !cell.ends_with(".000")) return *value;
       throw InputError("{}, line {}: the label '{}' may be {} or {}000: write it without the point",

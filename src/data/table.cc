@@ -49,6 +49,15 @@ char SeparatorOf(const std::vector<TextLine>& lines) {
     };
     if (2 * std::ranges::count_if(lines, has) > std::ssize(lines)) return separator;
   }
+  // Rows whose last cells are empty may have lost their separators, which their header still has.
+  const auto is_one_word = [](const TextLine& line) {
+    return Trim(line.text).find_first_of(" \t;,|") == std::string_view::npos;
+  };
+  if (lines.size() > 1 && std::all_of(lines.begin() + 1, lines.end(), is_one_word)) {
+    const std::string_view header = Trim(lines[0].text);
+    const size_t first = header.find_first_of("\t;,|");
+    if (first != std::string_view::npos) return header[first];
+  }
   return ' ';
 }
 
@@ -76,7 +85,7 @@ std::vector<TableRow> ParseTable(std::string_view text, const std::string& label
   std::vector<TableRow> rows;
   size_t cells = 0;
   for (const auto& [number, line] : lines) {
-    TableRow row{number};
+    TableRow row{.line = number, .is_split_at_spaces = separator == ' '};
     for (const std::string& cell :
          boost::tokenizer<Splitter, std::string_view::const_iterator>(line, splitter)) {
       if (separator == ' ' && cell.empty()) continue;

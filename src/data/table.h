@@ -9,6 +9,7 @@ namespace quantplan {
 struct TableRow {
   int line = 0;  // Counted from 1.
   std::vector<std::string> cells;
+  bool is_split_at_spaces = false;
 
   // Empty past the last.
   [[nodiscard]] std::string_view Cell(size_t column) const {

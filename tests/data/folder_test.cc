@@ -136,6 +136,8 @@ TEST_CASE("labels as text give the same classes however they were saved") {
            "# from \"savetxt\n2.000e+00\n0.000e+00\n1.000e+00\n",
            "2, 0, 1\n",
            "Label\n2\n0\n1\n",
+           "true label\n2\n0\n1\n",
+           "label,note\n2\n0\n1\n",
            ",0\n0,2\n1,0\n2,1\n",
            "1\t2\n2\t0\n3\t1\n",
            "0 0 1\n1 0 0\n0 1 0\n",
@@ -155,6 +157,13 @@ TEST_CASE("labels as text that could mean several things are refused with the ca
   CHECK_REJECTS(Labels("2\n\nn/a\n1\n"), "labels, line 3: the label 'n/a' is not a class number");
   CHECK_REJECTS(Labels("file,label\na.npy,cat\n"), "line 2: the label 'cat' is not a class number");
   CHECK_REJECTS(Labels("2\n1.000\n1\n"), "line 2: the label '1.000' may be 1 or 1000");
+  for (const std::string text :
+       {"id,label\n0,\n1,\n2,\n", "id,label\n0\n1\n2\n", "id\tlabel\n0\t\n1\t\n2\t\n",
+        "id label\n0\n1\n2\n", "fold;label\n2;\n0;\n1;\n", ",label\n0,\n1,\n2,\n"}) {
+    CAPTURE(text);
+    CHECK_REJECTS(Labels(text), "line 2: there is no label in column 2");
+  }
+  CHECK_REJECTS(Labels("id,animal\n0,cat\n1,dog\n2,cat\n"), "cannot tell which column");
   CHECK_REJECTS(Labels("5,2\n3,0\n4,1\n"), "cannot tell which column");
   CHECK_REJECTS(Labels("id,label\n2,1\n0,2\n1,0\n"), "numbers its rows out of order in column 1");
   CHECK_REJECTS(Labels("a.npy,2\nd.npy,1\n"), "no label for b c.npy in data");

@@ -42,6 +42,12 @@ std::string Png(int height, int width, Colour colour, const Bytes& values, char 
          Chunk("IDAT", packed.substr(0, size)) + Chunk("IEND", "");
 }
 
+std::string Exif(char orientation) {
+  std::string exif("MM\0*\0\0\0\x08\0\1\1\x12\0\3\0\0\0\1\0?\0\0\0\0\0\0", 26);
+  exif[exif.find('?')] = orientation;
+  return exif;
+}
+
 // Grey blocks of 8 by 8 pixels, which JPEG stores exactly: 10, 20, 30 above 40, 50, 60.
 std::string Jpeg(char orientation = 1) {
   Bytes pixels(16 * 24);
@@ -55,12 +61,10 @@ std::string Jpeg(char orientation = 1) {
   std::string jpeg(bytes, bytes + size);
   tj3Free(bytes);
   tj3Destroy(handle);
-  std::string exif(
-      "\xFF\xE1\0\x22"
-      "Exif\0\0MM\0*\0\0\0\x08\0\1\1\x12\0\3\0\0\0\1\0?\0\0\0\0\0\0",
-      36);
-  exif[exif.find('?')] = orientation;
-  return jpeg.insert(2, exif);
+  return jpeg.insert(2, std::string("\xFF\xE1\0\x22"
+                                    "Exif\0\0",
+                                    10) +
+                            Exif(orientation));
 }
 
 struct Flags {
@@ -152,13 +156,23 @@ TEST_CASE("shrinking averages fine stripes rather than picking some") {
   CHECK(Pixels(Png(1, 30, kGrey, stripes), {1, 1, 1, 10}, {"1x10"})[5] == 80);
 }
 
-TEST_CASE("a JPEG is turned upright") {
+TEST_CASE("a JPEG or a PNG is turned upright") {
   const std::vector<Ints> corners = {{10, 30, 40}, {30, 10, 60}, {60, 40, 30}, {40, 60, 10},
                                      {10, 40, 30}, {40, 10, 60}, {60, 30, 40}, {30, 60, 10}};
   for (char orientation = 1; orientation <= 8; ++orientation) {
     const int64_t width = orientation < 5 ? 24 : 16;
     const Ints pixels = Pixels(Jpeg(orientation), {1, 1, 16 * 24 / width, width});
     CHECK(Ints{pixels[0], pixels[width - 1], *(pixels.end() - width)} == corners[orientation - 1]);
+
+    const std::string exif = Chunk("eXIf", Exif(orientation));
+    const std::string before = Png(2, 3, kGrey, {10, 20, 30, 40, 50, 60}, 8, exif);
+    std::string after = Png(2, 3, kGrey, {0, 10, 0, 20, 0, 30, 0, 40, 0, 50, 0, 60}, 16);
+    after.insert(after.size() - Chunk("IEND", "").size(), exif);
+    const int64_t across = width / 8;
+    for (const auto& [png, type] : {std::pair(before, Type::kUint8), {after, Type::kUint16}}) {
+      const Ints values = Read(png, Input({1, 1, 6 / across, across}, type)).ToInt64s();
+      CHECK(Ints{values[0], values[across - 1], values[6 - across]} == corners[orientation - 1]);
+    }
   }
 }
 

@@ -37,6 +37,7 @@ core_sources = files(
   'data/labels.cc',
   'data/npy.cc',
   'data/options.cc',
+  'data/orientation.cc',
   'data/range_warnings.cc',
   'data/resample.cc',
   'data/samples.cc',
@@ -219,7 +220,6 @@ language_sources = files(
   'store/file_lock.cc',
   'store/mapped_bytes.cc',
   'store/tensor_store.cc',
-  'data/orientation.cc',
 )
 
 core = declare_dependency(

@@ -177,7 +177,7 @@ class LabelTable {
   }
 
   [[nodiscard]] bool NumbersTheRows(size_t column) const {
-    return column == 0 && header_.cells.size() > 1 && HeadsSampleNumbers(header_.Cell(0)) &&
+    return column == 0 && !header_.cells.empty() && HeadsSampleNumbers(header_.Cell(0)) &&
            CountsUp(CountsIn(0));
   }
 

@@ -164,6 +164,7 @@ TEST_CASE("labels as text that could mean several things are refused with the ca
     CHECK_REJECTS(Labels(text), "line 2: there is no label in column 2");
   }
   CHECK_REJECTS(Labels("id,animal\n0,cat\n1,dog\n2,cat\n"), "cannot tell which column");
+  CHECK_REJECTS(Labels("id\n0\n1\n2\n"), "cannot tell which column");
   CHECK_REJECTS(Labels("5,2\n3,0\n4,1\n"), "cannot tell which column");
   CHECK_REJECTS(Labels("id,label\n2,1\n0,2\n1,0\n"), "numbers its rows out of order in column 1");
   CHECK_REJECTS(Labels("a.npy,2\nd.npy,1\n"), "no label for b c.npy in data");

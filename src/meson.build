@@ -164,6 +164,7 @@ core_sources = files(
   'plan/remarks.cc',
   'plan/storage.cc',
   'plan/time_model.cc',
+  'plan/width_ties.cc',
   'profile/profile.cc',
   'profile/profile_json.cc',
   'quantize/block_rounding.cc',

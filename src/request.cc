@@ -243,12 +243,12 @@ std::string RulesOf(const MeasurementKey& key) {
   Target target = TargetOf(key);
   target.processor.clear();
   target.kernel_times.clear();
+  // A target file inherits these words, which a later release may put differently.
+  target.description.clear();
+  target.unconfirmed.clear();
   // A target file that extends the Ethos-U's has gained widths since such a profile was made.
-  if (target.has_npu() && key.tflite_rules == MeasurementKey::kFirstTfliteRules) {
+  if (target.has_npu() && key.tflite_rules == MeasurementKey::kFirstTfliteRules)
     target = WithoutNarrowNpuWeights(target);
-    target.description.clear();
-    target.unconfirmed.clear();
-  }
   return WriteTarget(target);
 }
 

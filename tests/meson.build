@@ -62,6 +62,7 @@ planner_tests = files(
   'support/job.cc',
   'support/models.cc',
   'targets/targets_test.cc',
+  'targets/tidl_test.cc',
 )
 
 test('quantplan', executable('quantplan_tests',

@@ -90,11 +90,11 @@ TEST_CASE("the encodings, applied to the adjusted float model, give the plan's o
 }
 
 TEST_CASE("TIDL's lists name the 16-bit layers") {
-  const Stored stored({{"target", "tidl"}, {"pin", "head=16"}, {"pin", "d=16"}});
+  const Stored stored({{"target", "tidl"}, {"pin", "down=16"}, {"pin", "d=16"}});
 
   const Json lists = Json::parse(ExportPlan(stored.folder, {}).files.at("tidl.json"));
 
-  CHECK(lists["advanced_options:params_16bit_names_list"] == "logits");
+  CHECK(lists["advanced_options:params_16bit_names_list"] == "h");
   CHECK(lists["advanced_options:output_feature_16bit_names_list"] == "d");
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "src/base/text.h"
 #include "src/export/quantized_graph.h"
@@ -33,6 +34,8 @@ class Checker {
     }
     for (const Layer& layer : structure_.layers) CheckLayer(layer);
     for (const Step& step : structure_.steps) CheckSharing(step);
+    if (!target_.changes_width.empty()) CheckWidthChanges();
+    if (!target_.takes_zero_points.empty()) CheckZeroPoints();
     if (structure_.deployment && !target_.allows_float) CheckKernels();
     for (const ConverterPlan& converter : plan_.converters) {
       place_ = structure_.layers[converter.layer].name;
@@ -128,6 +131,67 @@ class Checker {
       const Quantizer &a = plan_.grids[from].quantizer, &b = plan_.grids[to].quantizer;
       Require(a.scale == b.scale && a.zero_point == b.zero_point, "shares_grid",
               "{} has the scale {}, and the output {}", input, a.scale, b.scale);
+    }
+  }
+
+  // The chip holds integers even where the simulation has a float tensor. Such a tensor takes the
+  // width of any step beside it that cannot change one, and hands it on to the others.
+  void CheckWidthChanges() {
+    std::map<std::string, int> bits_of;  // 0 where it is not known yet.
+    for (const Activation& activation : structure_.activations) {
+      if (!activation.is_float) continue;
+      bits_of[activation.name] =
+          activation.grid == kNone ? 0 : plan_.grids[activation.grid].format.bits;
+    }
+    for (bool learnt = true; learnt;) {
+      learnt = false;
+      for (const Step& step : structure_.steps) learnt |= CheckOneWidth(step, bits_of);
+      for (const Step& step : structure_.steps | std::views::reverse)
+        learnt |= CheckOneWidth(step, bits_of);
+    }
+  }
+
+  // Returns whether it gave a tensor its width.
+  bool CheckOneWidth(const Step& step, std::map<std::string, int>& bits_of) {
+    if (std::ranges::count(target_.changes_width, step.ops[0]) > 0) return false;
+    Names tensors = step.inputs;
+    tensors.insert(tensors.end(), step.outputs.begin(), step.outputs.end());
+    std::erase_if(tensors, [&](const std::string& name) { return !bits_of.contains(name); });
+    std::set<int> widths;
+    for (const std::string& tensor : tensors) widths.insert(bits_of.at(tensor));
+    const bool has_unknown = widths.erase(0) > 0;
+    if (step.layer != kNone)
+      widths.insert(plan_.weights[structure_.layers[step.layer].weight].format.bits);
+    for (size_t w = 0; step.layer == kNone && w < plan_.weights.size(); ++w) {
+      if (std::ranges::count(structure_.weights[w].readers, step.nodes[0]) > 0)
+        widths.insert(plan_.weights[w].format.bits);
+    }
+    place_ = step.nodes[0];
+    Require(widths.size() <= 1, "same_bits", "a {} cannot change width, and has {} bits",
+            step.ops[0], Join(widths, " and "));
+    if (!has_unknown || widths.size() != 1) return false;
+    for (const std::string& tensor : tensors) bits_of[tensor] = *widths.begin();
+    return true;
+  }
+
+  void CheckZeroPoints() {
+    std::map<std::string, int> inputs = grid_of_;
+    const auto require_none = [&](const std::string& tensor, const std::string& taker) {
+      const int grid = grid_of_.at(tensor);
+      const int zero_point = grid == kNone ? 0 : plan_.grids[grid].quantizer.zero_point;
+      Require(zero_point == 0, "symmetry", "{} has the zero point {}, and {} takes none", tensor,
+              zero_point, taker);
+    };
+    for (const Step& step : structure_.steps) {
+      for (const std::string& output : step.outputs) inputs.erase(output);
+      if (std::ranges::count(target_.takes_zero_points, step.ops[0]) > 0) continue;
+      place_ = step.nodes[0];
+      for (const std::string& input : step.inputs) require_none(input, step.ops[0]);
+      for (const std::string& output : step.outputs) require_none(output, step.ops[0]);
+    }
+    for (const std::string& input : inputs | std::views::keys) {
+      place_ = input;
+      require_none(input, "a model's input");
     }
   }
 

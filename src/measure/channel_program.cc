@@ -62,7 +62,7 @@ class ChannelProgram {
  private:
   void AddGrid(const Grid& grid) {
     const int bits = widths_.activations.back();
-    const bool symmetric = bits >= target_.symmetric_from_bits;
+    const bool symmetric = grid.symmetric || bits >= target_.symmetric_from_bits;
     const gp::Term range = GridRange(grid, groups_, statistics_, symmetric, factors_);
     Posynomial sensitivity;
     for (const std::string& name : grid.Rounded()) {

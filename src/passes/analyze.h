@@ -50,6 +50,9 @@ Structure Analyze(Model& model, const Trace& trace, int batch, const std::vector
 void FitToTarget(const Model& model, const Target& target, int64_t block_size,
                  Structure& structure);
 
+// The part of that which sets Grid::symmetric.
+void MarkSymmetricGrids(const Target& target, Structure& structure);
+
 // Gives 16-bit scales to the blocks of each weight whose magnitudes suit float16.
 void NarrowBlockScales(const Model& model, Structure& structure);
 

@@ -141,6 +141,23 @@ void FitToTarget(const Model& model, const Target& target, int64_t block_size,
   }
   for (Grid& grid : structure.grids) fitter.FitGrid(grid);
   for (Step& step : structure.steps) step.why_float = fitter.WhyFloat(step);
+  MarkSymmetricGrids(target, structure);
+}
+
+void MarkSymmetricGrids(const Target& target, Structure& structure) {
+  if (target.takes_zero_points.empty()) return;
+  std::set<std::string> computed, symmetric;
+  for (const Step& step : structure.steps) {
+    computed.insert(step.outputs.begin(), step.outputs.end());
+    if (std::ranges::count(target.takes_zero_points, step.ops[0]) > 0) continue;
+    symmetric.insert(step.inputs.begin(), step.inputs.end());
+    symmetric.insert(step.outputs.begin(), step.outputs.end());
+  }
+  for (Grid& grid : structure.grids) {
+    grid.symmetric = std::ranges::any_of(grid.tensors, [&](const std::string& tensor) {
+      return symmetric.contains(tensor) || !computed.contains(tensor);
+    });
+  }
 }
 
 void NarrowBlockScales(const Model& model, Structure& structure) {

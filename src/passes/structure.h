@@ -81,6 +81,9 @@ struct Grid {
   bool signed_storage = false;
   std::string fixed;   // The operator whose kernel dictates the scale and zero point, if any.
   Names also_rounded;  // Where a target makes several sources share the grid.
+  // Whether an operator beside it takes no zero point. MarkSymmetricGrids derives it from the steps
+  // and the target, so a profile does not store it.
+  bool symmetric = false;
 
   [[nodiscard]] Names Rounded() const {
     Names names = also_rounded;

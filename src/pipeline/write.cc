@@ -158,6 +158,7 @@ void AddMessages(const Profile& profile, const Target& target, Plan& plan) {
   for (const Violation& violation : plan.violations)
     plan.warnings.push_back("the plan is not legal: " + Describe(violation));
   PutFirstWarnings(profile, plan);
+  if (!target.caveat.empty()) plan.notes.push_back(target.caveat);
   if (!plan.feasible()) return;
   WarnOfLostOutputs(plan);
   if (!target.has_times()) SayIfDequantized(profile.structure, target, plan);

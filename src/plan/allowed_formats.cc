@@ -7,6 +7,7 @@
 #include "src/base/errors.h"
 #include "src/base/text.h"
 #include "src/plan/allowed_types.h"
+#include "src/plan/width_ties.h"
 #include "src/quantize/rounding_options.h"
 
 namespace quantplan {
@@ -121,6 +122,69 @@ void RestrictToOperators(const Structure& structure, const Target& target,
   }
 }
 
+// The widths in a list of formats.
+std::vector<int> WidthsIn(const std::vector<NumberFormat>& formats) {
+  std::vector<int> widths;
+  widths.reserve(formats.size());
+  for (const NumberFormat& format : formats) widths.push_back(format.bits);
+  return widths;
+}
+
+// The one width of tied tensors that have no default in common: that of a pin, or else the widest
+// that any of them needs.
+int SettleWidth(const WidthTie& tie, const AllowedByTensor& allowed) {
+  int width = 0;
+  for (const TensorId id : tie.tensors) {
+    const AllowedFormats& own = allowed.at(id);
+    if (!own.pin.empty()) return own.defaults[0].bits;
+    width = std::max(width, own.defaults[0].bits);
+  }
+  return width;
+}
+
+// Leaves tied tensors the widths that all of them may take. Returns whether any had to leave all of
+// its defaults.
+bool RestrictToTie(const Structure& structure, const Target& target, const WidthTie& tie,
+                   AllowedByTensor& allowed) {
+  std::vector<int> defaults = target.activations.bits, any = defaults;
+  for (const TensorId id : tie.tensors) {
+    const std::vector<int> usual = WidthsIn(allowed.at(id).defaults);
+    const std::vector<int> reserve = WidthsIn(allowed.at(id).reserve);
+    std::erase_if(defaults, [&](int bits) { return std::ranges::count(usual, bits) == 0; });
+    std::erase_if(any, [&](int bits) {
+      return std::ranges::count(usual, bits) + std::ranges::count(reserve, bits) == 0;
+    });
+  }
+  const bool is_unsettled = defaults.empty();
+  if (is_unsettled) defaults = {SettleWidth(tie, allowed)};
+  std::erase_if(any, [&](int bits) { return bits <= defaults.back(); });
+
+  const std::string rule = std::format("the target cannot change width at {}", tie.place);
+  for (const TensorId id : tie.tensors) {
+    const bool exists = std::ranges::includes(
+        (id.is_weight() ? target.weights : target.activations).bits, defaults);
+    AllowedFormats& own = allowed.at(id);
+    Restrict(own, exists ? defaults : std::vector<int>{}, structure.NameOf(id), rule);
+    own.reserve.clear();
+    for (const int bits : any) own.reserve.push_back(FormatOfWidth(bits));
+  }
+  return is_unsettled;
+}
+
+// A tie can widen a grid, whose layers may then need wider weights. Should that unsettle a tie
+// again, the target's rules contradict each other.
+void RestrictToTies(const Structure& structure, const Target& target, AllowedByTensor& allowed) {
+  const std::vector<WidthTie> ties = WidthTies(structure, target);
+  if (ties.empty()) return;
+  for (const WidthTie& tie : ties) RestrictToTie(structure, target, tie, allowed);
+  RestrictToOperators(structure, target, allowed);
+  for (const WidthTie& tie : ties) {
+    if (!RestrictToTie(structure, target, tie, allowed)) continue;
+    throw InputError("the target cannot change width at {}, and its other rules need it to",
+                     tie.place);
+  }
+}
+
 // QuantizeLinear makes no 16-bit integers before opset 21.
 void RestrictToOldOpset(const Structure& structure, const Goal& goal, AllowedByTensor& allowed) {
   const auto is_wide = std::mem_fn(&NumberFormat::is_wide_integer);
@@ -163,6 +227,7 @@ AllowedByTensor AllowFormats(const Structure& structure, const Target& target, c
     allowed.at({TensorId::kGrid, grid}) = {{NumberFormat{}}, {}, pin.text};
   RestrictToKernels(structure, allowed);
   RestrictToOperators(structure, target, allowed);
+  RestrictToTies(structure, target, allowed);
   if (goal.HasOldOpset()) RestrictToOldOpset(structure, goal, allowed);
   // Whether a width has blocks depends on the weight.
   for (int w = 0; const Weight& weight : structure.weights) {

@@ -8,6 +8,7 @@
 #include "src/plan/continuous.h"
 #include "src/plan/remarks.h"
 #include "src/plan/storage.h"
+#include "src/plan/width_ties.h"
 #include "src/quantize/rounding_options.h"
 
 namespace quantplan {
@@ -141,6 +142,7 @@ AllocationProblem MakeProblem(const Profile& profile, const Target& target,
     problem.Charge(row, grid, [](const NumberFormat& f) { return f.is_wide_integer(); });
     if (Bounds(row).second > 1) problem.pairings.push_back(std::move(row));
   }
+  for (const WidthTie& tie : WidthTies(profile.structure, target)) AddTie(tie, problem);
   return problem;
 }
 

@@ -31,7 +31,7 @@ std::pair<float, float> GridProfile::Interval(double range) const {
 
 Quantizer GridProfile::GridFor(const Target& target, const Grid& grid, int bits,
                                double range) const {
-  const bool symmetric = bits >= target.symmetric_from_bits;
+  const bool symmetric = grid.symmetric || bits >= target.symmetric_from_bits;
   const bool by_sign = symmetric || target.activation_storage == Target::Storage::kBySign;
   const CodeRange integers{bits, grid.signed_storage || (by_sign && low < 0), false,
                            target.activation_rounding};

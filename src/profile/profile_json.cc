@@ -5,6 +5,7 @@
 #include "src/base/errors.h"
 #include "src/base/json_text.h"
 #include "src/base/text.h"
+#include "src/passes/analyze.h"
 #include "src/profile/profile.h"
 #include "src/quantize/block_types.h"
 
@@ -142,7 +143,8 @@ void Validate(const Structure& s) {
             "live set");
   }
   for (const Step& step : s.steps)
-    Require(!step.nodes.empty() && Indexes(step.layer, s.layers, kNone), "step");
+    Require(!step.nodes.empty() && !step.ops.empty() && Indexes(step.layer, s.layers, kNone),
+            "step");
   Require(!s.weights.empty() && !s.live.empty() && s.live.size() == s.steps.size() &&
               s.other_constant_bytes >= 0 && s.graph_bytes >= 0 && s.gguf_alignment >= 0 &&
               s.gguf_alignment < kMostElements,
@@ -266,6 +268,7 @@ Profile ReadProfile(std::string_view text) try {
   json.get_to(profile.key);
   profile.omits_block_scales = format == kProfileFormatWithoutBlockScales;
   Validate(profile);
+  MarkSymmetricGrids(TargetOf(profile.key), profile.structure);
   return profile;
 } catch (const nlohmann::json::exception& error) {
   throw InputError("the profile is damaged: {}", error.what());

@@ -1,7 +1,7 @@
 target_texts = []
 foreach name : [
-  'onnx', 'onnx-signed', 'generic', 'tflite', 'tflite-micro', 'ethos-u55', 'tidl', 'ascend',
-  'imx500', 'analog', 'openvino', 'tensorrt', 'qnn', 'gguf',
+  'onnx', 'onnx-signed', 'generic', 'tflite', 'tflite-micro', 'ethos-u55', 'tidl',
+  'tidl-asymmetric', 'ascend', 'imx500', 'analog', 'openvino', 'tensorrt', 'qnn', 'gguf',
 ]
   target_texts += import('fs').read(name + '.json')
 endforeach

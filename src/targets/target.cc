@@ -48,7 +48,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(
     integer_kernels_up_to_bits, accumulator_bits, wide_accumulator_bits, most_weight_sum,
     least_multiplier, most_multiplier, most_elements, stores_implied_constants, channel_bytes,
     alignment, padding, writes_packed_weights, tiles, runtime, processor, kernel_times,
-    reduced_range, vela)
+    reduced_range, vela, caveat, changes_width, takes_zero_points)
 
 namespace {
 
@@ -147,6 +147,15 @@ void ValidateVela(const Target::Vela& vela) {
              "Size or Performance");
 }
 
+// These rules name ONNX's operators, and know no way in and out of float.
+void ValidateOperatorLists(const Target& t) {
+  const bool is_onnx = t.file_format == "onnx";
+  RequireKey(t.changes_width.empty() || (is_onnx && !t.allows_float), "changes_width",
+             "empty unless 'file_format' is onnx and 'allows_float' is false");
+  RequireKey(t.takes_zero_points.empty() || is_onnx, "takes_zero_points",
+             "empty unless 'file_format' is onnx");
+}
+
 void Validate(Target& t) {
   RequireKey(!t.name.empty(), "name", "given");
   RequireKey(t.file_format == "onnx" || t.file_format == "tflite" || t.file_format == "gguf",
@@ -160,6 +169,7 @@ void Validate(Target& t) {
       "tflite_runtime", "litert, micro or ethos-u");
   ValidateTimes(t);
   ValidateVela(t.vela);
+  ValidateOperatorLists(t);
   TidyWidths(t.weights, "weights");
   TidyWidths(t.activations, "activations");
   const std::set<std::string> kinds = {"conv",  "depthwise", "transposed",
@@ -220,6 +230,12 @@ Target FirstRevision(Target target) {
   return target;
 }
 
+// Profiles that only name tidl, and files that extend it, were made before it had this rule.
+Target WithoutLaterTidlRule(Target target) {
+  if (target.name == "tidl") target.changes_width.clear();
+  return target;
+}
+
 Target Resolve(Json given, const std::vector<Target>& known) {
   if (!given.is_object()) throw InputError("it must be one JSON object");
   if (const Json format = given.value("format", Json(kTargetFormat)); format != kTargetFormat) {
@@ -230,13 +246,14 @@ Target Resolve(Json given, const std::vector<Target>& known) {
     RequireKey(given["extends"].is_string(), "extends", "the name of a built-in target");
     // A file that says nothing of a runtime describes a chip, which must not be planned by a CPU's
     // times.
-    const Target base = Find(known, given["extends"]);
+    const Target base = WithoutLaterTidlRule(Find(known, given["extends"]));
     const bool has_runtime = given.value("runtime", Json("")) != Json("");
     whole = has_runtime || given.contains("processor") || given.contains("kernel_times")
                 ? base
                 : FirstRevision(base);
     whole["name"] = "custom";
     whole.erase("checked_against");
+    whole.erase("caveat");
     whole.erase("kernel_times");  // They follow from the runtime and the processor.
     // Inherited defaults may be widths that the new list lacks.
     for (const char* kind : {"weights", "activations"}) {
@@ -285,7 +302,7 @@ std::vector<std::string> TargetNames() {
 const Target& FindTarget(const std::string& name) { return Find(BuiltInTargets(), name); }
 
 Target FindFirstRevision(const std::string& name) {
-  return WithoutNarrowNpuWeights(FirstRevision(FindTarget(name)));
+  return WithoutNarrowNpuWeights(FirstRevision(WithoutLaterTidlRule(FindTarget(name))));
 }
 
 Target WithoutNarrowNpuWeights(Target target) {
@@ -314,6 +331,10 @@ Target ReadTarget(std::string_view text) try {
 std::string WriteTarget(const Target& target) {
   Json json = target;
   json["format"] = kTargetFormat;
+  // This text is in the key of a cached measurement, which a key that says nothing must not change.
+  if (target.caveat.empty()) json.erase("caveat");
+  if (target.changes_width.empty()) json.erase("changes_width");
+  if (target.takes_zero_points.empty()) json.erase("takes_zero_points");
   return JsonText(json);
 }
 

@@ -71,6 +71,7 @@ struct Target {
   std::string description;
   std::string checked_against;
   std::vector<std::string> unconfirmed;
+  std::string caveat;  // What every plan and export must tell its user.
   std::string file_format = "onnx";
   std::string tflite_runtime = "litert";  // Or "micro" or "ethos-u": whose kernels there are.
   Vela vela;                              // For "ethos-u".
@@ -102,6 +103,11 @@ struct Target {
   bool products_write_integers = false;
   std::vector<std::string> shares_grid;  // Operators whose inputs and output have one grid.
   std::map<std::string, std::vector<FixedGrid>> fixed_outputs;
+  // If there are any, every other operator has one width for its inputs, weights and outputs.
+  std::vector<std::string> changes_width;
+  // If there are any, what another operator reads or writes is symmetric, as are the model's
+  // inputs.
+  std::vector<std::string> takes_zero_points;
 
   Bias bias = Bias::kAccumulator;
   int bias_bits = 32;
@@ -172,7 +178,7 @@ Target WithoutNarrowNpuWeights(Target target);
 
 // A target file, which may extend a built-in target. Throws InputError, naming the key at fault.
 Target ReadTarget(std::string_view text);
-// With every key spelt out.
+// With every key spelt out, but for a caveat and the two lists of operators where they are empty.
 std::string WriteTarget(const Target& target);
 inline std::string TargetText(const std::string& name) { return WriteTarget(FindTarget(name)); }
 

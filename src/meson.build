@@ -51,6 +51,8 @@ core_sources = files(
   'export/parameters.cc',
   'export/program_text.cc',
   'export/quantized_graph.cc',
+  'export/tidl.cc',
+  'export/value_bounds.cc',
   'export/vectors.cc',
   'formats/onnx/edit_nodes.cc',
   'formats/onnx/kernels.cc',

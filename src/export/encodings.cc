@@ -5,6 +5,7 @@
 
 #include "src/base/json_text.h"
 #include "src/export/quantized_graph.h"
+#include "src/passes/weight_layout.h"
 #include "src/report/csv.h"
 
 namespace quantplan {
@@ -52,6 +53,26 @@ std::string Aimet1(const std::vector<QuantizedTensor>& list, const Target& targe
   return JsonText(json);
 }
 
+// Version 1.0.0 names no axis, and AIMET finds one only for the weights of a layer. It refuses the
+// whole file for a list of scales on any other, such as an LSTM's.
+std::vector<QuantizedTensor> WithKnownAxes(std::vector<QuantizedTensor> list,
+                                           const Structure& structure, Names& notes) {
+  std::set<std::string> of_no_layer;
+  for (const Weight& weight : structure.weights) {
+    if (weight.layers.empty()) of_no_layer.insert(weight.name);
+  }
+  const size_t left_out = std::erase_if(list, [&](const QuantizedTensor& e) {
+    return e.scales.size() > 1 && of_no_layer.contains(e.name);
+  });
+  if (left_out > 0) {
+    notes.push_back(std::format(
+        "AIMET 1.0.0 cannot name the axis of {} weights that belong to no layer, so they are left "
+        "out of it. Their values in adjusted_float.onnx are already rounded.",
+        left_out));
+  }
+  return list;
+}
+
 std::string Aimet2(const std::vector<QuantizedTensor>& list) {
   Json json = {{"version", "2.0.0"}, {"encodings", Json::array()}};
   for (const QuantizedTensor& e : list) {
@@ -72,6 +93,31 @@ std::string Aimet2(const std::vector<QuantizedTensor>& list) {
   return JsonText(json);
 }
 
+// As it loads a model, ONNX Runtime rounds float weights between quantized tensors to 8 bits, with
+// one scale. So weights that the overrides cannot hold, as floats or in blocks, get 16 bits there.
+std::vector<QuantizedTensor> WideStandIns(const StoredPlan& stored) {
+  const Structure& structure = stored.profile.structure;
+  const Plan& plan = stored.verified;
+  const auto reads_integers = [&](int layer) {
+    return !plan.grids[structure.layers[layer].input_grid].is_float();
+  };
+  std::vector<QuantizedTensor> list;
+  for (size_t w = 0; const Weight& weight : structure.weights) {
+    const NumberFormat& format = plan.weights[w++].format;
+    if (!format.is_float() && format.block_size == 0) continue;
+    if (std::ranges::none_of(weight.layers, reads_integers)) continue;
+    QuantizedTensor tensor{
+        .name = weight.name, .format = FormatOfWidth(16), .integers = {16}, .axis = weight.axis};
+    const Matrix rows = ChannelRows(stored.model.constants.at(weight.name), weight.axis);
+    for (int64_t c = 0; c < rows.rows; ++c) {
+      const float largest = LargestMagnitude(rows.Row(c));
+      tensor.scales.push_back(Quantizer::Symmetric(tensor.integers, -largest, largest).scale);
+    }
+    list.push_back(std::move(tensor));
+  }
+  return list;
+}
+
 // The quantizer derives the biases' scales itself.
 std::string RuntimeOverrides(const std::vector<QuantizedTensor>& list) {
   Json json = Json::object();
@@ -86,25 +132,6 @@ std::string RuntimeOverrides(const std::vector<QuantizedTensor>& list) {
     if (e.scales.size() > 1) entries[0]["axis"] = e.axis;
   }
   return JsonText(json);
-}
-
-// TIDL knows a layer by the tensor that it writes. A 16-bit output implies 16-bit weights.
-std::string TidlLists(const Structure& structure, const Plan& plan) {
-  const std::map<std::string, int> grid_of = structure.GridsByName();
-  Names parameters, features;
-  for (const Step& step : structure.steps) {
-    for (const std::string& output : step.outputs) {
-      const int grid = grid_of.at(output);
-      if (grid != kNone && plan.grids[grid].format.bits > 8) {
-        features.push_back(output);
-      } else if (step.layer != kNone &&
-                 plan.weights[structure.layers[step.layer].weight].format.bits > 8) {
-        parameters.push_back(output);
-      }
-    }
-  }
-  return JsonText(Json{{"advanced_options:params_16bit_names_list", Join(parameters, ",")},
-                       {"advanced_options:output_feature_16bit_names_list", Join(features, ",")}});
 }
 
 std::string LayersCsv(const Structure& structure, const Plan& plan) {
@@ -150,14 +177,19 @@ Files EncodingFiles(const StoredPlan& stored, Names& notes) {
         "AIMET 2.0.0 and the overrides lack some of the activations' widths. Those have the next "
         "wider type, which clips later.");
   }
-  if (std::ranges::any_of(list, [](const QuantizedTensor& e) { return e.format.block_size > 0; })) {
-    notes.emplace_back(
-        "The overrides cannot hold scales for blocks, so those weights are left out of them.");
+  if (std::ranges::any_of(list, [](const QuantizedTensor& e) { return e.format.block_size > 0; }))
+    notes.emplace_back("The overrides cannot hold scales for blocks, so those are left out.");
+  std::vector<QuantizedTensor> overridden = WideStandIns(stored);
+  if (!overridden.empty()) {
+    notes.push_back(std::format(
+        "The overrides give 16 bits to {} weights that are float or in blocks. ONNX Runtime would "
+        "round them to 8 as it loads the model.",
+        overridden.size()));
   }
-  return {{"aimet-1.0.0.encodings", Aimet1(list, stored.target)},
+  overridden.insert(overridden.end(), list.begin(), list.end());
+  return {{"aimet-1.0.0.encodings", Aimet1(WithKnownAxes(list, structure, notes), stored.target)},
           {"aimet-2.0.0.encodings", Aimet2(list)},
-          {"ort-overrides.json", RuntimeOverrides(list)},
-          {"tidl.json", TidlLists(structure, stored.verified)},
+          {"ort-overrides.json", RuntimeOverrides(overridden)},
           {"layers.csv", LayersCsv(structure, stored.verified)}};
 }
 

@@ -9,6 +9,7 @@
 #include "src/export/check.h"
 #include "src/export/encodings.h"
 #include "src/export/firmware.h"
+#include "src/export/tidl.h"
 #include "src/formats/gguf/file.h"
 #include "src/formats/onnx/onnx.h"
 #include "src/passes/detach_readers.h"
@@ -147,6 +148,9 @@ void AddExports(const StoredPlan& stored, const fs::path& folder, ExportResult& 
         "This plan has no .tflite. Plan from the model again, which writes one or says why not.");
   if (HasFirmware(stored)) result.files.merge(FirmwareFiles(stored, result.notes));
   result.files.merge(EncodingFiles(stored, result.notes));
+  result.files.merge(TidlFiles(stored, result.notes));
+  if (!stored.target.caveat.empty() && !result.refitted)
+    result.notes.push_back(stored.target.caveat);
   AddProgram(stored, folder, result);
   Files adjusted = OnnxFiles(stored.model, "adjusted_float.onnx");
   if (adjusted.size() == 1) {

@@ -81,6 +81,23 @@ def perceptron() -> ModelProto:
     return _parsed(text, _random_weights(first=(64, 32), bias=(32,), second=(32, 16)))
 
 
+def sequence() -> ModelProto:
+    """The same for each of six positions."""
+    text = """g (float[N, 6, 64] x) => (float[N, 6, 16] y) {
+        a = MatMul(x, first)  b = Add(a, bias)  c = Relu(b)  y = MatMul(c, second) }"""
+    return _parsed(text, _random_weights(first=(64, 32), bias=(32,), second=(32, 16)))
+
+
+def gated() -> ModelProto:
+    """Operators with no integer form here between two convolutions, on [N, 3, 8, 8]."""
+    text = """g (float[N, 3, 8, 8] x) => (float[N, 4, 16, 16] y) <float[4] twice = {1, 1, 2, 2}> {
+        a = Conv(x, first)  b = HardSigmoid(a)  c = Mul(a, b)  d = Sub(c, shift)
+        e = LeakyRelu(d)  f = HardSwish(e)  g = Resize<mode = "linear">(f, , twice)
+        h = Conv(g, second)  y = Softmax<axis = 1>(h) }"""
+    weights = _random_weights(first=(8, 3, 1, 1), shift=(8, 1, 1), second=(4, 8, 1, 1))
+    return _parsed(text, weights)
+
+
 def embedding() -> ModelProto:
     """Looks up three of 2,048 rows."""
     text = """g (int64[N, 3] x) => (float[N, 3, 8] y) {

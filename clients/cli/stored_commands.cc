@@ -11,6 +11,7 @@
 #include "src/base/text.h"
 #include "src/export/check.h"
 #include "src/export/firmware.h"
+#include "src/export/tidl.h"
 #include "src/pipeline/stored_gguf.h"
 #include "src/quantplan.h"
 #include "src/report/summary.h"
@@ -37,6 +38,7 @@ Names ExportFileNames(const fs::path& plan) {
                  "layers.csv",
                  "program.gp"};
   if (stored.target.writes_packed_weights) names.emplace_back("weights.bin");
+  if (SuitsTidl(stored.target)) names.insert(names.end(), {"tidl.prototxt", "tidl_float.onnx"});
   if (!stored.tflite.empty()) names.emplace_back("model.tflite");
   if (HasFirmware(stored)) names.insert(names.end(), {"model_data.cc", "model_data.h"});
   if (stored.edited.empty()) return names;

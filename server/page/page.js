@@ -260,9 +260,14 @@ async function addOptions() {
   }
   // Without a choice, the target follows from the model's format.
   field("target").append(new Option("by the model's format", ""));
-  for (const { name, description } of (await json("targets")).targets) {
+  const { targets } = await json("targets");
+  for (const { name, description } of targets) {
     field("target").append(make("option", { textContent: name, title: description }));
   }
+  field("target").onchange = () => {
+    const chosen = targets.find(({ name }) => name === field("target").value);
+    $("caveat").textContent = chosen?.caveat ?? "";
+  };
 }
 
 Object.keys(SIZES).forEach(addBudget);

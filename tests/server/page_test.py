@@ -131,6 +131,15 @@ def test_the_page_asks_for_the_token_shows_errors_and_can_cancel(browser, serve)
     assert "cancelled" in eventually(lambda: browser.one("#error").text)
 
 
+def test_the_page_says_when_a_target_cannot_be_deployed(browser, server):
+    browser.visit(server)
+    assert browser.one("#caveat").text == ""
+
+    browser.one("[name=target]").send_keys("imx500")
+
+    assert "Sony's converter refuses" in eventually(lambda: browser.one("#caveat").text)
+
+
 def test_a_report_of_500_long_names_reads_well_offline(browser, cli, folder):
     path = "/backbone/encoder/stage_{0}/residual_block_{0}/feed_forward/intermediate_dense/Gemm"
     names = [*HOSTILE, *(path.format(i) for i in range(495)), "x" * 300]

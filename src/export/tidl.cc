@@ -15,6 +15,7 @@
 #include "src/base/errors.h"
 #include "src/base/json_text.h"
 #include "src/base/text.h"
+#include "src/export/check.h"
 #include "src/export/value_bounds.h"
 #include "src/formats/onnx/onnx.h"
 
@@ -199,6 +200,18 @@ class RangesWriter {
   std::set<std::string> unbounded_;
 };
 
+// An older plan, or one for a target file, may not have been made under TIDL's rule on widths.
+void SayIfWidthsWillChange(const StoredPlan& stored, Names& notes) {
+  Target target = stored.target;
+  target.changes_width = FindTarget("tidl").changes_width;
+  const std::vector<Violation> violations =
+      CheckPlan(stored.profile.structure, stored.verified, target, nullptr);
+  const auto broken = std::ranges::find(violations, "same_bits", &Violation::rule);
+  if (broken == violations.end()) return;
+  notes.push_back("TIDL would widen more tensors than this plan does, as " + Describe(*broken) +
+                  ".");
+}
+
 void AddFloatModel(Model model, Files& files, Names& notes) try {
   model.written_opset = kTidlOpset;
   files["tidl_float.onnx"] = WriteOnnx(model);
@@ -221,6 +234,7 @@ Files TidlFiles(const StoredPlan& stored, Names& notes) {
   Files files = {{"tidl.json", ImporterOptions(stored)}};
   if (!SuitsTidl(stored.target)) return files;
   files["tidl.prototxt"] = RangesWriter(stored).Write(notes);
+  SayIfWidthsWillChange(stored, notes);
   AddFloatModel(stored.model, files, notes);
   return files;
 }

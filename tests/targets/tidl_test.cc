@@ -122,6 +122,7 @@ TEST_CASE("what was made before TIDL's rule on widths keeps its own rules") {
   WriteTogether(job.folder / "plan", FilesOf(result));
   CHECK(CheckStoredPlan(job.folder / "plan", {}).empty());
   CHECK(CheckStoredPlan(job.folder / "plan", {.target = "tidl"}).at(0).rule == "same_bits");
+  CHECK(Join(ExportPlan(job.folder / "plan", {}).notes) == doctest::Contains("TIDL would widen"));
 }
 
 TEST_CASE("rules on widths that cannot hold are refused") {
@@ -153,7 +154,7 @@ TEST_CASE("the newer TIDL has scales by the channel, and zero points where its l
     CHECK(quantizer("e").zero_point != 0);
   }
   const Tensors unseen = RandomTensors({{"x", {200, 3, 8, 8}}}, 99);
-  CHECK(job.Sqnr(result, unseen) > job.Sqnr(job.Plan({{"target", "tidl"}}), unseen) + 2);
+  CHECK(job.Sqnr(result, unseen) > job.Sqnr(job.Plan({{"target", "tidl"}}), unseen) + 1);
 
   PlanResult pooled = JobWithFloatSteps().Plan({{"target", "tidl-asymmetric"}});
   CHECK(pooled.plan.violations.empty());

@@ -1,4 +1,4 @@
-"""TIDL cannot be installed from a registry. So these read its file by the published schema, and
+"""TIDL itself is not run here. These tests read its file by the published schema, and
 derive scales from the ranges as TI describes."""
 
 import json

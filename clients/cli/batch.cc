@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
-#include <iostream>
 #include <mutex>
 #include <set>
 #include <sstream>
@@ -15,6 +14,7 @@
 #include "clients/cli/output_folder.h"
 #include "clients/cli/progress_bar.h"
 #include "clients/cli/remote.h"
+#include "clients/cli/writable.h"
 #include "server/assets.h"
 #include "src/base/errors.h"
 #include "src/base/files.h"
@@ -210,11 +210,12 @@ class Batch {
 int RunBatch(const BatchArguments& arguments) {
   const std::vector<BatchJob> jobs = ReadBatch(arguments.jobs);
   if (arguments.list) {
-    std::cout << WriteBatch(jobs);
+    Print(WriteBatch(jobs));
     return kDone;
   }
   if (arguments.folder.empty()) throw InputError("a batch needs a folder to write to: give -o DIR");
   OutputFolder(arguments.folder, {arguments.jobs}).Check({"summary.json", "summary.csv"});
+  if (!arguments.cache.empty()) RequireWritableFolder("--cache", arguments.cache);
   if (!arguments.server.empty()) {
     std::signal(SIGPIPE, SIG_IGN);
     Remote{arguments.server, arguments.token}.Check();
@@ -224,8 +225,8 @@ int RunBatch(const BatchArguments& arguments) {
   Batch batch(arguments);
   const std::vector<JobOutcome> outcomes = batch.Run(jobs);
   const BatchSummary summary = SummarizeBatch(outcomes);
-  std::cout << (arguments.json ? summary.json : arguments.csv ? summary.csv : summary.table);
   WriteTogether(arguments.folder, {{"summary.json", summary.json}, {"summary.csv", summary.csv}});
+  Print(arguments.json ? summary.json : arguments.csv ? summary.csv : summary.table);
   std::set<int> failures;
   for (const JobOutcome& outcome : outcomes) {
     if (!outcome.reply.ok()) failures.insert(ExitCodeOf(outcome.reply));

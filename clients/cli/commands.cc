@@ -1,6 +1,7 @@
 #include "clients/cli/commands.h"
 
 #include <algorithm>
+#include <cstring>
 #include <iostream>
 #include <set>
 #include <thread>
@@ -9,6 +10,7 @@
 #include "clients/cli/output_folder.h"
 #include "clients/cli/progress_bar.h"
 #include "clients/cli/work_folder.h"
+#include "clients/cli/writable.h"
 #include "server/server.h"
 #include "src/base/errors.h"
 #include "src/base/files.h"
@@ -66,6 +68,11 @@ int Conclude(const Plan& plan, const Output& output, Warner& warner) {
 
 }  // namespace
 
+void Print(std::string_view text) {
+  if (std::cout << text << std::flush) return;
+  throw PrintError(std::format("cannot write to standard output: {}", std::strerror(errno)));
+}
+
 int RunPlan(const Request& request, const Output& output) {
   const OutputFolder folder(output.folder, InputsOf(request));
   folder.Check(PlanFileNames(request));
@@ -78,8 +85,8 @@ int RunPlan(const Request& request, const Output& output) {
     Save(folder, output.folder, FilesOf(result), result.streamed_files);
     work.MarkDone();
   }
-  std::cout << (output.json ? PlanJson(result.profile, result.plan)
-                            : ToText(Summarize(result.profile, result.plan)));
+  Print(output.json ? PlanJson(result.profile, result.plan)
+                    : ToText(Summarize(result.profile, result.plan)));
   return Conclude(result.plan, output, warner);
 }
 
@@ -99,21 +106,22 @@ int RunSweep(const Request& request, Resource size, int points, const Output& ou
     Save(folder, output.folder, {{"profile.json", WriteProfile(profile)}, {"sweep.json", json}});
     work.MarkDone();
   }
-  std::cout << (output.json  ? json
-                : output.csv ? FrontierCsv(profile, plans)
-                             : ToText(SummarizeFrontier(profile, plans, size)));
+  Print(output.json  ? json
+        : output.csv ? FrontierCsv(profile, plans)
+                     : ToText(SummarizeFrontier(profile, plans, size)));
   return Conclude(plans[0], output, warner);
 }
 
 int RunInspect(const Request& request, const Output& output) {
   Warner warner;
   const Structure structure = InspectModel(warner.Attach(request));
-  std::cout << (output.json ? WriteStructure(structure)
-                            : ToText(SummarizeStructure(structure, request.goal.pins)));
+  Print(output.json ? WriteStructure(structure)
+                    : ToText(SummarizeStructure(structure, request.goal.pins)));
   return kDone;
 }
 
 int RunServe(const ServerSettings& settings) {
+  if (!settings.data.empty()) RequireWritableFolder("--data", settings.data);
   const DeferInterrupts until_drained;
   {
     Server server(settings, [](const std::string& line) { std::cerr << Printable(line) + "\n"; });

@@ -1,6 +1,7 @@
 // Each command prints its result and returns the exit code. Bad input is thrown as InputError.
 #pragma once
 
+#include <stdexcept>
 #include <string>
 
 #include "server/settings.h"
@@ -15,6 +16,13 @@ struct Output {
   bool json = false;
   bool csv = false;
 };
+
+struct PrintError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// Writes a result to standard output. Throws PrintError if any of it is lost, as on a full disk.
+void Print(std::string_view text);
 
 int RunPlan(const Request& request, const Output& output);
 // `size` is empty for the default.

@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <csignal>
-#include <cstdio>
 #include <initializer_list>
 
 namespace quantplan::cli {
@@ -44,7 +43,6 @@ DeferInterrupts::DeferInterrupts() {
 
 DeferInterrupts::~DeferInterrupts() {
   if (--deferrals > 0 || pending == 0) return;
-  std::fflush(stdout);
   Die(last_signal);
 }
 

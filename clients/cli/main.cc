@@ -7,9 +7,11 @@
 
 #include "clients/cli/batch.h"
 #include "clients/cli/commands.h"
+#include "clients/cli/crashes.h"
 #include "clients/cli/interrupts.h"
 #include "clients/cli/solve_command.h"
 #include "clients/cli/stored_commands.h"
+#include "clients/cli/writable.h"
 #include "server/assets.h"
 #include "server/task.h"
 #include "solver/request.h"
@@ -38,8 +40,10 @@ struct Arguments {
         for (const std::string& value : values) SetOption(name, value, request);
       }
     }
+    if (cache.empty()) return request;
+    RequireWritableFolder("--cache", cache);
     request.cache = MeasurementsIn(cache);
-    if (!cache.empty()) TrimMeasurements(cache);
+    TrimMeasurements(cache);
     return request;
   }
   [[nodiscard]] Output ToOutput() const { return {folder, json, csv}; }
@@ -92,9 +96,17 @@ CLI::App& AddSolveCommand(CLI::App& app, SolveArguments& arguments) {
   return command;
 }
 
+// An empty value is most likely a script's unset variable, and would have the results discarded.
+template <typename Path>
+CLI::Option* AddFolder(CLI::App& command, const char* flag, Path& folder, const std::string& help) {
+  const auto require_name = [](const std::string& name) -> std::string {
+    return name.empty() ? "the folder's name is empty" : "";
+  };
+  return command.add_option(flag, folder, help)->type_name("DIR")->check(require_name);
+}
+
 void AddCache(CLI::App& command, std::string& cache, const std::string& more_help = "") {
-  command.add_option("--cache", cache, "Keep measurements here, to reuse them" + more_help)
-      ->type_name("DIR")
+  AddFolder(command, "--cache", cache, "Keep measurements here, to reuse them" + more_help)
       ->envname("QUANTPLAN_CACHE");
 }
 
@@ -122,8 +134,7 @@ CLI::App& AddBatchCommand(CLI::App& app, BatchArguments& arguments) {
   command.add_option("jobs", arguments.jobs, "A JSON file with \"defaults\" and \"jobs\"")
       ->type_name("FILE")
       ->required();
-  command.add_option("-o,--output", arguments.folder, "Each job writes a folder of its name here")
-      ->type_name("DIR");
+  AddFolder(command, "-o,--output", arguments.folder, "Each job writes a folder of its name here");
   AddNumber(command, "-j,--parallel", arguments.parallel, 1, 256, "Jobs that run at once");
   command.add_option("--server", arguments.server, "Run the jobs on this server")->type_name("URL");
   AddToken(command, arguments.token, "The server's token");
@@ -146,8 +157,7 @@ CLI::App& AddServeCommand(CLI::App& app, ServerSettings& settings) {
       ->type_name("ADDRESS")
       ->capture_default_str();
   AddNumber(command, "--port", settings.port, 0, 65535, "0 takes a free one");
-  command.add_option("--data", settings.data, "Keep jobs and measurements here, across restarts")
-      ->type_name("DIR");
+  AddFolder(command, "--data", settings.data, "Keep jobs and measurements here, across restarts");
   AddToken(command, settings.token, "What clients must send; required beyond loopback");
   command
       .add_option("--allow-host", settings.allowed_hosts, "Another name of this server; repeats")
@@ -197,8 +207,7 @@ CLI::App& AddExportCommand(CLI::App& app, Arguments& arguments) {
       ->type_name("DATA");
   command.add_option("--labels", arguments.labels, "The classes of those")->type_name("FILE");
   AddValues(command, "threads", "N", "By default, one a core", arguments.options);
-  command.add_option("-o,--output", arguments.folder, "By default, export/ in the plan's folder")
-      ->type_name("DIR");
+  AddFolder(command, "-o,--output", arguments.folder, "By default, export/ in the plan's folder");
   return command;
 }
 
@@ -216,8 +225,7 @@ CLI::App& AddVectorsCommand(CLI::App& app, Arguments& arguments) {
   command.add_flag("--float", arguments.with_floats, "Write the float tensors too");
   command.add_option("--model", arguments.model, "Refuse a plan that is not for this model")
       ->type_name("FILE");
-  command.add_option("-o,--output", arguments.folder, "By default, vectors/ in the plan's folder")
-      ->type_name("DIR");
+  AddFolder(command, "-o,--output", arguments.folder, "By default, vectors/ in the plan's folder");
   return command;
 }
 
@@ -241,6 +249,8 @@ int Run(int argc, char** argv) {
     ServeTasks();
     return kDone;
   }
+  if (argc > 1 && argv[1] == std::string_view(kCrashedCommand))
+    return RunCrashed({argv + 2, argv + argc});
   HandleInterrupts();
   CLI::App app("Chooses each tensor's bitwidth and scale under limits on memory and accuracy.",
                "quantplan");
@@ -259,8 +269,8 @@ int Run(int argc, char** argv) {
   plan.add_option("--labels", arguments.labels,
                   "The classes of the samples in --eval: .npy, text or CSV")
       ->type_name("FILE");
-  plan.add_option("-o,--output", arguments.folder, "Write the plan, the model and the profile here")
-      ->type_name("DIR");
+  AddFolder(plan, "-o,--output", arguments.folder,
+            "Write the plan, the model and the profile here");
   AddCache(plan, arguments.cache);
   plan.footer(R"(Examples:
   The least error in three quarters of the 8-bit size:
@@ -284,8 +294,7 @@ int Run(int argc, char** argv) {
       ->check(CLI::Range(2, 10000))
       ->capture_default_str();
   sweep.add_flag("--csv", arguments.csv, "Print CSV")->excludes("--json");
-  sweep.add_option("-o,--output", arguments.folder, "Write sweep.json and profile.json here")
-      ->type_name("DIR");
+  AddFolder(sweep, "-o,--output", arguments.folder, "Write sweep.json and profile.json here");
   AddCache(sweep, arguments.cache);
   sweep.footer("Example: quantplan sweep model.onnx --calib calib.npy --over flash --csv");
 
@@ -325,8 +334,12 @@ int Run(int argc, char** argv) {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     if (argc == 1) std::cerr << app.help() << '\n';
-    return app.exit(error) == 0 ? kDone : kBadInput;
+    std::ostringstream help;
+    if (app.exit(error, help) != 0) return kBadInput;
+    Print(help.str());
+    return kDone;
   }
+  HandleCrashes(arguments.folder, !arguments.model.empty() || !arguments.plan.empty());
   if (plan) return RunPlan(arguments.ToRequest(), arguments.ToOutput());
   if (sweep) {
     const Resource size = sweep.count("--over") > 0 ? FindSize(over).name : Resource();
@@ -369,6 +382,9 @@ int main(int argc, char** argv) {
   } catch (const quantplan::InputError& error) {
     std::cerr << "quantplan: " << quantplan::Printable(error.what()) << '\n';
     return quantplan::cli::kBadInput;
+  } catch (const quantplan::cli::PrintError& error) {
+    std::cerr << "quantplan: " << error.what() << '\n';
+    return quantplan::cli::kInternalError;
   } catch (const std::exception& error) {
     std::cerr << "quantplan: internal error: " << quantplan::Printable(error.what()) << '\n';
     return quantplan::cli::kInternalError;

@@ -3,6 +3,7 @@ cli_sources = files(
   'batch_file.cc',
   'batch_summary.cc',
   'commands.cc',
+  'crashes.cc',
   'interrupts.cc',
   'main.cc',
   'output_folder.cc',
@@ -11,4 +12,5 @@ cli_sources = files(
   'solve_command.cc',
   'stored_commands.cc',
   'work_folder.cc',
+  'writable.cc',
 )

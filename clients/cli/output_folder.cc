@@ -8,6 +8,7 @@
 #include <set>
 
 #include "clients/cli/interrupts.h"
+#include "clients/cli/writable.h"
 #include "src/base/errors.h"
 #include "src/base/files.h"
 #include "src/data/npy.h"
@@ -101,12 +102,9 @@ bool IsInUnreceiptedExport(const fs::path& folder, const fs::path& name) {
 OutputFolder::OutputFolder(const fs::path& folder, std::vector<fs::path> inputs)
     : label_(folder), inputs_(std::move(inputs)) {
   if (folder.empty()) return;
+  RequireWritableFolder("-o", folder);
   // "new/.." is the current folder, though no file can be found in it until "new" exists.
-  std::error_code error;
-  path_ = fs::weakly_canonical(fs::absolute(folder), error);
-  if (error) throw InputError("-o {}: {}", label_, error.message());
-  if (fs::exists(path_) && !fs::is_directory(path_))
-    throw InputError("-o {} is a file, not a folder", label_);
+  path_ = fs::weakly_canonical(fs::absolute(folder));
 }
 
 bool OutputFolder::Owns(const std::string& name) const {

@@ -16,7 +16,7 @@ inline constexpr const char* kReceipt = ".receipt";
 
 class OutputFolder {
  public:
-  // An empty `folder` stands for no output. Throws InputError if it cannot be a folder.
+  // An empty `folder` stands for no output. Throws InputError if it cannot be written to.
   OutputFolder(const std::filesystem::path& folder, std::vector<std::filesystem::path> inputs);
 
   // Throws InputError, naming the first of these files that may not be replaced. Commands call

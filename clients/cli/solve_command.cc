@@ -59,9 +59,8 @@ int RunSolve(const SolveArguments& arguments) {
     const auto render = arguments.json  ? gp::RenderJson
                         : arguments.csv ? gp::RenderCsv
                                         : gp::RenderTable;
-    if (std::cout << render(result) << std::flush) return ExitCodeOf(result.OverallStatus());
-    std::cerr << "quantplan: cannot write the result\n";
-    return kInternalError;
+    Print(render(result));
+    return ExitCodeOf(result.OverallStatus());
   } catch (const std::invalid_argument& error) {
     std::cerr << "quantplan: " << error.what() << '\n';
     return kBadInput;

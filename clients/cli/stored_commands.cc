@@ -64,9 +64,8 @@ int RunExport(const fs::path& plan, const Request& request, const Output& output
     destination.Save(result.files);
     SayWritten(Join(result.files | std::views::keys), folder);
   }
-  if (result.refitted)
-    std::cout << ToText(Summarize(result.refitted->profile, result.refitted->plan));
-  std::cout << ToText({{}, result.notes});
+  if (result.refitted) Print(ToText(Summarize(result.refitted->profile, result.refitted->plan)));
+  Print(ToText({{}, result.notes}));
   return kDone;
 }
 
@@ -93,13 +92,13 @@ int RunCheck(const fs::path& plan, const Request& request, const Output& output)
   }
   if (violations.empty())
     summary.sentences.emplace_back("The plan keeps every rule of the target.");
-  std::cout << (output.json ? JsonText(nlohmann::json{{"violations", list}}) : ToText(summary));
+  Print(output.json ? JsonText(nlohmann::json{{"violations", list}}) : ToText(summary));
   return violations.empty() ? kDone : kInfeasible;
 }
 
 int RunTargets(const Request& request, const Output& output) {
   if (request.target || request.target_file.given()) {
-    std::cout << WriteTarget(TargetOf(request, ""));
+    Print(WriteTarget(TargetOf(request, "")));
     return kDone;
   }
   TextTable table{
@@ -110,8 +109,7 @@ int RunTargets(const Request& request, const Output& output) {
                           target.checked_against, target.description});
     texts.push_back(WriteTarget(target));
   }
-  std::cout << (output.json
-                    ? "[" + Join(texts, ",") + "]\n"
+  Print(output.json ? "[" + Join(texts, ",") + "]\n"
                     : ToText({{table}, {"`quantplan targets NAME` prints all the rules of one."}}));
   return kDone;
 }

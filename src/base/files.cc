@@ -7,6 +7,7 @@
 #include <cstring>
 #include <fstream>
 #include <functional>
+#include <random>
 #include <vector>
 
 #include "src/base/errors.h"
@@ -34,6 +35,8 @@ void WriteStream(const fs::path& path, const fs::path& label,
 } catch (const std::ios::failure&) {
   throw InputError("cannot write {}: {}", label.string(), std::strerror(errno));
 }
+
+std::string ScratchPrefix(const std::string& owner) { return ".quantplan-" + owner + "-"; }
 
 }  // namespace
 
@@ -84,7 +87,7 @@ void WriteTogether(const fs::path& folder, const std::map<std::string, std::stri
 }
 
 ScratchFolder::ScratchFolder(const fs::path& parent) {
-  std::string name = parent / ".quantplan-XXXXXX";
+  std::string name = parent / (ScratchPrefix(Owner()) + "XXXXXX");
   if (mkdtemp(name.data()) == nullptr) {
     throw InputError("cannot write in {}: {}", parent.string(), std::strerror(errno));
   }
@@ -94,6 +97,19 @@ ScratchFolder::ScratchFolder(const fs::path& parent) {
 ScratchFolder::~ScratchFolder() {
   std::error_code ignored;
   fs::remove_all(path_, ignored);
+}
+
+// Not the process's id, which repeats among containers that share a folder.
+const std::string& ScratchFolder::Owner() {
+  static const std::string kOwner = std::format("{:08x}", std::random_device()());
+  return kOwner;
+}
+
+void ScratchFolder::RemoveAbandoned(const std::string& owner, const fs::path& parent) {
+  std::error_code ignored;
+  for (const fs::path& path : fs::directory_iterator(parent, ignored)) {
+    if (path.filename().string().starts_with(ScratchPrefix(owner))) fs::remove_all(path, ignored);
+  }
 }
 
 }  // namespace quantplan

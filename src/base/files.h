@@ -32,6 +32,11 @@ class ScratchFolder {
 
   std::filesystem::path operator/(const std::string& name) const { return path_ / name; }
 
+  // What the names of this process's scratch folders hold, and those of no other.
+  static const std::string& Owner();
+  // Removes those in `parent` whose owner has died.
+  static void RemoveAbandoned(const std::string& owner, const std::filesystem::path& parent);
+
  private:
   std::filesystem::path path_;
 };

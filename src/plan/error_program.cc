@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "src/base/errors.h"
+
 namespace quantplan {
 namespace {
 
@@ -79,6 +81,11 @@ ErrorProgram::ErrorProgram(const Profile& profile, const Target& target,
       AddWeight(profile, target, problem, t);
     } else {
       AddGrid(profile, problem, t, may_widen && CanLowerMultiplier(profile.structure, id.index));
+    }
+    const auto is_finite = [](const gp::Term& term) { return std::isfinite(term.log_coefficient); };
+    if (!std::ranges::all_of(errors[t], is_finite)) {
+      throw InputError("rounding '{}' has no finite error: the model's values overflow float32",
+                       profile.structure.NameOf(id));
     }
   }
 }

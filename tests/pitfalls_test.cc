@@ -372,7 +372,7 @@ TEST_CASE("malformed models that would crash the converter or the runtime are re
   CHECK_REJECTS(inspect(R"({ a = Conv(x, w)  y = Sum(a, "", x) })", {2, 2, 1}),
                 "an input without a name");
   CHECK_REJECTS(inspect("{ y = ConvTranspose(x, w) }", {2, 2, 0}), "have shape [2, 2, 0]");
-  CHECK_REJECTS(inspect("{ y = Conv<strides = [0]>(x, w) }", {2, 2, 1}), "strides below 1");
+  CHECK_REJECTS(inspect("{ y = Conv<strides = [0]>(x, w) }", {2, 2, 1}), "has 0 in its strides");
 }
 
 TEST_CASE("a cached measurement gives the plan that a fresh one gives") {

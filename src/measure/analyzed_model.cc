@@ -18,23 +18,28 @@ double Work(const Weight& weight) {
 
 // Whether a tensor is put together from constants and the sizes of other tensors, in such a way
 // that its own shape is the same for every sample.
-bool IsListOfSizes(const Model& model, const std::string& tensor) {
-  if (tensor.empty() || model.Constant(tensor)) return true;
-  const Node* node = model.graph.Producer(tensor);
-  if (!node) return false;
-  const auto is_list = [&](const std::string& input) { return IsListOfSizes(model, input); };
-  if (node->Is("Slice")) {
-    const auto is_fixed = [&](const std::string& bound) {
-      return bound.empty() || model.Constant(bound);
-    };
-    return std::ranges::all_of(node->inputs | std::views::drop(1), is_fixed) &&
-           is_list(node->inputs[0]);
-  }
+bool IsListOfSizes(const Model& model, const std::string& list) {
   static const std::set<std::string> kKeepShapes = {"Add", "Cast",    "Ceil",   "Concat",
                                                     "Div", "Floor",   "Gather", "Identity",
                                                     "Mul", "Squeeze", "Sub",    "Unsqueeze"};
-  return node->Is("Shape") ||
-         (kKeepShapes.contains(node->op) && std::ranges::all_of(node->inputs, is_list));
+  const auto is_fixed = [&](const std::string& tensor) {
+    return tensor.empty() || model.Constant(tensor);
+  };
+  // Each tensor is looked at once, however many paths lead to it.
+  std::set<std::string> seen;
+  for (Names pending = {list}; !pending.empty();) {
+    const std::string tensor = std::move(pending.back());
+    pending.pop_back();
+    if (is_fixed(tensor) || !seen.insert(tensor).second) continue;
+    const Node* node = model.graph.Producer(tensor);
+    if (!node) return false;
+    if (node->Is("Shape")) continue;
+    const bool is_fixed_slice =
+        node->Is("Slice") && std::ranges::all_of(node->inputs | std::views::drop(1), is_fixed);
+    if (!is_fixed_slice && !kKeepShapes.contains(node->op)) return false;
+    pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
+  }
+  return true;
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "src/base/errors.h"
 #include "src/base/matrix.h"
 #include "src/measure/channel_layout.h"
 #include "src/measure/gradients.h"
@@ -70,7 +71,10 @@ class ChannelMeter {
     std::vector<ChannelPeaks> peaks(rounded_.size());
     InBatches(gradients, samples, 0, 0, [&](std::span<const Gradients::Run> runs) {
       workers_.For(static_cast<int>(rounded_.size()), [&](int t) {
-        for (const auto& run : runs) peaks[t].Add(run.values.at(rounded_[t]), AxisOf(rounded_[t]));
+        for (const auto& run : runs) {
+          const Tensor& values = run.values.at(rounded_[t]);
+          peaks[t].Add(values, AxisOf(rounded_[t], values));
+        }
       });
       for (const auto& run : runs) statistics.Add(outputs, run.values);
     });
@@ -135,8 +139,14 @@ class ChannelMeter {
   }
 
  private:
-  [[nodiscard]] int AxisOf(const std::string& tensor) const {
-    return groups_.tensors.contains(tensor) ? groups_.tensors.at(tensor).axis : kNone;
+  // The axis was found on one sample, and the branches of an If may differ in rank.
+  [[nodiscard]] int AxisOf(const std::string& tensor, const Tensor& values) const {
+    if (!groups_.tensors.contains(tensor)) return kNone;
+    const Shape& traced = analyzed_.trace.at(tensor).shape;
+    if (values.shape().size() == traced.size()) return groups_.tensors.at(tensor).axis;
+    throw InputError(
+        "the tensor '{}' is {} for one sample and {} for another: its rank must be fixed", tensor,
+        ShapeText(traced), ShapeText(values.shape()));
   }
 
   void InBatches(const Gradients& gradients, const Samples& samples, int probes, unsigned seed,
@@ -162,7 +172,7 @@ class ChannelMeter {
     const float* g = run.probes[0].at(name).floats().data();
     // Zero is on every grid, so it has no noise.
     const auto square = [=](int64_t i) { return static_cast<float>(x[i] != 0) * g[i] * g[i]; };
-    AddFinite(ChannelLayout(values, AxisOf(name)).Sums(square), share,
+    AddFinite(ChannelLayout(values, AxisOf(name, values)).Sums(square), share,
               found_.tensors.at(name).sensitivity);
   }
 

@@ -41,9 +41,15 @@ Adjacency Connect(const std::vector<Node>& nodes, const Producers& producers) {
   return dataflow;
 }
 
+bool IsInOrder(const Adjacency& dataflow) {
+  const auto [first, last] = boost::edges(dataflow);
+  return std::all_of(first, last, [&](const auto& edge) {
+    return boost::source(edge, dataflow) < boost::target(edge, dataflow);
+  });
+}
+
 // On the reversed graph, a depth-first search finishes each node just after its producers.
-std::vector<Node> ProducersFirst(std::vector<Node> nodes) {
-  const Adjacency dataflow = Connect(nodes, FindProducers(nodes));
+std::vector<Node> ProducersFirst(std::vector<Node> nodes, const Adjacency& dataflow) {
   std::vector<size_t> order;
   const auto reversed = boost::make_reverse_graph(dataflow);
   try {
@@ -60,14 +66,14 @@ std::vector<Node> ProducersFirst(std::vector<Node> nodes) {
 template <typename View>
 std::vector<Node> Reachable(const View& view, const std::set<size_t>& starts,
                             const std::vector<Node>& nodes) {
-  std::vector<boost::default_color_type> colors(nodes.size(), boost::white_color);
+  // A map, so that the time depends on what is reached and not on the size of the graph.
+  std::map<size_t, boost::default_color_type> colors;
   boost::queue<size_t> queue;
   boost::breadth_first_visit(view, starts.begin(), starts.end(), queue,
-                             boost::default_bfs_visitor(), colors.data());
+                             boost::default_bfs_visitor(), boost::make_assoc_property_map(colors));
   std::vector<Node> reached;
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    if (colors[i] != boost::white_color) reached.push_back(nodes[i]);
-  }
+  reached.reserve(colors.size());
+  for (const auto& [i, color] : colors) reached.push_back(nodes[i]);
   return reached;
 }
 
@@ -81,7 +87,9 @@ struct Graph::Flow {
 };
 
 Graph::Graph(std::vector<Node> nodes) {
-  auto flow = std::make_shared<Flow>(ProducersFirst(std::move(nodes)));
+  auto flow = std::make_shared<Flow>(std::move(nodes));
+  if (!IsInOrder(flow->dataflow))
+    flow = std::make_shared<Flow>(ProducersFirst(std::move(flow->nodes), flow->dataflow));
   for (const Node& node : flow->nodes) {
     for (const std::string& tensor : node.Reads()) flow->consumers[tensor].push_back(&node);
   }

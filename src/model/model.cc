@@ -38,7 +38,9 @@ const Node* Model::SoleConsumer(const std::string& tensor) const {
 }
 
 void Model::SetNodes(std::vector<Node> nodes) {
-  graph = Graph(Graph(std::move(nodes)).Upstream(NamesOf(outputs)));
+  graph = Graph(std::move(nodes));
+  std::vector<Node> needed = graph.Upstream(NamesOf(outputs));
+  if (needed.size() < graph.nodes().size()) graph = Graph(std::move(needed));
   const std::set<std::string> read = TensorsRead(*this);
   std::erase_if(constants, [&](const auto& constant) { return !read.contains(constant.first); });
 }
@@ -62,34 +64,38 @@ Model Extract(const Model& model, const std::map<std::string, Type>& given, cons
 
   Model part{.graph = Graph(std::move(nodes)), .opsets = model.opsets};
   for (const std::string& name : outputs) part.outputs.push_back({name});
+  std::map<std::string_view, const Port*> inputs;
+  for (const Port& input : model.inputs) inputs.emplace(input.name, &input);
   for (const std::string& name : TensorsRead(part)) {
     if (given.contains(name)) {
       part.inputs.push_back({name, given.at(name)});
     } else if (const Tensor* constant = model.Constant(name)) {
       part.constants[name] = *constant;
-    } else if (const auto input = std::ranges::find(model.inputs, name, &Port::name);
-               input != model.inputs.end()) {
-      part.inputs.push_back(*input);
+    } else if (inputs.contains(name)) {
+      part.inputs.push_back(*inputs.at(name));
     }
   }
   return part;
 }
 
-NameSource::NameSource(const Model& model) : taken_(model.inner_names) {
-  for (const Port& input : model.inputs) taken_.insert(input.name);
-  for (const auto& [name, tensor] : model.constants) taken_.insert(name);
+NameSource::NameSource(const Model& model) {
+  const auto take = [&](const std::string& name) { taken_.try_emplace(name, 1); };
+  std::ranges::for_each(model.inner_names, take);
+  for (const Port& input : model.inputs) take(input.name);
+  for (const auto& [name, tensor] : model.constants) take(name);
   for (const Node& node : model.graph.nodes()) {
-    taken_.insert(node.name);
-    taken_.insert(node.outputs.begin(), node.outputs.end());
+    take(node.name);
+    std::ranges::for_each(node.outputs, take);
   }
 }
 
 std::string NameSource::operator()(const std::string& wanted) {
-  std::string name = wanted;
-  for (int suffix = 2; !taken_.insert(name).second; ++suffix) {
-    name = wanted + "_" + std::to_string(suffix);
+  const auto [stem, is_free] = taken_.try_emplace(wanted, 1);
+  if (is_free) return wanted;
+  while (true) {
+    std::string name = wanted + "_" + std::to_string(++stem->second);
+    if (taken_.try_emplace(name, 1).second) return name;
   }
-  return name;
 }
 
 }  // namespace quantplan

@@ -23,6 +23,7 @@ inline constexpr int64_t kMostNodes = 200'000;
 inline constexpr int64_t kMostTensorElements = (int64_t{1} << 31) - 1;
 inline constexpr int64_t kMostInputElements = int64_t{1} << 28;
 inline constexpr int64_t kMostConstantBytes = int64_t{16} << 30;
+inline constexpr int64_t kMostIterations = 200'000;  // Of a loop, in one run.
 inline constexpr int kDeepestSubgraph = 16;
 
 // An input or an output.
@@ -82,7 +83,9 @@ class NameSource {
   std::string operator()(const std::string& wanted);
 
  private:
-  std::set<std::string> taken_;
+  // Each name that is taken, with the last suffix that was tried on it. Trying them all again would
+  // take quadratic time where many nodes want one name.
+  std::map<std::string, int> taken_;
 };
 
 }  // namespace quantplan

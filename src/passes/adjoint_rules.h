@@ -18,6 +18,8 @@ struct Tape {
   NameSource fresh{model};
   std::vector<Node> nodes;
   Tensors constants;
+  int thresholds = 0;                         // How many comparisons with a number it has.
+  std::map<float, std::string> held_numbers;  // What the latest group of those compares with.
 };
 
 // A tensor of the backward graph. Arithmetic on it adds nodes to the tape.

@@ -2,6 +2,28 @@
 
 namespace quantplan::adjoint {
 
+namespace {
+
+// A comparison of a forward value with a number waits for no other node, and ONNX Runtime takes
+// time as the square of such nodes to load a graph. So in a deep graph they come in groups, and
+// each group's numbers are made to wait for the node before it: they get a zero added, size(node) <
+// 0.
+Operand HeldBack(Tape& tape, float number) {
+  constexpr int kFreeThresholds = 256;  // The square of these is a few milliseconds.
+  constexpr int kThresholdsInGroup = 32;
+  const int serial = tape.thresholds++;
+  if (serial < kFreeThresholds) return number;
+  if (serial % kThresholdsInGroup == 0) tape.held_numbers.clear();
+  if (!tape.held_numbers.contains(number)) {
+    const Value size = Op("Size", {{&tape, tape.nodes.back().outputs.back()}});
+    const Value zero = Indicator("Less", size, Constant(tape, Tensor(Type::kInt64, {})));
+    tape.held_numbers[number] = (zero + number).name;
+  }
+  return Value{&tape, tape.held_numbers.at(number)};
+}
+
+}  // namespace
+
 Value Constant(Tape& tape, const Tensor& tensor) {
   Value value{&tape, tape.fresh("adjoint/constant" + std::to_string(tape.constants.size()))};
   tape.constants[value.name] = tensor;
@@ -29,7 +51,8 @@ Value Binary(const std::string& op, const Operand& a, const Operand& b) {
 }
 
 Value Indicator(const std::string& comparison, const Operand& a, const Operand& b) {
-  return Op("Cast", {Binary(comparison, a, b)}, {{"to", static_cast<int64_t>(Type::kFloat)}});
+  const Operand bound = b.value.tape ? b : HeldBack(*a.value.tape, b.number);
+  return Op("Cast", {Binary(comparison, a, bound)}, {{"to", static_cast<int64_t>(Type::kFloat)}});
 }
 
 Value List(const Value& beside, const Ints& values) {

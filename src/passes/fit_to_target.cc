@@ -11,10 +11,10 @@ namespace {
 class Fitter {
  public:
   Fitter(const Model& model, const Target& target, Structure& structure)
-      : model_(model),
-        target_(target),
-        structure_(structure),
-        index_(IndexActivations(structure)) {}
+      : model_(model), target_(target), structure_(structure), index_(IndexActivations(structure)) {
+    for (const Weight& weight : structure.weights)
+      weight_readers_.insert(weight.readers.begin(), weight.readers.end());
+  }
 
   void FitLayer(Layer& layer) {
     layer.output_grid = GridOf(layer.output);
@@ -88,11 +88,8 @@ class Fitter {
     if (!structure_.activations[index_.at(step.outputs[0])].is_float) return "";
     if (target_.file_format == "tflite" && !float_input && output == step.outputs.end()) return "";
     if (!node.inner.empty()) return "only the weights inside a subgraph are quantized";
-    if (std::ranges::any_of(structure_.weights, [&](const Weight& weight) {
-          return std::ranges::count(weight.readers, node.name) > 0;
-        })) {
+    if (weight_readers_.contains(node.name))
       return "it has no integer kernel, so only its weights are quantized";
-    }
     if (node.Is("MatMul") || node.Is("Gemm") || node.Is("Einsum")) {
       return step.inputs.size() > 1 ? "a product of two activations"
                                     : "its weights are too few to quantize";
@@ -126,6 +123,7 @@ class Fitter {
   const Target& target_;
   Structure& structure_;
   std::map<std::string, int> index_;
+  std::set<std::string> weight_readers_;  // Nodes that read weights and are no layers.
   std::map<int, int64_t> padded_;
 };
 

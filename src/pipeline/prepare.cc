@@ -8,9 +8,11 @@
 #include "src/base/matrix.h"
 #include "src/base/text.h"
 #include "src/data/range_warnings.h"
+#include "src/formats/onnx/check_attributes.h"
 #include "src/formats/onnx/onnx.h"
 #include "src/measure/choose_outputs.h"
 #include "src/measure/same_outputs.h"
+#include "src/model/stack_constants.h"
 #include "src/passes/analyze.h"
 #include "src/passes/detach_readers.h"
 #include "src/passes/fold.h"
@@ -177,6 +179,7 @@ void AnalyzeModel(const Request& request, int batch, PlanningInputs& inputs) {
 
 // Why an opset cannot express the float model, or nothing if it can.
 std::optional<std::string> ObstacleTo(int64_t opset, Model model, const Tensors& feed) try {
+  model = WithStackedConstants(std::move(model));
   const Session own(model, Session::Rewrites::kNone);
   model.written_opset = opset;
   const std::optional<std::string> difference = FindDifference(
@@ -243,6 +246,7 @@ PlanningInputs Prepare(std::string model_bytes, const Request& request, const Wo
 
   Model& model = inputs.analyzed.model;
   model = ReadFloatModel(model_bytes, request);
+  CheckAttributesAgainstShapes(model);
   inputs.key.model_hash = HashModel(model_bytes, model);
   inputs.model_bytes = std::move(model_bytes);
   if (!model.external_files.empty())

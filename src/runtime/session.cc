@@ -2,11 +2,13 @@
 
 #include <onnxruntime/core/session/onnxruntime_cxx_api.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 
 #include "src/base/errors.h"
 #include "src/formats/onnx/onnx.h"
+#include "src/model/stack_constants.h"
 
 namespace quantplan {
 namespace {
@@ -50,6 +52,8 @@ Ort::Value Borrow(const Tensor& tensor) {
 // Above this, constants are lent to the runtime instead of being serialized.
 constexpr int64_t kMostCopiedBytes = 256 << 20;
 
+bool MayHoldLoop(const Node& node) { return node.Is("Loop") || node.Is("If") || node.Is("Scan"); }
+
 std::vector<const char*> Pointers(const Names& names) {
   std::vector<const char*> pointers;
   for (const std::string& name : names) pointers.push_back(name.c_str());
@@ -62,13 +66,18 @@ struct Session::State {
   Tensors lent;
   Ort::Session session;
   Names inputs = session.GetInputNames();
+  std::set<std::string> input_set{inputs.begin(), inputs.end()};
   Names outputs = session.GetOutputNames();
 };
 
 Session::Session(const Model& model, Rewrites rewrites, const std::filesystem::path& rewritten) {
   Tensors lent;
-  const std::string bytes =
-      WriteOnnx(model, model.ConstantBytes() > kMostCopiedBytes ? &lent : nullptr);
+  std::string bytes = WriteOnnx(model, model.ConstantBytes() > kMostCopiedBytes ? &lent : nullptr);
+  // A model that is timed or examined must stay as it is, and has been run before.
+  const bool is_guarded = rewrites != Rewrites::kTimed && rewritten.empty();
+  if (is_guarded && std::ranges::any_of(model.graph.nodes(), MayHoldLoop)) {
+    if (std::optional<std::string> bounded = WithBoundedLoops(bytes)) bytes = std::move(*bounded);
+  }
   Load(bytes, lent, rewrites, rewritten, {});
 }
 
@@ -128,7 +137,7 @@ Tensors Session::Run(const Tensors& feed) const try {
   for (size_t i = 0; i < values.size(); ++i) {
     const std::string& name = state_->outputs[i];
     // The runtime hands back an input that is also an output without owning it.
-    if (std::ranges::count(state_->inputs, name) > 0) {
+    if (state_->input_set.contains(name)) {
       outputs[name] = feed.at(name);
     } else {
       outputs[name] = Adopt(std::move(values[i]));
@@ -136,6 +145,8 @@ Tensors Session::Run(const Tensors& feed) const try {
   }
   return outputs;
 } catch (const Ort::Exception& error) {
+  if (std::string_view(error.what()).find(kLoopGuard) != std::string_view::npos)
+    throw InputError("a loop of the model does not end within {} iterations", kMostIterations);
   throw InputError("ONNX Runtime cannot run the model on the samples: {}", error.what());
 }
 
@@ -146,7 +157,8 @@ Tracer::Tracer(const Model& model)
           everything.insert(everything.end(), node.outputs.begin(), node.outputs.end());
         }
         std::erase(everything, "");
-        return Session(Extract(model, {}, everything), Session::Rewrites::kNone);
+        return Session(WithStackedConstants(Extract(model, {}, everything)),
+                       Session::Rewrites::kNone);
       }()) {}
 
 Trace Tracer::operator()(const Tensors& feed) const {

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "src/formats/onnx/onnx.h"
+#include "src/model/stack_constants.h"
 #include "src/runtime/session.h"
 #include "tests/support/checks.h"
 #include "tests/support/models.h"
@@ -69,6 +70,51 @@ TEST_CASE("an old opset is raised, and keeps its meaning") {
     CHECK(LargestDifference(RunModel(model, feed).at("y"), Session(source).Run(feed).at("y")) <
           1e-6);
   }
+}
+
+// A tensor with a name like the converter's own makes it convert the whole graph.
+TEST_CASE("raising only the nodes that change gives the model that raising all of them does") {
+  const Tensors weights = RandomTensors({{"small", {2, 2, 1, 1}}, {"large", {512, 2, 1, 1}}});
+  const auto raised = [&](const std::string& name) {
+    constexpr const char* kText = R"(<ir_version: 4, opset_import: ["" : 9]>
+      g (float[1, 2, 4, 4] x) => (float[1, 512] y, float[1, 2, 4, 4] c)
+          <float[4] scales = {{1, 1, 2, 2}}, float unread = {{0}}, float {} = {{0}}> {{
+        a = Conv(x, small)  b = Relu(a)  c = Clip <min = 0.0, max = 6.0> (b)
+        d = Upsample(c, scales)  e = Conv(d, large)  f = Add(e, e)
+        h = ReduceMean <axes = [2, 3]> (f)  i = Squeeze <axes = [2, 3]> (h)
+        j = Abs(i)  k = Softmax(j)  y = Neg(k)
+      }})";
+    return WriteOnnx(ParseModel(std::format(kText, name), weights));
+  };
+  const std::string in_outline = raised("plain");
+
+  CHECK(in_outline.find("_v_") != std::string::npos);
+  CHECK(in_outline == raised("_v_0"));
+}
+
+TEST_CASE("names that many want get the first suffixes that are free") {
+  NameSource fresh(ParseModel("g (float[1] a) => (float[1] a_3) { a_3 = Relu(a) }"));
+  const Names names = {fresh("a"), fresh("a"), fresh("a_5"), fresh("a"), fresh("a_2")};
+  CHECK(names == Names{"a_2", "a_4", "a_5", "a_6", "a_2_2"});
+}
+
+TEST_CASE("thousands of constants are stacked, and the model computes the same") {
+  Shapes shapes;
+  std::string terms;
+  for (int i = 0; i < 2100; ++i) {
+    const std::string name = std::format("c{}", i);
+    shapes[name] = {1 + i % 2, 3};
+    terms += ", " + name;
+  }
+  const Model model =
+      ParseModel("g (float[1, 3] x) => (float[M, 3] y) { y = Concat <axis = 0> (x" + terms + ") }",
+                 RandomTensors(shapes));
+  const Tensors feed = RandomTensors({{"x", {1, 3}}});
+
+  const Model stacked = WithStackedConstants(model);
+
+  CHECK(stacked.constants.size() < 100);
+  CHECK(LargestDifference(RunModel(stacked, feed).at("y"), RunModel(model, feed).at("y")) == 0);
 }
 
 TEST_CASE("a model's own functions are inlined") {

@@ -1,5 +1,6 @@
 #include "src/passes/adjoint.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "src/base/matrix.h"
@@ -273,6 +274,20 @@ TEST_CASE("a form of an operator that its rule does not cover is reported too") 
     CAPTURE(op);
     CHECK(Build(c).adjoint.blocked["x"] == op);
   }
+}
+
+TEST_CASE("a deep backward graph is right, and most of its comparisons wait for another node") {
+  constexpr int kDepth = 400;
+  std::string body = "{ t0 = Identity(x)";
+  for (int i = 1; i <= kDepth; ++i) body += std::format("  t{} = Relu(t{})", i, i - 1);
+  const Built built = Build({body + std::format("  y = Neg(t{}) }}", kDepth), {{"x", {6}}}});
+
+  CheckGradients(built);
+  const Graph& graph = built.adjoint.model.graph;
+  const auto waits_for_none = [&](const Node& node) {
+    return std::ranges::none_of(node.inputs, [&](const auto& t) { return graph.Producer(t); });
+  };
+  CHECK(std::ranges::count_if(graph.nodes(), waits_for_none) < 260);
 }
 
 }  // namespace

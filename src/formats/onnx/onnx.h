@@ -26,6 +26,13 @@ inline constexpr const char* kDrawInput = "quantplan/draw";
 // is older than opset 11.
 std::optional<std::string> WithRepeatableDraws(std::string_view bytes);
 
+// What the names of the nodes that WithBoundedLoops adds start with.
+inline constexpr const char* kLoopGuard = "quantplan/loop_guard";
+
+// A serialized model in which such a node fails once a Loop passes kMostIterations. Nothing if it
+// has no Loop.
+std::optional<std::string> WithBoundedLoops(std::string_view bytes);
+
 inline constexpr const char* kExternalFile = "model.onnx.data";
 
 // With `external`, the large constants are put there instead, and the model looks for them in

@@ -53,6 +53,9 @@ void WriteTensor(const Tensor& tensor, onnx::TensorProto& proto);
 // inlined.
 void CheckGraphLimits(const onnx::ModelProto& proto);
 
+// Throws InputError if an axis, a size or a count is one that no tensor could have.
+void CheckAttributeBounds(const onnx::NodeProto& node);
+
 // Moves every constant to the main graph's initializers, and with them the nodes of subgraphs that
 // only rearrange constants. Branches that compute the same constant then share it.
 void HoistConstants(onnx::GraphProto& graph);
@@ -73,7 +76,10 @@ void DetachConstants(onnx::GraphProto& graph, const std::optional<std::filesyste
 void ComputeInFloat32(onnx::GraphProto& graph, Tensors& detached);
 
 // Raises the model to kLeastOpset, and returns the opset that it had. Throws InputError.
-int64_t RaiseOpset(onnx::ModelProto& proto);
+int64_t RaiseOpset(const Tensors& detached, onnx::ModelProto& proto);
+
+// The step of that which runs ONNX's own converter. It throws what the converter throws.
+void ConvertToLeastOpset(const Tensors& detached, onnx::ModelProto& proto);
 
 // Spells the standard operators as `opset` has them. Throws InputError if it has no way to say one.
 void ConvertOpset(int64_t opset, onnx::ModelProto& proto);

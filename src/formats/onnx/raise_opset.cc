@@ -5,11 +5,6 @@
 #include "src/base/errors.h"
 #include "src/formats/onnx/proto.h"
 
-// Declared here because its header takes longer to compile than all of this file.
-namespace onnx::version_conversion {
-ModelProto ConvertVersion(const ModelProto& model, int target_version);
-}
-
 namespace quantplan {
 namespace {
 
@@ -79,7 +74,7 @@ void KeepOldResizing(onnx::GraphProto& main) {
 
 }  // namespace
 
-int64_t RaiseOpset(onnx::ModelProto& proto) {
+int64_t RaiseOpset(const Tensors& detached, onnx::ModelProto& proto) {
   const int64_t opset = StandardOpset(proto);
   // The list follows the graph in the file, so a cut there leaves a graph that parses.
   if (opset == 0) throw InputError("the model is truncated: it names no ONNX opset");
@@ -90,7 +85,7 @@ int64_t RaiseOpset(onnx::ModelProto& proto) {
   proto.set_ir_version(std::max<int64_t>(proto.ir_version(), 4));  // Constants need not be inputs.
   ExpandNodes(*proto.mutable_graph(), std::bind_front(ExpandChanged, opset));
   try {
-    proto = onnx::version_conversion::ConvertVersion(proto, kLeastOpset);
+    ConvertToLeastOpset(detached, proto);
   } catch (const std::exception& error) {
     throw InputError("cannot raise the model from opset {} to {}: {}", opset, kLeastOpset,
                      error.what());

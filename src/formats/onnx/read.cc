@@ -30,8 +30,9 @@ void ScanSubgraph(const onnx::GraphProto& graph, std::set<std::string>& defined,
       if (attribute.has_g()) ScanSubgraph(attribute.g(), defined, read);
     }
   }
+  std::set<std::string> captured(captures.begin(), captures.end());
   for (const std::string& name : read) {
-    if (!local.contains(name) && std::ranges::count(captures, name) == 0) captures.push_back(name);
+    if (!local.contains(name) && captured.insert(name).second) captures.push_back(name);
   }
   defined.merge(local);
 }
@@ -133,13 +134,7 @@ void CheckOperands(const onnx::GraphProto& graph) {
     if (output.name().empty()) throw InputError("the model is malformed: an output has no name");
   }
   for (const auto& node : graph.node()) {
-    for (const auto& attribute : node.attribute()) {
-      const bool is_step = attribute.name() == "strides" || attribute.name() == "dilations";
-      if (is_step && std::ranges::any_of(attribute.ints(), [](int64_t step) { return step < 1; })) {
-        throw InputError("the model is malformed: a {} has {} below 1", node.op_type(),
-                         attribute.name());
-      }
-    }
+    CheckAttributeBounds(node);
     if (kVariadic.contains(node.op_type()) && std::ranges::count(node.input(), "") > 0) {
       throw InputError("the model is malformed: a {} has an input without a name", node.op_type());
     }
@@ -185,7 +180,7 @@ Model ReadOnnx(std::string_view bytes, const std::optional<std::filesystem::path
   MoveStringsToNodes(*proto.mutable_graph());
   DetachConstants(*proto.mutable_graph(), folder, model);
   if (!rewritten) ComputeInFloat32(*proto.mutable_graph(), model.constants);
-  model.source_opset = RaiseOpset(proto);
+  model.source_opset = RaiseOpset(model.constants, proto);
   for (const auto& import : proto.opset_import()) {
     model.opsets[import.domain() == "ai.onnx" ? "" : import.domain()] = import.version();
   }

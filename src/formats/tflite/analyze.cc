@@ -40,6 +40,21 @@ void AddAliases(const Blueprint& blueprint, const std::map<std::string, int>& ho
   }
 }
 
+// What runs on integers is decided by the types that the file declares, and measured by those that
+// its operators really give.
+void RequireDeclaredTypes(const Subgraph& graph, const Links& links, const Trace& trace) {
+  for (size_t t = 0; const Variable& tensor : graph.tensors) {
+    const auto traced = trace.find(links.values[t++]);
+    // A complex tensor is computed as pairs of floats.
+    if (traced == trace.end() || tensor.source_type || tensor.type == Element::COMPLEX64) continue;
+    const bool is_declared_real = tensor.is_float() || tensor.type == Element::FLOAT16;
+    if (is_declared_real == (traced->second.type == Type::kFloat)) continue;
+    throw InputError("the model is malformed: the tensor '{}' is declared {}, but holds {}",
+                     tensor.name, schema::EnumNameElement(tensor.type),
+                     NameOf(traced->second.type));
+  }
+}
+
 Analysis AnalyzeFile(File file, const Tensors& sample, const AnalysisOptions& asked,
                      const std::map<std::string, int>& holders = {}) {
   const auto blueprint = std::make_shared<Blueprint>(std::move(file), OptionsOf(asked));
@@ -51,6 +66,7 @@ Analysis AnalyzeFile(File file, const Tensors& sample, const AnalysisOptions& as
   blueprint->links = std::move(links);
 
   Trace trace = TraceShapes(model, sample);
+  RequireDeclaredTypes(graph, blueprint->links, trace);
   Structure structure = Describe(*blueprint, model, trace, asked.batch, asked.target);
   Schedule(model, structure);
   ComputeLiveness(model, structure);

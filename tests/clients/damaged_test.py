@@ -29,6 +29,7 @@ def test_a_damaged_model_is_accepted_or_refused(make, count, tmp_path):
         ("windows", "Conv", "pads", [1, 1, -1, 1], "none may be negative"),
         ("windows", "Conv", "pads", [2**20] * 4, "the limit is 2147483647 elements"),
         ("windows", "Conv", "kernel_shape", [3, 2], "its weights are [4, 2, 3, 3]"),
+        ("windows", "ConvTranspose", "output_padding", [1, 2], "less than its stride of 2"),
         ("layout", "Transpose", "perm", [0, 1, 2, 2], "no order of its input's 4 axes"),
         ("layout", "ReduceMean", "keepdims", 2, "which must be from 0 to 1"),
         ("old", "ReduceSum", "axes", [2, 4], "names axis 4, but its input has 4 axes"),

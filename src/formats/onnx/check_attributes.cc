@@ -132,6 +132,7 @@ class ShapeChecker {
   void CheckNode(const onnx::NodeProto& node) const {
     const std::string& op = node.op_type();
     if (kWindowOperators.contains(op)) CheckWindow(node);
+    if (op == "ConvTranspose") CheckTransposedResult(node);
     const std::optional<Shape> shape = Input(node, 0).shape;
     if (!shape) return;
     const int64_t rank = std::ssize(*shape);
@@ -202,6 +203,35 @@ class ShapeChecker {
       if (attribute.name() == "kernel_shape" && weights &&
           !std::equal(values.begin(), values.end(), weights->begin() + 2, agrees))
         RefuseNode(node, std::format("{}, but its weights are {}", given, ShapeText(*weights)));
+    }
+  }
+
+  // If the result has room for one more window than the input has places, the runtime reads past
+  // the end of its input.
+  void CheckTransposedResult(const onnx::NodeProto& node) const {
+    const std::optional<Shape> input = Input(node, 0).shape, weights = Input(node, 1).shape;
+    if (!input && !weights) return;
+    const size_t axes = (input ? *input : *weights).size() - 2;
+    // One for each axis of the window. A shape may also have those of the batch and the channels.
+    const auto entries = [&](std::string_view name, int64_t fallback) {
+      const auto given = std::ranges::find(node.attribute(), name, &onnx::AttributeProto::name);
+      const Ints values = given == node.attribute().end() ? Ints{} : IntegersOf(*given);
+      return values.size() < axes ? Ints(axes, fallback) : Ints(values.end() - axes, values.end());
+    };
+    const Ints strides = entries("strides", 1), dilations = entries("dilations", 1);
+    const Ints padding = entries("output_padding", 0), asked = entries("output_shape", 0);
+    for (size_t i = 0; i < axes; ++i) {
+      int64_t excess = padding[i];
+      const int64_t size = input ? (*input)[i + 2] : -1;
+      const int64_t kernel = weights ? (*weights)[i + 2] : -1;
+      if (size > 0 && size <= kMostTensorElements && kernel > 0 && kernel <= kMostTensorElements) {
+        const int64_t reached = (size - 1) * strides[i] + (kernel - 1) * dilations[i] + 1;
+        excess = std::max(excess, asked[i] - reached);
+      }
+      if (excess < strides[i]) continue;
+      RefuseNode(node,
+                 std::format("pads its result by {}, which must be less than its stride of {}",
+                             excess, strides[i]));
     }
   }
 

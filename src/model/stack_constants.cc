@@ -10,7 +10,7 @@ constexpr int64_t kMostStackedElements = 4096;   // Of one constant. Stacking co
 constexpr size_t kConstantsInStack = 64;
 
 // Moves constants of one shape into a stack, and returns the node that gives them back.
-Node Stack(const Names& names, NameSource& fresh, Tensors& constants) {
+Node StackAlike(const Names& names, NameSource& fresh, Tensors& constants) {
   Shape shape = constants.at(names[0]).shape();
   shape[0] *= std::ssize(names);
   const Tensor stack(Type::kFloat, shape);
@@ -38,7 +38,7 @@ Model WithStackedConstants(Model model) {
     Names& alike = waiting[values.shape()];
     alike.push_back(name);
     if (alike.size() < kConstantsInStack) continue;
-    nodes.push_back(Stack(alike, fresh, model.constants));
+    nodes.push_back(StackAlike(alike, fresh, model.constants));
     alike.clear();
   }
   std::ranges::copy(model.graph.nodes(), std::back_inserter(nodes));

@@ -16,14 +16,14 @@ namespace {
 constexpr int64_t kMostAxesOfTensor = 64;  // As in NumPy.
 
 // The least and the most that an attribute, or each of its entries, can be in any operator.
-using Bounds = std::pair<int64_t, int64_t>;
-constexpr Bounds kAxisBounds = {-kMostAxesOfTensor, kMostAxesOfTensor};
-constexpr Bounds kCountBounds = {1, kMostTensorElements};
-constexpr Bounds kSizeBounds = {0, kMostTensorElements};
+using AttributeRange = std::pair<int64_t, int64_t>;
+constexpr AttributeRange kAxisBounds = {-kMostAxesOfTensor, kMostAxesOfTensor};
+constexpr AttributeRange kCountBounds = {1, kMostTensorElements};
+constexpr AttributeRange kSizeBounds = {0, kMostTensorElements};
 // The runtime cuts these to 32 bits, and would then see another number than the passes do.
-constexpr Bounds kIn32Bits = {INT32_MIN, INT32_MAX};
+constexpr AttributeRange kIn32Bits = {INT32_MIN, INT32_MAX};
 
-const std::map<std::string, Bounds, std::less<>> kAttributeBounds = {
+const std::map<std::string, AttributeRange, std::less<>> kAttributeBounds = {
     {"axes", kAxisBounds},
     {"axis", kAxisBounds},
     {"batch_axis", kAxisBounds},

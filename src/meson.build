@@ -115,6 +115,7 @@ core_sources = files(
   'passes/decisions.cc',
   'passes/detach_readers.cc',
   'passes/fit_to_target.cc',
+  'passes/fix_types_and_parts.cc',
   'passes/fold_affine.cc',
   'passes/fold_constants.cc',
   'passes/fold_padding.cc',

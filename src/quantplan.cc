@@ -116,6 +116,16 @@ Candidate ChoosePlan(const PlanningInputs& inputs, const Measurement& measuremen
                 CandidateBuilder{inputs, measurement, evaluator}, scoring);
 }
 
+// Limits on flash and RAM together suggest a board, which needs several times what these count.
+void SayIfNoBoardIsNamed(const Request& request, const Target& target, Plan& plan) {
+  if (request.target || request.target_file.given()) return;
+  if (!request.goal.sizes.contains(kFlash) || !request.goal.sizes.contains(kRam)) return;
+  plan.notes.push_back(
+      std::format("The target is {}, whose flash and RAM count only constants and tensors. For a "
+                  "microcontroller's file and arena, give --target tflite-micro.",
+                  target.name));
+}
+
 PlanResult PlanFromModel(PlanningInputs inputs, const Request& request) {
   const Plan refusal = EarlyRefusal(inputs.analyzed.structure, inputs.target, inputs.goal);
   if (!refusal.feasible()) return {{inputs.key}, refusal};
@@ -139,6 +149,7 @@ PlanResult PlanFromModel(PlanningInputs inputs, const Request& request) {
   plan.warnings.insert(plan.warnings.begin(), inputs.warnings.begin(), inputs.warnings.end());
   if (inputs.samples.like_calibration) WarnOfSureSamples(profile, inputs.goal, plan);
   AddMessages(profile, inputs.target, plan);
+  SayIfNoBoardIsNamed(request, inputs.target, plan);
   return {profile, std::move(plan), std::move(files)};
 }
 

@@ -40,6 +40,11 @@ void Save(const OutputFolder& destination, const fs::path& folder,
       std::cerr << std::format("Warning: the {} there is from an earlier plan.\n", name);
     }
   }
+  for (const char* command : {"export", "vectors"}) {
+    if (!files.contains("plan.json") || !fs::is_directory(folder / command)) continue;
+    std::cerr << std::format(
+        "Warning: {0}/ there is from an earlier plan: run `quantplan {0}` again.\n", command);
+  }
 }
 
 // Prints each warning once, and as early as it is known.

@@ -87,6 +87,43 @@ std::vector<std::string> NameWarnings(const IndexedModel& model) {
   return warnings;
 }
 
+// Whether one character is added, dropped or changed, or two neighbours are swapped.
+bool DifferByOneSlip(std::string_view a, std::string_view b) {
+  const auto same_start = std::ranges::mismatch(a, b).in1 - a.begin();
+  a.remove_prefix(same_start);
+  b.remove_prefix(same_start);
+  while (!a.empty() && !b.empty() && a.back() == b.back()) {
+    a.remove_suffix(1);
+    b.remove_suffix(1);
+  }
+  const bool are_swapped = a.size() == 2 && b.size() == 2 && a[0] == b[1] && a[1] == b[0];
+  return are_swapped || (a.size() <= 1 && b.size() <= 1);
+}
+
+// A misspelt constant becomes a variable, and the constant itself is left unused.
+std::vector<std::string> SpellingWarnings(const IndexedModel& model) {
+  // Shorter names, and the elements of vectors, are one slip apart by design.
+  constexpr std::size_t kShortestName = 3;
+  std::vector<bool> is_used(model.constants.size());
+  for (const int c : model.constant_powers.column) is_used[c] = true;
+  for (const int c : model.definition_powers.column) is_used[c] = true;
+  std::vector<std::string> warnings;
+  std::size_t searched = 0;
+  for (std::size_t c = 0; c < model.model.constants.size() && searched < kMostListed; ++c) {
+    const std::string& constant = model.constants[c];
+    if (is_used[c] || model.model.size_constants.contains(constant)) continue;
+    if (constant.size() < kShortestName || constant.ends_with(']')) continue;
+    ++searched;
+    const auto misspelt = std::ranges::find_if(model.variables, [&](const std::string& variable) {
+      return DifferByOneSlip(variable, constant) && LowerCase(variable) != LowerCase(constant);
+    });
+    if (misspelt == model.variables.end()) continue;
+    warnings.push_back("the constant " + Quoted(constant) + " is never used, and the variable " +
+                       Quoted(*misspelt) + " may be a slip for it");
+  }
+  return warnings;
+}
+
 std::vector<std::string> DivisorWarnings(const IndexedModel& model, const Reduction& reduction) {
   std::set<int> compounds;
   for (const Reduction::HelperRow& row : reduction.helper_rows) {
@@ -135,6 +172,7 @@ void WarnOfNoInterior(const IndexedModel& model, const std::vector<int>& rows,
 std::vector<std::string> ModelWarnings(const IndexedModel& model, const Reduction& reduction) {
   std::vector<std::string> warnings;
   AddFew(NameWarnings(model), warnings);
+  AddFew(SpellingWarnings(model), warnings);
   AddFew(DivisorWarnings(model, reduction), warnings);
   return warnings;
 }

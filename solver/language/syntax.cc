@@ -47,10 +47,13 @@ class StatementParser : private ExpressionParser {
 
   void ReadStatement() {
     const bool before_name = Peek(1).kind == TokenKind::kName;
+    const bool before_operand = before_name || Peek(1).kind == TokenKind::kNumber;
     if (IsWord(Peek(), {"minimize", "minimise"})) {
       Objective(StatementKind::kMinimize);
     } else if (IsWord(Peek(), {"maximize", "maximise"})) {
       Objective(StatementKind::kMaximize);
+    } else if (before_operand && IsWord(Peek(), {"min", "max"})) {
+      Fail(Peek(), "write 'minimize' or 'maximize' in full");
     } else if (before_name && IsWord(Peek(), {"const", "constant"})) {
       Assignment(StatementKind::kConstant);
     } else if (before_name && IsWord(Peek(), {"start"})) {

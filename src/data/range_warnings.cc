@@ -140,6 +140,25 @@ std::string FaultOfLogits(const Model& model, const Samples& samples, double pea
                                                : "";
 }
 
+// Exporters fold batch norm into the first convolution, whose results then still have the spread
+// that the norm gave them. Pixels of 0 to 255 in place of 0 to 1 multiply it by 255.
+std::string FaultOfFirstLayer(const Model& model, const Port& input, const Samples& samples) {
+  constexpr double kWidestTrainedSpread = 50;
+  const Node* layer = FirstBeyond(model, input.name, {"Cast", "Identity", "Pad", "Transpose"});
+  if (!layer || !layer->Is("Conv")) return "";
+  const Node* next = model.SoleConsumer(layer->outputs[0]);
+  if (next && IsAnyOf(*next, {"InstanceNormalization", "Mul", "Div"})) return "";
+  InputMoments results;
+  ForFewValuesOf(layer->outputs[0], model, samples,
+                 [&](const Tensor& value) { results.Add(value.floats()); });
+  const double spread = std::sqrt(results.variance());
+  if (results.count == 0 || spread <= kWidestTrainedSpread) return "";
+  return std::format(
+      "the first layer's results then have a spread of {:.0f}, where a trained "
+      "model's is usually near 1",
+      spread);
+}
+
 std::string FaultOf(const Model& model, const Port& input, const Samples& samples,
                     const InputMoments& values) {
   // A state may well be all zeros.
@@ -155,7 +174,11 @@ std::string FaultOf(const Model& model, const Port& input, const Samples& sample
     return std::format("that is {:.2g} times the spread that the first batch norm was trained on",
                        *ratio);
   }
-  return image && model.inputs.size() == 1 ? FaultOfLogits(model, samples, values.peak()) : "";
+  if (!image || model.inputs.size() > 1) return "";
+  std::string fault = FaultOfLogits(model, samples, values.peak());
+  const bool are_bytes = values.low >= 0 && values.high >= kLeastBytePixels && values.high <= 255;
+  if (fault.empty() && are_bytes) fault = FaultOfFirstLayer(model, input, samples);
+  return fault;
 }
 
 }  // namespace

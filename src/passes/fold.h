@@ -26,6 +26,10 @@ void RespellForRuntime(Model& model);
 // Replaces each node that depends on constants alone by its value.
 void FoldConstants(Model& model);
 
+// Replaces CastLike by Cast, and a constant part of a SplitToSequence by a Slice or a Gather. The
+// result holds for inputs of the sample's shapes.
+void FixTypesAndParts(Model& model, const Tensors& sample);
+
 // Gives every Gemm alpha = beta = 1, and every Conv and Gemm a bias of its own with one value a
 // channel, where it has one.
 void NormalizeLayers(Model& model);

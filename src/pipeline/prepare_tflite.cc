@@ -5,6 +5,7 @@
 
 #include "src/base/errors.h"
 #include "src/base/text.h"
+#include "src/passes/fold.h"
 
 namespace quantplan {
 namespace {
@@ -42,7 +43,10 @@ std::optional<tflite::Analysis> AnalyzeOnnxSource(const PlanningInputs& inputs,
         kOnlySimulated));
     return std::nullopt;
   }
-  auto result = tflite::AnalyzeOnnx(inputs.analyzed.model, inputs.sizing_feed, options);
+  Model source = inputs.analyzed.model;
+  if (inputs.key.tflite_rules > MeasurementKey::kThirdTfliteRules)
+    FixTypesAndParts(source, inputs.sizing_feed);
+  auto result = tflite::AnalyzeOnnx(source, inputs.sizing_feed, options);
   if (auto* analysis = std::get_if<tflite::Analysis>(&result)) return std::move(*analysis);
   warnings.push_back(std::format(
       "these operators cannot be written as TFLite: {}. {}. Export the model without them, or "
@@ -88,6 +92,12 @@ Names PrepareTflite(const Request& request, int batch, PlanningInputs& inputs) {
   inputs.analyzed = {analysis->model, analysis->trace, analysis->structure};
   inputs.blueprint = analysis->blueprint;
   warnings = analysis->warnings;
+  if (batch > 1 && analysis->structure.on_microcontroller()) {
+    warnings.push_back(std::format(
+        "the model has a fixed batch of {}, and the arena must hold all of it. Export it with a "
+        "batch of 1 to need less RAM.",
+        batch));
+  }
   if (target.has_npu()) inputs.vela = tflite::Vela::Find(target.vela);
   if (target.has_npu() && !inputs.vela) {
     warnings.push_back(

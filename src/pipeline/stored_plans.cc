@@ -145,7 +145,8 @@ void AddExports(const StoredPlan& stored, const fs::path& folder, ExportResult& 
   if (!stored.tflite.empty()) result.files["model.tflite"] = stored.tflite;
   if (stored.tflite.empty() && stored.target.file_format == "tflite")
     result.notes.emplace_back(
-        "This plan has no .tflite. Plan from the model again, which writes one or says why not.");
+        "This plan has no .tflite, so there is no firmware. The warnings in its plan.json say why; "
+        "if none does, plan from the model again.");
   if (HasFirmware(stored)) result.files.merge(FirmwareFiles(stored, result.notes));
   result.files.merge(EncodingFiles(stored, result.notes));
   result.files.merge(TidlFiles(stored, result.notes));
@@ -237,8 +238,15 @@ std::vector<Violation> CheckStoredPlan(const fs::path& folder, const Request& re
     return found;
   }
   // The stored integers are those of the plan before any edit.
-  return CheckPlan(stored.profile.structure, stored.plan, target,
-                   stored.edited.empty() ? &stored.parameters : nullptr);
+  std::vector<Violation> found = CheckPlan(stored.profile.structure, stored.plan, target,
+                                           stored.edited.empty() ? &stored.parameters : nullptr);
+  // Under the first rules, no ONNX model was meant to get one.
+  const bool needs_tflite = stored.target.file_format == "tflite" &&
+                            target.file_format == "tflite" &&
+                            stored.profile.key.tflite_rules != MeasurementKey::kFirstTfliteRules;
+  if (needs_tflite && stored.tflite.empty())
+    found.push_back({"the model", "tflite_file", "there is no model.tflite for the target to run"});
+  return found;
 }
 
 }  // namespace quantplan

@@ -156,8 +156,8 @@ Planner::Planner(const Profile& profile, const Target& target, Goal goal)
   const bool has_decisions = profile.conversion.disagreement_per_root_error > 0;
   const bool is_of_decisions = has_decisions && !goal_.NeedsMoreThanAgreement();
   if (goal_.NeedsClasses() && !profile.conversion.has_classes && !is_of_decisions) {
-    throw InputError(
-        "the model's first output is not a row of class scores, so only --min-sqnr applies");
+    throw InputError("the model's first output is not a row of class scores, so only {}",
+                     has_decisions ? "--min-sqnr and --min-agreement apply" : "--min-sqnr applies");
   }
   // What a language model's user pays for is the file, with its tokenizer and its padding.
   if (profile.structure.is_gguf() && !goal_.minimize && goal_.LimitsAccuracy())

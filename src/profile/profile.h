@@ -117,7 +117,9 @@ struct MeasurementKey {
   static constexpr int kFirstTfliteRules = 1;
   // Under the second, float inputs and outputs let some operators between layers stay float.
   static constexpr int kSecondTfliteRules = 2;
-  static constexpr int kLatestTfliteRules = 3;
+  // Under the third, an ONNX model with CastLike or SplitToSequence gets no .tflite.
+  static constexpr int kThirdTfliteRules = 3;
+  static constexpr int kLatestTfliteRules = 4;
   // Under the first rules for ONNX, a decoder is a model like any other, a tied table is two
   // weights, and every scale has 32 bits.
   static constexpr int kFirstOnnxRules = 1;

@@ -126,3 +126,19 @@ def test_an_audio_model_is_planned_from_folders_of_wav_files(run_example, tmp_pa
     measured = names["plan"]["accuracy"]["measured"]
     assert (measured["samples"], measured["top1"], measured["float_top1"]) == (36, 100, 100)
     onnx.checker.check_model("out/model.onnx")
+
+
+def test_a_microcontroller_user_is_told_of_the_usual_mistakes(cli, folder):
+    plan = ("plan", "model.onnx", "--calib=calib.npy", "--max-flash=1MB", "--max-ram=1MB")
+    board = (*plan, "-o", "out", "--target=tflite-micro")
+    assert "--target tflite-micro" in cli(*plan).stdout
+    first = cli(*board)
+    assert "--target tflite-micro" not in first.stdout and "Warning" not in first.stderr
+
+    cli("export", "out")
+
+    assert "export/ there is from an earlier plan" in cli(*board).stderr
+    model = networks.small()
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 4
+    onnx.save(model, folder / "model.onnx")
+    assert "a fixed batch of 4" in cli(*board).stderr

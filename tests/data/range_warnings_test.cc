@@ -45,5 +45,19 @@ TEST_CASE("a range is judged by the batch norm, the scaling or the class scores 
   CHECK(scored(0.004).c_str() == doctest::Contains("much the same scores"));
 }
 
+TEST_CASE("pixels of 0 to 255 are judged by a first layer that has its batch norm folded in") {
+  const Tensor pixels = RandomTensor({16, 1, 4, 4}, 0, 100);
+  for (float& pixel : pixels.floats()) pixel = std::min(std::abs(pixel), 255.0F);
+  const Folder folder({{"x.npy", WriteNpy(pixels)}});
+  const auto warnings = [&](float weight) {
+    const Model model =
+        ParseModel("g (float[N, 1, 4, 4] x) => (float[] y) { c = Conv(x, w) y = Relu(c) }",
+                   {{"w", FloatTensor({1, 1, 1, 1}, {weight})}});
+    return RangeWarnings(model, Samples::Open(folder["x.npy"], model.inputs));
+  };
+  CHECK(warnings(4).at(0).c_str() == doctest::Contains("the first layer's results"));
+  CHECK(warnings(4.0F / 255).empty());
+}
+
 }  // namespace
 }  // namespace quantplan

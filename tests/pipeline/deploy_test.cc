@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "src/base/files.h"
 #include "src/export/check.h"
 #include "src/formats/tflite/file.h"
 #include "src/plan/planner.h"
@@ -110,6 +111,10 @@ TEST_CASE("what the target cannot run is named before measuring, and a plan is s
     CHECK(result.model_files.contains("model.tflite") == c.has_tflite);
     CHECK(std::ranges::count(result.plan.violations, kFloatOperatorRule, &Violation::rule) ==
           c.has_tflite);
+    const ScratchFolder scratch;
+    WriteTogether(scratch / "out", FilesOf(result));
+    const std::vector<Violation> found = CheckStoredPlan(scratch / "out", {});
+    CHECK(std::ranges::count(found, "tflite_file", &Violation::rule) == !c.has_tflite);
   }
 }
 

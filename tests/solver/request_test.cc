@@ -107,6 +107,7 @@ TEST_CASE("a problem reads the same however it is saved or typed") {
 TEST_CASE("a fault in the text form has a line and a column") {
   const std::pair<std::string, std::string> cases[] = {
       {"", "line 1, column 1: there is no 'minimize' or 'maximize' line"},
+      {"min x + 1/x", "line 1, column 1: write 'minimize' or 'maximize' in full"},
       {"minimize 2x", "line 1, column 11: expected an operator such as '*', but found 'x'"},
       {"minimize x\r\nα < 2", "line 2, column 3: write '<=' or '>='; no inequality is strict"},
       {"minimize x\nx = 2", "line 2, column 3: write '==' for an equality, or 'const name ="},

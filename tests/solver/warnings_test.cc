@@ -12,6 +12,9 @@ TEST_CASE("a likely mistake gets one warning that names it") {
   const std::pair<std::string, std::string> cases[] = {
       {"const rho = 2; minimize rho*Rho + 1/Rho",
        "the variable 'Rho' differs from the constant 'rho'"},
+      {"const d_max = 2; minimize dmax + 1/dmax", "the constant 'd_max' is never used"},
+      {"const rho = 2; minimize rh0 + 1/rh0", "the constant 'rho' is never used"},
+      {"const sigma = 2; minimize sigam + 1/sigam", "the constant 'sigma' is never used"},
       {"minimize pi + 1/pi", "'pi' is a variable here"},
       {"minimize 3 + 1/x", "no bound holds 'x' from above"},
       {"minimize x + 1/x; y <= x", "no bound holds 'y' from below"},
@@ -37,6 +40,8 @@ TEST_CASE("a sound model gets no warning") {
   for (const char* text : {
            "const pi = 3.14; minimize pi*x + 1/x",
            "const V = 2; minimize v; v >= V; v <= 9",
+           "const d_in = 2; minimize d_on + d_in/d_on",
+           "const spare = 2; minimize span + 1/span",
            "minimize x + 1/x; 1 <= y <= 2",
            "minimize x + 1/x; y*z <= 4; y >= 1; z >= 1",
            "minimize x + y; x*y >= 4; x*y <= 4",

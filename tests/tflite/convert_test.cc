@@ -211,6 +211,31 @@ TEST_CASE("sizes that are computed from shapes are folded") {
                          "y = ReduceMax<keepdims = 0>(r, i2)") == "RESHAPE REDUCE_MAX");
 }
 
+TEST_CASE("types and parts that an exporter leaves to run time are fixed first") {
+  const Shape input = {1, 4, 4, 4};
+  const std::string whole =
+      "two = Constant<value_int = 2>() three = Constant<value_int = 3>() "
+      "last = Constant<value_int = -1>() ";
+  for (const std::string& nodes :
+       Names{List("n", {4}) + "z = CastLike(f1, x) bias = Expand(z, n) y = Conv(x, w1, bias)",
+             "low = CastLike(i0, x) high = CastLike(two, x) c = Max(x, low) y = Min(c, high)",
+             "s = SplitToSequence<axis = 1>(x, three) y = SequenceAt(s, last)",
+             List("n", {1, 1, 2}) + "s = SplitToSequence<axis = -1>(x, n) y = SequenceAt(s, two)",
+             "s = SplitToSequence<axis = 2>(x) y = SequenceAt(s, two)",
+             "s = SplitToSequence<axis = 2, keepdims = 0>(x) y = SequenceAt(s, last)"}) {
+    CAPTURE(nodes);
+    const Model source = SourceModel(input, whole + nodes);
+    const Tensors sample = RandomTensors({{"x", input}});
+    Model fixed = source;
+
+    FixTypesAndParts(fixed, sample);
+
+    const Converted converted = ConvertOnnx(fixed, sample);
+    REQUIRE(Join(converted.obstacles) == "");
+    CheckSameResult(source, converted, input);
+  }
+}
+
 TEST_CASE("every kind of obstacle is listed") {
   const Shape input = {1, 4, 4, 4};
   const Model model = SourceModel(input, R"(

@@ -104,7 +104,9 @@ Port ReadPort(const onnx::ValueInfoProto& proto) {
 
 onnx::ModelProto Parse(std::string_view bytes) {
   if (bytes.starts_with("\x93NUMPY") || bytes.starts_with("PK\3\4")) {
-    throw InputError("the model is a NumPy array or a zip archive, not an ONNX file");
+    throw InputError(
+        "the model is a NumPy array or a zip archive, not an ONNX file. If it is PyTorch's, write "
+        "it with torch.onnx.export");
   }
   onnx::ModelProto proto;
   if (!proto.ParseFromString(bytes) || proto.graph().output().empty()) {

@@ -31,6 +31,15 @@ gp::Options OptionsFor(const ChannelGroups& groups) {
 // The variance of the noise of rounding to 2^bits steps, over the square of their range.
 double NoiseAt(int bits) { return std::exp2(-2 * bits) / 12; }
 
+bool HasFiniteCoefficients(const gp::Program& program) {
+  const auto has_finite_terms = [](const Posynomial& terms) {
+    return std::ranges::all_of(
+        terms, [](const gp::Term& term) { return std::isfinite(term.log_coefficient); });
+  };
+  return has_finite_terms(program.objective) &&
+         std::ranges::all_of(program.inequalities, has_finite_terms);
+}
+
 class ChannelProgram {
  public:
   ChannelProgram(const AnalyzedModel& analyzed, const ChannelGroups& groups,
@@ -210,7 +219,10 @@ ChannelFactors SolveChannelFactors(const AnalyzedModel& analyzed, const ChannelG
     }
     least_error = std::min(least_error, about.error());
     if (round == kChannelPrograms) break;
-    const gp::Summary summary = gp::Solve(about.program(), OptionsFor(groups));
+    const gp::Program program = about.program();
+    if (!HasFiniteCoefficients(program))
+      break;  // The model's values overflow, so its channels stay as they are.
+    const gp::Summary summary = gp::Solve(program, OptionsFor(groups));
     if (summary.log_x.empty()) continue;
     for (int g = 0; g < groups.count; ++g) {
       factors[g] *= static_cast<float>(std::exp(summary.log_x[g]));

@@ -9,7 +9,7 @@ import pytest
 from onnx import helper
 
 from support import damaged_gguf, damaged_onnx, networks
-from support.damage import check_seeds
+from support.damage import Outcome, check_seeds, try_commands
 from support.service import BINARY, children_of, eventually
 
 
@@ -49,6 +49,23 @@ def test_an_attribute_that_cannot_hold_is_named(cli, folder, name, op, attribute
 
     assert done.returncode == 2
     assert f"the {op} that makes '{node.output[0]}'" in done.stderr and cause in done.stderr
+
+
+def test_an_attribute_of_another_type_does_not_reach_the_converter(cli, folder):
+    model = damaged_onnx.whole("old")
+    upsample = next(node for node in model.graph.node if node.op_type == "Upsample")
+    upsample.attribute[0].CopyFrom(helper.make_attribute("mode", 1.5))
+    (folder / "bad.onnx").write_bytes(model.SerializeToString())
+
+    done = cli("inspect", "bad.onnx")
+
+    assert done.returncode == 2 and "is FLOAT, and must be STRING" in done.stderr
+
+
+def test_weights_whose_statistics_overflow_are_bad_input(tmp_path):
+    # This seed changes bytes of the attention model's weights, and makes one enormous.
+    _, (_, outcome, message) = try_commands(BINARY, damaged_onnx.make(1102), tmp_path)
+    assert outcome == Outcome.REFUSED and "is NaN or infinite" in message
 
 
 def test_a_loop_that_does_not_end_is_refused(cli, folder):

@@ -1,5 +1,7 @@
 // ONNX's converter raises most operators rightly. Those whose meaning it would change are spelt
 // anew before it runs, or are given the attributes that keep their meaning afterwards.
+#include <onnx/defs/schema.h>
+
 #include <algorithm>
 
 #include "src/base/errors.h"
@@ -9,6 +11,24 @@ namespace quantplan {
 namespace {
 
 using onnx::AttributeProto, onnx::NodeProto;
+
+// The converter reads an attribute as the type that it should have, whatever it has.
+void CheckAttributeTypes(int64_t opset, const onnx::GraphProto& graph) {
+  for (const NodeProto& node : graph.node()) {
+    if (!node.domain().empty() && node.domain() != "ai.onnx") continue;
+    const onnx::OpSchema* schema =
+        onnx::OpSchemaRegistry::Schema(node.op_type(), static_cast<int>(opset));
+    if (!schema) continue;
+    for (const AttributeProto& attribute : node.attribute()) {
+      const auto known = schema->attributes().find(attribute.name());
+      if (known == schema->attributes().end() || known->second.type == attribute.type()) continue;
+      throw InputError("the model is malformed: the {} of a {} is {}, and must be {}",
+                       attribute.name(), node.op_type(),
+                       AttributeProto::AttributeType_Name(attribute.type()),
+                       AttributeProto::AttributeType_Name(known->second.type));
+    }
+  }
+}
 
 // Until opset 21 it has one scale a group, which is an InstanceNormalization of the groups.
 void ExpandGroupNorm(NodeProto& node, onnx::GraphProto& graph) {
@@ -83,6 +103,7 @@ int64_t RaiseOpset(const Tensors& detached, onnx::ModelProto& proto) {
   }
   if (opset >= kLeastOpset) return opset;
   proto.set_ir_version(std::max<int64_t>(proto.ir_version(), 4));  // Constants need not be inputs.
+  ForEachGraph(*proto.mutable_graph(), std::bind_front(CheckAttributeTypes, opset));
   ExpandNodes(*proto.mutable_graph(), std::bind_front(ExpandChanged, opset));
   try {
     ConvertToLeastOpset(detached, proto);

@@ -98,15 +98,16 @@ CLI::App& AddSolveCommand(CLI::App& app, SolveArguments& arguments) {
 
 // An empty value is most likely a script's unset variable, and would have the results discarded.
 template <typename Path>
-CLI::Option* AddFolder(CLI::App& command, const char* flag, Path& folder, const std::string& help) {
+CLI::Option* AddOutputFolder(CLI::App& command, Path& folder, const std::string& help) {
   const auto require_name = [](const std::string& name) -> std::string {
     return name.empty() ? "the folder's name is empty" : "";
   };
-  return command.add_option(flag, folder, help)->type_name("DIR")->check(require_name);
+  return command.add_option("-o,--output", folder, help)->type_name("DIR")->check(require_name);
 }
 
 void AddCache(CLI::App& command, std::string& cache, const std::string& more_help = "") {
-  AddFolder(command, "--cache", cache, "Keep measurements here, to reuse them" + more_help)
+  command.add_option("--cache", cache, "Keep measurements here, to reuse them" + more_help)
+      ->type_name("DIR")
       ->envname("QUANTPLAN_CACHE");
 }
 
@@ -134,7 +135,7 @@ CLI::App& AddBatchCommand(CLI::App& app, BatchArguments& arguments) {
   command.add_option("jobs", arguments.jobs, "A JSON file with \"defaults\" and \"jobs\"")
       ->type_name("FILE")
       ->required();
-  AddFolder(command, "-o,--output", arguments.folder, "Each job writes a folder of its name here");
+  AddOutputFolder(command, arguments.folder, "Each job writes a folder of its name here");
   AddNumber(command, "-j,--parallel", arguments.parallel, 1, 256, "Jobs that run at once");
   command.add_option("--server", arguments.server, "Run the jobs on this server")->type_name("URL");
   AddToken(command, arguments.token, "The server's token");
@@ -157,7 +158,8 @@ CLI::App& AddServeCommand(CLI::App& app, ServerSettings& settings) {
       ->type_name("ADDRESS")
       ->capture_default_str();
   AddNumber(command, "--port", settings.port, 0, 65535, "0 takes a free one");
-  AddFolder(command, "--data", settings.data, "Keep jobs and measurements here, across restarts");
+  command.add_option("--data", settings.data, "Keep jobs and measurements here, across restarts")
+      ->type_name("DIR");
   AddToken(command, settings.token, "What clients must send; required beyond loopback");
   command
       .add_option("--allow-host", settings.allowed_hosts, "Another name of this server; repeats")
@@ -207,7 +209,7 @@ CLI::App& AddExportCommand(CLI::App& app, Arguments& arguments) {
       ->type_name("DATA");
   command.add_option("--labels", arguments.labels, "The classes of those")->type_name("FILE");
   AddValues(command, "threads", "N", "By default, one a core", arguments.options);
-  AddFolder(command, "-o,--output", arguments.folder, "By default, export/ in the plan's folder");
+  AddOutputFolder(command, arguments.folder, "By default, export/ in the plan's folder");
   return command;
 }
 
@@ -225,7 +227,7 @@ CLI::App& AddVectorsCommand(CLI::App& app, Arguments& arguments) {
   command.add_flag("--float", arguments.with_floats, "Write the float tensors too");
   command.add_option("--model", arguments.model, "Refuse a plan that is not for this model")
       ->type_name("FILE");
-  AddFolder(command, "-o,--output", arguments.folder, "By default, vectors/ in the plan's folder");
+  AddOutputFolder(command, arguments.folder, "By default, vectors/ in the plan's folder");
   return command;
 }
 
@@ -269,8 +271,7 @@ int Run(int argc, char** argv) {
   plan.add_option("--labels", arguments.labels,
                   "The classes of the samples in --eval: .npy, text or CSV")
       ->type_name("FILE");
-  AddFolder(plan, "-o,--output", arguments.folder,
-            "Write the plan, the model and the profile here");
+  AddOutputFolder(plan, arguments.folder, "Write the plan, the model and the profile here");
   AddCache(plan, arguments.cache);
   plan.footer(R"(Examples:
   The least error in three quarters of the 8-bit size:
@@ -294,7 +295,7 @@ int Run(int argc, char** argv) {
       ->check(CLI::Range(2, 10000))
       ->capture_default_str();
   sweep.add_flag("--csv", arguments.csv, "Print CSV")->excludes("--json");
-  AddFolder(sweep, "-o,--output", arguments.folder, "Write sweep.json and profile.json here");
+  AddOutputFolder(sweep, arguments.folder, "Write sweep.json and profile.json here");
   AddCache(sweep, arguments.cache);
   sweep.footer("Example: quantplan sweep model.onnx --calib calib.npy --over flash --csv");
 

@@ -42,6 +42,8 @@ def test_a_folder_that_cannot_be_written_is_refused_before_the_work(cli, folder,
     (folder / "dangling").symlink_to("nowhere")
     before = sorted(os.listdir(folder))
     for name, cause in BAD_FOLDERS.items():
+        if not name and command[-1] != "-o":
+            continue  # That means no cache, or a temporary folder.
         done = cli(*command, name)
 
         assert done.returncode == 2 and command[-1] in done.stderr and cause in done.stderr

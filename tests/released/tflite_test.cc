@@ -13,7 +13,8 @@ namespace {
 const std::filesystem::path kTflitePlans = SOURCE_DIR "/tests/released/tflite";
 
 TEST_CASE("a stored plan for TFLite exports its files, and can be edited and fitted again") {
-  for (const std::string name : {"1-from-onnx", "1-from-tflite", "2-from-onnx", "3-from-onnx"}) {
+  for (const std::string name :
+       {"1-from-onnx", "1-from-tflite", "2-from-onnx", "3-from-onnx", "4-from-onnx"}) {
     INFO(name);
     const ScratchFolder scratch;
     const std::filesystem::path folder = scratch / "plan";

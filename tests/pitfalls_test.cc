@@ -347,13 +347,12 @@ TEST_CASE("a model past a stated limit is refused before it runs") {
   }
   CHECK_REJECTS(inspect("g (float[N, 4] x, bool c) => (float[N, 4] y17) { " + nested + " }"),
                 "nested more than 16 deep");
-  CHECK_REJECTS(
-      inspect("g (float[100000, 100000, 4] x) => (float[A, B, 4] y) { y = MatMul(x, w) }"),
-      "the limit is 268435456 elements");
+  CHECK_REJECTS(inspect("g (float[10000, 10000, 4] x) => (float[A, B, 4] y) { y = MatMul(x, w) }"),
+                "the limit is 268435456 elements");
   CHECK_REJECTS(
       inspect(R"(g (float[N, 4] x) => (float[A, B, 4] y) <int64[3] size = {100000, 100000, 4}> {
                     huge = ConstantOfShape(size)  a = MatMul(x, w)  y = Add(a, huge) })"),
-      "makes a tensor of 4e+10 elements");
+      "shape [100000, 100000, 4], and the limit is 2147483647 elements");
   Model chain = ParseModel("g (float[N, 4] x) => (float[N, 4] y) { y = Relu(x) }");
   const std::string one_node = WriteOnnx(chain);
   std::string many;  // Messages merge when they are joined, and repeated fields add up.

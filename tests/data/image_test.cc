@@ -170,7 +170,9 @@ TEST_CASE("a JPEG or a PNG is turned upright") {
     after.insert(after.size() - Chunk("IEND", "").size(), exif);
     const int64_t across = width / 8;
     for (const auto& [png, type] : {std::pair(before, Type::kUint8), {after, Type::kUint16}}) {
-      const Ints values = Read(png, Input({1, 1, 6 / across, across}, type)).ToInt64s();
+      const Tensor image = Read(png, Input({1, 1, -1, -1}, type));
+      const Ints values = image.ToInt64s();
+      CHECK(image.shape() == Shape{1, 1, 6 / across, across});
       CHECK(Ints{values[0], values[across - 1], values[6 - across]} == corners[orientation - 1]);
     }
   }

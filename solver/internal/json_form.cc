@@ -31,7 +31,7 @@ std::string Element(const std::string& path, std::size_t index) {
 // The library reads through this, which puts a checkpoint into its loop.
 class Cursor : public std::iterator_traits<std::istreambuf_iterator<char>> {
  public:
-  explicit Cursor(const char* at) : at_(at) {}
+  explicit Cursor(std::string_view::iterator at) : at_(at) {}
 
   char operator*() const { return *at_; }
   Cursor& operator++() {
@@ -42,7 +42,7 @@ class Cursor : public std::iterator_traits<std::istreambuf_iterator<char>> {
   bool operator==(const Cursor& other) const { return at_ == other.at_; }
 
  private:
-  const char* at_;
+  std::string_view::iterator at_;
   std::size_t count_ = 0;
 };
 
@@ -210,8 +210,8 @@ Constraint ReadConstraint(const Node& node) {
 
 Model ReadJsonForm(std::string_view source) {
   Checker checker(source);
-  const Cursor begin(source.data());
-  const Cursor end(source.data() + source.size());
+  const Cursor begin(source.begin());
+  const Cursor end(source.end());
   Json::sax_parse(begin, end, &checker);
   const Json json = Json::parse(begin, end);
   const Node root{json, ""};

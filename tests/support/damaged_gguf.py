@@ -9,6 +9,7 @@ from typing import Any
 
 import gguf
 import numpy as np
+from gguf import GGUFValueType as Type
 
 from support.damage import INTEGERS, REALS, WIDE_INTEGERS, Damaged, damage_bytes
 from support.networks import npy
@@ -21,7 +22,6 @@ KEYS = """{}.block_count {}.context_length {}.embedding_length {}.feed_forward_l
 {}.attention.layer_norm_rms_epsilon {}.rope.dimension_count {}.rope.freq_base {}.rope.scaling.type
 {}.rope.scaling.factor {}.rope.scaling.attn_factor {}.rope.scaling.original_context_length
 {}.expert_count general.alignment general.architecture general.file_type split.count"""
-Type = gguf.GGUFValueType
 
 
 @dataclass(frozen=True)

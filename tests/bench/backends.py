@@ -1,7 +1,8 @@
 """Runs GPkit's tests of its examples, and CVXPY's tests of geometric programs, on our back ends.
 
 CLONE is a clone of GPkit 1.1, whose package lacks the examples. The tests of gpkit-core and CVXPY
-come in theirs. Each suite runs once with the tool's default solver, and then on each of our routes.
+come in theirs. Each suite runs with the tool's default solver and on each of our routes, in turns.
+Nothing here takes a seed, so a time's spread is that of as many plain runs.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from seeds import SEEDS, print_heading, print_row, with_spread
 
 ROUTES = {
     "gpkit": ("default", "optimize", "solve"),
@@ -36,6 +38,10 @@ class Case:
     # Calls that reached our extension module, and that reached one of the tool's own solvers.
     ours: int = 0
     theirs: int = 0
+
+
+# Each route's tests, by name.
+Results = dict[str, list[tuple[str, Case]]]
 
 
 class Recorder:
@@ -186,22 +192,25 @@ def measure(suite: str, route: str, clone: Path, verbose: bool) -> list[tuple[st
     return [(name, Case(**fields)) for name, fields in cases]
 
 
-def report(suite: str, results: dict[str, list[tuple[str, Case]]]) -> None:
-    """Times are added over the tests that pass on every route."""
+def common_seconds(results: Results, route: str) -> float:
+    """A route's time, over the tests that pass on every route."""
     on_each_route = zip(*results.values(), strict=True)
     common = [all(case.passed for _, case in cases) for cases in on_each_route]
-    for route, named in results.items():
+    timed = zip(results[route], common, strict=True)
+    return sum(case.seconds for (_, case), counts in timed if counts)
+
+
+def report(suite: str, runs: list[Results]) -> None:
+    """The counts are those of the route's run with the fewest passes."""
+    for route in ROUTES[suite]:
+        named = min((run[route] for run in runs), key=lambda each: sum(c.passed for _, c in each))
         cases = [case for _, case in named]
         ours = sum(case.passed and case.ours > 0 and case.theirs == 0 for case in cases)
         theirs = sum(case.passed and case.theirs > 0 for case in cases)
-        seconds = sum(case.seconds for case, counts in zip(cases, common, strict=True) if counts)
+        seconds = with_spread((common_seconds(run, route) for run in runs), ".2f")
         failed = " ".join(name for name, case in named if not case.passed)
         passed = sum(case.passed for case in cases)
-        print(
-            f"| {suite} | {route} | {passed} of {len(cases)} | {ours} | {theirs} "
-            f"| {seconds:.2f} | {failed} |",
-            flush=True,
-        )
+        print_row(suite, route, f"{passed} of {len(cases)}", ours, theirs, seconds, failed)
 
 
 def main() -> None:
@@ -213,13 +222,12 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.route:
         return run_route(*arguments.route)
-    print("| Suite | Route | Passed | By our solver | By the tool's | CPU, s | Failed |")
+    print_heading("Suite", "Route", "Passed", "By our solver", "By the tool's", "CPU, s", "Failed")
+    clone, verbose = arguments.clone, arguments.verbose
     for suite in arguments.suite or ROUTES:
-        results = {
-            route: measure(suite, route, arguments.clone, arguments.verbose)
-            for route in ROUTES[suite]
-        }
-        report(suite, results)
+        routes = ROUTES[suite]
+        runs = [{route: measure(suite, route, clone, verbose) for route in routes} for _ in SEEDS]
+        report(suite, runs)
 
 
 if __name__ == "__main__":

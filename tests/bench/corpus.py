@@ -18,8 +18,6 @@ import onnx
 import onnxruntime
 from onnxruntime import quantization
 
-# One plan's error varies by a tenth or more with its seed, so each figure is a mean over these.
-SEEDS = (0, 1, 2)
 ONE_THREAD = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 

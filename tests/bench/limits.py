@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-from corpus import SEEDS, Classifier, classifiers, parser_for
+from corpus import Classifier, classifiers, parser_for
 from onnx import helper, numpy_helper
+from seeds import SEEDS, cells, with_spread
 
 NO_PLAN = 3  # The exit code when the limits cannot be met.
 ANY = "2,3,4,5,6,7,8"
@@ -23,6 +24,12 @@ CONTESTS = (
     ("--max-traffic 50%", f"--weight-bits 8 --activation-bits {ANY}", ["8 4"]),
     ("--max-ram 50%", f"--weight-bits 8 --activation-bits {ANY}", ["8 4"]),
     ("--max-bops 31.25%", f"--weight-bits {ANY} --activation-bits {ANY}", ["4 5", "5 4", "3 6"]),
+)
+DEEP_LIMITS = (
+    "--max-weights 50%",
+    "--min-sqnr 5",
+    "--max-weights 50% --max-ram 70%",
+    "--max-flash 70% --max-bops 40% --max-traffic 70%",
 )
 
 
@@ -52,11 +59,11 @@ class Planner:
             output.seek(0)
             return {**json.load(output), "seconds": seconds, "megabytes": usage.ru_maxrss / 1024}
 
-    def judged(self, net: Classifier, flags: str) -> tuple[float, float]:
-        """Return the mean KL on the eval samples, and the mean share of the 8-bit weight bytes."""
+    def judged(self, net: Classifier, flags: str) -> tuple[list[float], list[float]]:
+        """Return each seed's KL on the eval samples, and its share of the 8-bit weight bytes."""
         kls, shares = [], []
         for seed in SEEDS:
-            seeded = f"--metric kl {flags} --seed {seed}"
+            seeded = f"--metric kl {flags} --seed {seed} --cache {self.scratch / 'cache'}"
             try:
                 plan = self.plan(net.model, net.folder / "calib.npy", seeded)
             except NoPlan as refusal:
@@ -64,7 +71,7 @@ class Planner:
                 continue
             kls.append(net.score(net.logits(self.scratch / "model.onnx"), 0).kl)
             shares.append(plan["totals"]["weight_bytes"] / plan["totals_at_8_bits"]["weight_bytes"])
-        return statistics.mean(kls), statistics.mean(shares)
+        return kls, shares
 
     def again(self, flags: str) -> dict[str, Any]:
         return self.plan(self.scratch / "profile.json", None, flags)
@@ -73,23 +80,32 @@ class Planner:
 def compare_with_uniform(planner: Planner, net: Classifier) -> None:
     for limit, free, uniform in CONTESTS:
         flags = ["--weight-bits {} --activation-bits {}".format(*pair.split()) for pair in uniform]
-        best = min(planner.judged(net, widths)[0] for widths in flags)
+        best = min((planner.judged(net, widths)[0] for widths in flags), key=statistics.mean)
         mixed = planner.judged(net, f"{limit} {free}")[0]
-        print(f"  {limit}: KL {mixed:.3f} with free widths, {best:.3f} with uniform ones")
-    kl, share = planner.judged(net, "--weight-bits 2,4,8 --activation-bits 8 --max-kl 0.008")
-    print(f"  --max-kl 0.008: KL {kl:.4f} in {share:.0%} of the weight bytes")
+        with_free, with_uniform = (with_spread(kls, ".3f") for kls in (mixed, best))
+        print(f"  {limit}: KL {with_free} with free widths, {with_uniform} with uniform ones")
+    kls, shares = planner.judged(net, "--weight-bits 2,4,8 --activation-bits 8 --max-kl 0.008")
+    kl, share = with_spread(kls, ".4f"), with_spread(shares, ".0%")
+    print(f"  --max-kl 0.008: KL {kl} in {share} of the weight bytes")
+
+
+def costs(planner: Planner, net: Classifier, seed: int) -> list[float]:
+    """Return the gain of a second thread, the milliseconds to plan again, and two peaks in MB."""
+    limit = "--metric kl --weight-bits 2,4,8 --activation-bits 8 --max-weights 50%"
+    flags, calib = f"{limit} --seed {seed}", net.folder / "calib.npy"
+    one, two = (planner.plan(net.model, calib, f"{flags} --threads {n}") for n in (1, 2))
+    again = min(planner.again(limit)["seconds"] for _ in range(5))
+    np.save(planner.scratch / "many.npy", np.concatenate([np.load(calib)] * 10))
+    many = planner.plan(net.model, planner.scratch / "many.npy", f"{flags} --threads 2")
+    return [one["seconds"] / two["seconds"], 1000 * again, two["megabytes"], many["megabytes"]]
 
 
 def measure_costs(planner: Planner, net: Classifier) -> None:
-    flags = "--metric kl --weight-bits 2,4,8 --activation-bits 8 --max-weights 50%"
-    calib = net.folder / "calib.npy"
-    one, two = (planner.plan(net.model, calib, f"{flags} --threads {n}") for n in (1, 2))
-    again = min(planner.again(flags)["seconds"] for _ in range(5))
-    np.save(planner.scratch / "many.npy", np.concatenate([np.load(calib)] * 10))
-    many = planner.plan(net.model, planner.scratch / "many.npy", f"{flags} --threads 2")
-    print(f"  two threads: {one['seconds'] / two['seconds']:.2f} times as fast as one")
-    print(f"  again from the profile: {1000 * again:.0f} ms")
-    print(f"  peak: {two['megabytes']:.0f} MB; {many['megabytes']:.0f} MB on ten times the samples")
+    trials = [costs(planner, net, seed) for seed in SEEDS]
+    gain, again, peak, peak_of_many = cells(trials, (".2f", ".0f", ".0f", ".0f"))
+    print(f"  two threads: {gain} times as fast as one")
+    print(f"  again from the profile: {again} ms")
+    print(f"  peak: {peak} MB; {peak_of_many} MB on ten times the samples")
 
 
 def write_deep_graph(layers: int, path: Path) -> None:
@@ -123,16 +139,16 @@ def measure_depth(planner: Planner, layers: int) -> None:
     model, calib = planner.scratch / "deep.onnx", planner.scratch / "deep.npy"
     write_deep_graph(layers, model)
     np.save(calib, np.random.default_rng(1).normal(size=(32, 16)).astype(np.float32))
-    first = planner.plan(model, calib, "--effort fast --activation-bits 4,6,8")
-    print(f"{layers} generated layers: measured in {first['seconds']:.0f} s")
-    for flags in (
-        "--max-weights 50%",
-        "--min-sqnr 5",
-        "--max-weights 50% --max-ram 70%",
-        "--max-flash 70% --max-bops 40% --max-traffic 70%",
-    ):
-        plan = planner.again(flags)
-        print(f"  again, {flags}: {plan['seconds']:.1f} s, gap {plan['optimality_gap']:.1g}")
+    measuring, plans = [], []
+    for seed in SEEDS:
+        first = planner.plan(model, calib, f"--effort fast --activation-bits 4,6,8 --seed {seed}")
+        measuring.append(first["seconds"])
+        plans.append([planner.again(flags) for flags in DEEP_LIMITS])
+    print(f"{layers} generated layers: measured in {with_spread(measuring, '.0f')} s")
+    for flags, own in zip(DEEP_LIMITS, zip(*plans, strict=True), strict=True):
+        seconds = with_spread((plan["seconds"] for plan in own), ".1f")
+        gap = max(plan["optimality_gap"] for plan in own)
+        print(f"  again, {flags}: {seconds} s, with a gap of at most {gap:.1g}")
 
 
 def main() -> None:

@@ -16,7 +16,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-SEEDS = (0, 1, 2)
+from seeds import SEEDS, with_spread
+
 WINDOW = "-c 256 -b 256"
 FITTED_WINDOWS = 64
 JUDGED_WINDOWS = 16
@@ -85,8 +86,7 @@ def show(label: str, runs: list[dict[str, float]]) -> None:
             values[name].append(value)
     print(label)
     for name, own in values.items():
-        spread = f" ({min(own):.4g} to {max(own):.4g})" if len(own) > 1 else ""
-        print(f"  {name}: {statistics.mean(own):.4g}{spread}", flush=True)
+        print(f"  {name}: {with_spread(own, '.4g')}", flush=True)
 
 
 class Comparison:

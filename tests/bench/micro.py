@@ -1,8 +1,7 @@
 """Plans ONNX models for a microcontroller, and measures the results in TFLite Micro and Vela.
 
 Each folder has one .onnx file, and samples as for tflite.py. FOLDER=SIZE also plans that model for
-an Ethos-U55 within so much flash. Accuracy and sizes are means of three seeds, and a check must
-hold for each.
+an Ethos-U55 within so much flash. Figures are means of three seeds, and a check must hold for each.
 """
 
 import argparse
@@ -17,12 +16,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from seeds import SEEDS, cells, print_heading, print_row, with_spread
 
 sys.path.append(str(Path(__file__).parents[1] / "tflite"))
 import boards  # noqa: E402
 from runtimes import divergence, plan, run_onnx, sample_files, sqnr  # noqa: E402
 
-SEEDS = (0, 1, 2)
 SETTINGS = ("--weight-bits 8", "--weight-bits 4", "--activation-bits 16")
 MOST_SAMPLES = 300  # TFLite Micro's reference kernels are slow.
 
@@ -44,7 +43,7 @@ class Model:
         return boards.run_as_source(report, self.out / "model.tflite", self.samples)
 
 
-def micro_row(model: Model, setting: str) -> str:
+def micro_row(model: Model, setting: str) -> list[str]:
     written = model.out / "model.tflite"
     figures, holds = [], True
     for report in model.plans(f"--target tflite-micro {setting}"):
@@ -60,12 +59,11 @@ def micro_row(model: Model, setting: str) -> str:
         )
         holds &= boards.fits(written, arena)
         holds &= not boards.vector_misses(model.binary, model.out, model.calibration, sample)
-    decibels, *counts = np.mean(figures, axis=0)
-    cells = [f"{decibels:.1f}", *(f"{count:,.0f}" for count in counts), "yes" if holds else "NO"]
-    return " | ".join([model.name, f"`{setting}`", *cells])
+    means = cells(figures, [".1f", *[",.0f"] * 4])
+    return [model.name, f"`{setting}`", *means, "yes" if holds else "NO"]
 
 
-def npu_row(model: Model, size: str) -> str:
+def npu_row(model: Model, size: str) -> list[str]:
     figures, holds = [], True
     for report in model.plans(f"--target ethos-u55 --max-flash {size}"):
         compiled, summary = boards.compile_again(report, model.out, model.scratch)
@@ -73,30 +71,35 @@ def npu_row(model: Model, size: str) -> str:
         sram = 1024 * float(summary["sram_memory_used"])
         error = divergence(model.reference, model.run(report))
         cycles = int(summary["cycles_total"])
-        figures.append((error, 100 * len(compiled) / limit, len(compiled), sram, arena, cycles))
+        figures.append((error, len(compiled) / limit, len(compiled), sram, arena, cycles))
         left = boards.operators(model.scratch / "vela" / "model_vela.tflite")
         holds &= len(compiled) <= limit and sram <= arena and len(left) == 1
-    error, filled, *counts = np.mean(figures, axis=0)
-    cells = [f"{error:.4f}", f"{filled:.1f}%", *(f"{count:,.0f}" for count in counts)]
-    return " | ".join([model.name, size, *cells, "yes" if holds else "NO"])
+    means = cells(figures, [".4f", ".1%", *[",.0f"] * 4])
+    return [model.name, size, *means, "yes" if holds else "NO"]
 
 
-def speed_row(model: Model, setting: str) -> str:
+def verifying_time(model: Model, setting: str, seed: int) -> float:
     """Verifying also runs the float model, and a second copy for the KL before a Softmax."""
     np.save(model.scratch / "timed.npy", model.samples)
     data = ["--calib", model.calibration, "--eval", model.scratch / "timed.npy", "--effort", "fast"]
     words = [model.binary, "plan", model.source, *data, "--threads", 1, "--json", "-o", model.out]
-    command = [*map(str, words), "--target", "tflite-micro", *setting.split()]
+    command = [*map(str, words), f"--seed={seed}", "--target", "tflite-micro", *setting.split()]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     ours = float(re.findall(r"Verifying: ([\d.]+) s", done.stderr)[-1])
     start = time.perf_counter()
     model.run(json.loads(done.stdout))
-    return f"{model.name} | `{setting}` | {ours / (time.perf_counter() - start):.3f}"
+    return ours / (time.perf_counter() - start)
 
 
-def print_table(header: str, rows: list[str]) -> None:
-    print(f"| {header} |\n" + "|---" * (header.count("|") + 1) + "|")
-    print("".join(f"| {row} |\n" for row in rows))
+def speed_row(model: Model, setting: str) -> list[str]:
+    ratios = [verifying_time(model, setting, seed) for seed in SEEDS]
+    return [model.name, f"`{setting}`", with_spread(ratios, ".3f")]
+
+
+def print_table(header: str, rows: list[list[str]]) -> None:
+    print_heading(*header.split(" | "))
+    for row in rows:
+        print_row(*row)
 
 
 def main() -> None:

@@ -5,7 +5,6 @@ Each folder of the corpus holds one .onnx file, and calib.npz with an array for 
 
 import json
 import math
-import statistics
 import sys
 import tempfile
 import time
@@ -14,8 +13,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from corpus import SEEDS, load, parser_for, run, time_ratios
+from corpus import load, parser_for, run, time_ratios
 from onnx import TensorProto, helper
+from seeds import SEEDS, cells, print_heading, print_row, with_spread
 
 BITS = {TensorProto.INT4: 4, TensorProto.UINT4: 4, TensorProto.FLOAT16: 32}
 
@@ -69,18 +69,15 @@ def main() -> None:
     models = sorted(arguments.corpus.glob("*/*.onnx"))
     if not models:
         sys.exit(f"no folder of {arguments.corpus} holds an .onnx file")
-    print("| Model | dB: mean, least | Constants | File | Time | Integer layers | Seconds |")
-    print("|---" * 7 + "|")
+    print_heading("Model", "dB", "Constants", "File", "Time", "On integers", "Seconds", "Least dB")
     shares = []
     for model in models:
         trials = np.array([trial(arguments.binary, model, seed) for seed in SEEDS])
-        decibels, share, size, ratio, integer, seconds = trials.mean(axis=0)
-        least = trials[:, 0].min()
-        shares.append(share)
-        cells = f"{decibels:.1f}, {least:.1f} | {share:.0%} | {size:.0%} | {ratio:.2f}"
-        cells += f" | {integer:.0%} | {seconds:.0f}"
-        print(f"| {model.parent.name} | {cells} |", flush=True)
-    print(f"\nThe median size is {statistics.median(shares):.0%}.")
+        shares.append(trials[:, 1])
+        figures = cells(trials, (".1f", ".0%", ".0%", ".2f", ".0%", ".0f"))
+        print_row(model.parent.name, *figures, f"{trials[:, 0].min():.1f}")
+    median = with_spread(np.median(shares, axis=0), ".0%")
+    print(f"\nThe median model keeps {median} of its constants.")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 from corpus import load, log_softmax
 from onnx import helper, numpy_helper
+from seeds import SEEDS, cells, print_heading, print_row
 
 INPUTS, CALIBRATION_SAMPLES, FRESH_SAMPLES = 16, 256, 5000
 LIMITS = (("--min-sqnr", 30.0), ("--min-sqnr", 45.0), ("--max-kl", 3e-5))
@@ -54,15 +55,16 @@ def holds(flag: str, limit: float, want: np.ndarray, got: np.ndarray) -> bool:
     return bool(np.sum(np.exp(p) * (p - q), axis=1).mean() <= limit)
 
 
-def trial(binary: Path, seed: int, flag: str, limit: float) -> tuple[bool, float] | None:
+def trial(binary: Path, draw: int, seed: int, flag: str, limit: float) -> tuple[bool, float] | None:
     """Whether the limit holds, and the flash against 8 bits. None if there is no plan."""
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(draw)
     with tempfile.TemporaryDirectory() as scratch:
         model, calib, out = (Path(scratch, name) for name in ("net.onnx", "calib.npy", "out"))
         onnx.save(perceptron(random), model)
         np.save(calib, random.normal(size=(CALIBRATION_SAMPLES, INPUTS)).astype(np.float32))
         command = [binary, "plan", model, "--calib", calib, flag, limit, "-o", out, "--json"]
-        done = subprocess.run([*map(str, command), "--threads=1"], capture_output=True, text=True)
+        command += ["--seed", seed, "--threads", 1]
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
         if done.returncode == INFEASIBLE:
             return None
         done.check_returncode()
@@ -73,22 +75,26 @@ def trial(binary: Path, seed: int, flag: str, limit: float) -> tuple[bool, float
     return holds(flag, limit, want.astype(float), got.astype(float)), flash
 
 
+def tally(binary: Path, draws: range, seed: int, flag: str, limit: float) -> list[float]:
+    """How many models have a plan, for how many the limit holds, and their mean flash."""
+    with ThreadPoolExecutor(2) as pool:
+        futures = [pool.submit(trial, binary, draw, seed, flag, limit) for draw in draws]
+    planned = [result for future in futures if (result := future.result())]
+    held = sum(kept for kept, _ in planned)
+    return [len(planned), held, float(np.mean([share for _, share in planned]))]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", type=Path, required=True)
     parser.add_argument("--models", type=int, default=30)
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--first-seed", type=int, default=0, help="of the models that are drawn")
     arguments = parser.parse_args()
-    seeds = range(arguments.first_seed, arguments.first_seed + arguments.models)
-    print("| Limit | Models with a plan | Of those, it holds for | Mean flash, of 8-bit |")
-    print("|---" * 4 + "|")
+    draws = range(arguments.first_seed, arguments.first_seed + arguments.models)
+    print_heading("Limit", "Models with a plan", "Of those, it holds for", "Mean flash, of 8-bit")
     for flag, limit in LIMITS:
-        with ThreadPoolExecutor(2) as pool:
-            futures = [pool.submit(trial, arguments.binary, seed, flag, limit) for seed in seeds]
-        planned = [result for future in futures if (result := future.result())]
-        held = sum(kept for kept, _ in planned)
-        flash = np.mean([share for _, share in planned])
-        print(f"| `{flag} {limit:g}` | {len(planned)} of {len(seeds)} | {held} | {flash:.0%} |")
+        tallies = [tally(arguments.binary, draws, seed, flag, limit) for seed in SEEDS]
+        print_row(f"`{flag} {limit:g}`", *cells(tallies, (".1f", ".1f", ".0%")))
 
 
 if __name__ == "__main__":

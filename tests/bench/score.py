@@ -12,7 +12,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from corpus import SEEDS, load, run
+from corpus import load, run
+from seeds import SEEDS, cells, print_heading, print_row
 
 # UltraFace's own thresholds, and the usual overlap for a match.
 LEAST_CONFIDENCE, SUPPRESSED_OVERLAP, MATCHING_OVERLAP = 0.7, 0.3, 0.5
@@ -84,16 +85,17 @@ def main() -> None:
     parser.add_argument("classifier", type=Path)
     parser.add_argument("detector", type=Path)
     arguments = parser.parse_args()
-    print("| Model | Limit | Float | Written: mean, least | Weights | File | Most runs |")
-    print("|---" * 7 + "|")
+    print_heading(
+        "Model", "Limit", "Float", "Written", "Weights", "File", "Least score", "Most runs"
+    )
     for name, source, limit in (
         ("top1", arguments.classifier, 89),
         ("faces", arguments.detector, 97),
     ):
         trials = np.array([trial(arguments.binary, name, source, limit, seed) for seed in SEEDS])
-        in_float, score, weights, size, _ = trials.mean(axis=0)
-        cells = f"{limit} | {in_float:.1f} | {score:.1f}, {trials[:, 1].min():.1f} | {weights:.0%}"
-        print(f"| {source.name} | {cells} | {size:.0%} | {trials[:, 4].max():.0f} |", flush=True)
+        figures = cells(trials[:, :4], (".1f", ".1f", ".0%", ".0%"))
+        worst = f"{trials[:, 1].min():.1f}", f"{trials[:, 4].max():.0f}"
+        print_row(source.name, limit, *figures, *worst)
 
 
 if __name__ == "__main__":

@@ -17,8 +17,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+from seeds import SEEDS, cells, print_heading, print_row, with_spread
+
 FAMILIES = ("bits", "beam", "gates", "random")
-RACE_HEADING = ("Clarabel, s", "quantplan, s", "Ratio", "Iterations")
+RACE_HEADING = ("Clarabel, ms", "quantplan, ms", "Ratio", "Iterations")
+RACE_FORMS = (".1f", ".2f", ".1f", ".0f")
 ONE_THREAD = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 # Smaller programs take well under a millisecond, most of it in starting up.
 LEAST_VARIABLES = 25
@@ -70,16 +73,6 @@ def read_problems(folder: Path) -> list[tuple[Path, Answer]]:
     ]
 
 
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_heading(*names: str) -> None:
-    print()
-    print_row(*names)
-    print("|---" * len(names) + "|")
-
-
 def check_references(binary: Path, folder: Path) -> bool:
     problems = read_problems(folder / "problems")
     right = 0
@@ -118,8 +111,9 @@ def check_engineering(args: argparse.Namespace, scratch: Path) -> bool:
     )
     right = True
     for path, expected in read_problems(args.folder / "engineering"):
-        answer = solve(args.binary, path)
-        copies = [solve(args.binary, perturb(path, seed, scratch)) for seed in range(3)]
+        answers = [solve(args.binary, path) for _ in SEEDS]
+        answer = answers[0]
+        copies = [solve(args.binary, perturb(path, seed, scratch)) for seed in SEEDS]
         found = faults(path.stem, answer, expected)
         found += [f"a copy is {c['status']}" for c in copies if c["status"] != expected["status"]]
         if answer.get("free_variable_sensitivity", math.inf) > 1e-5:
@@ -134,8 +128,8 @@ def check_engineering(args: argparse.Namespace, scratch: Path) -> bool:
             answer["status"],
             f"{answer['cost'] / expected['cost'] - 1:+.0e}",
             len(answer.get("optima", [answer])),
-            f"{answer['wall_seconds']:.2f}",
-            f"{max(copy['wall_seconds'] for copy in copies):.2f}",
+            with_spread((each["wall_seconds"] for each in answers), ".2f"),
+            with_spread((copy["wall_seconds"] for copy in copies), ".2f"),
         )
     return right
 
@@ -164,15 +158,27 @@ def speed_ratio(ours: Answer, peer: Answer) -> float:
     return float(peer["solver_cpu_s"] / ours["solve_seconds"])
 
 
-def race_cells(ours: Answer, peer: Answer) -> list[str]:
+def race_cells(races: list[tuple[Answer, Answer]]) -> list[str]:
     """Return the cells under RACE_HEADING."""
-    seconds = [f"{peer['solver_cpu_s']:.3g}", f"{ours['solve_seconds']:.3g}"]
-    return [*seconds, f"{speed_ratio(ours, peer):.1f}", str(ours["iterations"])]
+    trials = []
+    for ours, peer in races:
+        milliseconds = [1000 * peer["solver_cpu_s"], 1000 * ours["solve_seconds"]]
+        trials.append([*milliseconds, speed_ratio(ours, peer), ours["iterations"]])
+    return cells(trials, RACE_FORMS)
+
+
+def mean_ratio(programs: list[list[tuple[Answer, Answer]]]) -> str:
+    """The geometric mean over the programs, each of which has a race for each seed."""
+    means = [
+        statistics.geometric_mean(speed_ratio(*each) for each in races)
+        for races in zip(*programs, strict=True)
+    ]
+    return with_spread(means, ".1f")
 
 
 def compare_real(args: argparse.Namespace) -> None:
     print_heading("Program", "Variables", *RACE_HEADING)
-    ratios = []
+    programs = []
     for folder in ("problems", "engineering"):
         for path, expected in read_problems(args.folder / folder):
             if expected["status"] != "optimal":
@@ -180,35 +186,50 @@ def compare_real(args: argparse.Namespace) -> None:
             variables = len(solve(args.binary, path)["variables"])
             if variables < LEAST_VARIABLES:
                 continue
-            ours, peer = race(args, path)
-            ratios.append(speed_ratio(ours, peer))
-            print_row(path.stem, variables, *race_cells(ours, peer))
-    print(f"\nGeometric mean of the ratios on real GPs: {statistics.geometric_mean(ratios):.1f}")
+            races = [race(args, path) for _ in SEEDS]
+            programs.append(races)
+            print_row(path.stem, variables, *race_cells(races))
+    print(f"\nGeometric mean of the ratios on real GPs: {mean_ratio(programs)}")
+
+
+def cost_difference(ours: Answer, peer: Answer) -> float:
+    both = ours["status"] == "optimal" and peer["cost"]
+    return abs(ours["cost"] / peer["cost"] - 1) if both else math.nan
+
+
+def solve_large(args: argparse.Namespace, family: str, seed: int, scratch: Path) -> Answer:
+    path = generate(args.folder, family, 10_000, seed, scratch)
+    answers = [solve(args.binary, path)]
+    if answers[0]["solve_seconds"] < 2:
+        answers += [solve(args.binary, path) for _ in range(args.repeats - 1)]
+    return fastest(answers, "solve_seconds")
 
 
 def compare_families(args: argparse.Namespace, scratch: Path) -> bool:
     """Print a row for each family. Return whether all were solved, at Clarabel's cost."""
     large_heading = ["N = 10,000, s", "Growth", "Peak MB"] if args.large else []
     print_heading("Family", *RACE_HEADING, "Cost differs by", *large_heading)
-    ratios, right = [], True
+    programs, right = [], True
     for family in FAMILIES:
-        ours, peer = race(args, generate(args.folder, family, 1000, args.seed, scratch))
-        ratios.append(speed_ratio(ours, peer))
-        both = ours["status"] == "optimal" and peer["cost"]
-        difference = abs(ours["cost"] / peer["cost"] - 1) if both else math.nan
-        right &= ours["status"] == "optimal" and not difference > 1e-4
-        cells = [family, *race_cells(ours, peer), f"{difference:.0e}"]
+        races = [race(args, generate(args.folder, family, 1000, seed, scratch)) for seed in SEEDS]
+        programs.append(races)
+        differences = [cost_difference(*each) for each in races]
+        right &= all(ours["status"] == "optimal" for ours, _ in races)
+        right &= not any(difference > 1e-4 for difference in differences)
+        compared = [difference for difference in differences if not math.isnan(difference)]
+        if len(compared) < len(races):
+            print(f"{family}: both found a cost for only {len(compared)} of the programs")
+        row = [family, *race_cells(races), f"{max(compared, default=math.nan):.0e}"]
         if args.large:
-            path = generate(args.folder, family, 10_000, args.seed, scratch)
-            answers = [solve(args.binary, path)]
-            if answers[0]["solve_seconds"] < 2:
-                answers += [solve(args.binary, path) for _ in range(args.repeats - 1)]
-            large = fastest(answers, "solve_seconds")
-            right &= large["status"] == "optimal"
-            growth = large["solve_seconds"] / ours["solve_seconds"]
-            cells += [f"{large['solve_seconds']:.3g}", f"{growth:.0f}", f"{large['megabytes']:.0f}"]
-        print_row(*cells)
-    print(f"\nGeometric mean of the ratios at N = 1000: {statistics.geometric_mean(ratios):.1f}")
+            trials = []
+            for seed, (ours, _) in zip(SEEDS, races, strict=True):
+                large = solve_large(args, family, seed, scratch)
+                right &= large["status"] == "optimal"
+                growth = large["solve_seconds"] / ours["solve_seconds"]
+                trials.append([large["solve_seconds"], growth, large["megabytes"]])
+            row += cells(trials, (".2f", ".0f", ".0f"))
+        print_row(*row)
+    print(f"\nGeometric mean of the ratios at N = 1000: {mean_ratio(programs)}")
     if not right:
         print("A program was not solved, or its cost is not Clarabel's.")
     return right
@@ -220,7 +241,6 @@ def main() -> int:
     parser.add_argument("--binary", type=Path, required=True)
     parser.add_argument("--large", action="store_true", help="also solve at N = 10,000")
     parser.add_argument("--repeats", type=int, default=3, help="runs to take the fastest of")
-    parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     right = check_references(args.binary, args.folder)
     with tempfile.TemporaryDirectory() as scratch:

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import openvino
-from corpus import SEEDS, Classifier, Reader, classifiers, load, parser_for, run, time_ratios
+from corpus import Classifier, Reader, classifiers, load, parser_for, run, time_ratios
 from onnxruntime import quantization
+from seeds import SEEDS, cells, print_heading, print_row
 
 
 def by_runtime(net: Classifier, scratch: Path) -> Path:
@@ -61,20 +62,20 @@ def in_openvino(net: Classifier, models: list[Path]) -> np.ndarray:
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--flags", default="--max-weights 60%", help="for quantplan plan")
+    parser.add_argument("--flags", action="append", help="for quantplan plan; each gives a row")
     parser.add_argument("--only", help="the folder of one model")
     arguments = parser.parse_args()
-    is_openvino = "openvino" in arguments.flags
-    judge, error = (in_openvino, "{:.1f} dB") if is_openvino else (in_onnx_runtime, "{:.4f}")
-    cell = "{:.2f}, {:,.0f}, " + error
-    print("| Model | Flags | quantplan | ONNX Runtime's quantizer |")
-    print("|---" * 4 + "|")
+    print_heading("Model", "Flags", "Tool", "Time", "Bytes", "KL, or dB in OpenVINO")
     for net in classifiers(arguments.corpus, arguments.only or "*"):
         with tempfile.TemporaryDirectory() as folder:
-            ours = by_quantplan(net, arguments.flags, arguments.binary, Path(folder))
-            rows = judge(net, [*ours, by_runtime(net, Path(folder))])
-        cells = f"{cell.format(*rows[:-1].mean(axis=0))} | {cell.format(*rows[-1])}"
-        print(f"| {net.folder.name} | `{arguments.flags}` | {cells} |", flush=True)
+            peer = by_runtime(net, Path(folder))
+            for flags in arguments.flags or ["--max-weights 60%"]:
+                ours = by_quantplan(net, flags, arguments.binary, Path(folder))
+                is_openvino = "openvino" in flags
+                rows = (in_openvino if is_openvino else in_onnx_runtime)(net, [*ours, peer])
+                forms = (".2f", ",.0f", ".1f" if is_openvino else ".4f")
+                print_row(net.folder.name, f"`{flags}`", "quantplan", *cells(rows[:-1], forms))
+                print_row("", "", "ONNX Runtime", *cells(rows[-1:], forms))
 
 
 if __name__ == "__main__":

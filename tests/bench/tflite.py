@@ -11,10 +11,11 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from seeds import SEEDS, cells, print_heading, print_row, with_spread
 
 sys.path.append(str(Path(__file__).parents[1] / "tflite"))
 import runtimes  # noqa: E402
-from runtimes import Outputs, plan, run_litert, sample_files, sqnr  # noqa: E402
+from runtimes import Outputs, Scores, plan, run_litert, sample_files, sqnr  # noqa: E402
 
 PUBLISHED = "reference_int8.tflite"
 SETTINGS = [
@@ -26,46 +27,55 @@ SETTINGS = [
 ]
 
 
-def class_scores(reference: Outputs, actual: Outputs, labels: Path) -> str:
+def class_scores(reference: Outputs, trials: list[Outputs], labels: Path) -> list[str]:
     """KL and top-1."""
     if not labels.exists():
-        return " | "
-    best = next(iter(actual.values()))[:, 0].argmax(axis=1)
-    top1 = 100 * np.mean(best == np.load(labels))
-    return f"{runtimes.divergence(reference, actual):.4f} | {top1:.1f}"
+        return ["", ""]
+    figures = []
+    for actual in trials:
+        best = next(iter(actual.values()))[:, 0].argmax(axis=1)
+        top1 = 100 * np.mean(best == np.load(labels))
+        figures.append((runtimes.divergence(reference, actual), top1))
+    return cells(figures, (".4f", ".1f"))
+
+
+def decibels(trials: list[Scores], names: list[str]) -> str:
+    return " / ".join(with_spread((each[name] for each in trials), ".1f") for name in names)
 
 
 def measure(binary: Path, source: Path, out: Path) -> None:
     folder = source.parent
+    labels = folder / "eval_labels.npy"
     calibration, scored = sample_files(folder, out)
     samples = np.load(scored)
     reference = run_litert(source, samples)
+    names = list(reference)
 
-    def row(setting: str, model: Path, actual: Outputs, rest: str) -> None:
-        scores = class_scores(reference, actual, folder / "eval_labels.npy")
-        print(
-            f"| {folder.name} | {setting} | {model.stat().st_size:,} | {scores} | {rest} |",
-            flush=True,
-        )
-
-    row("the source", source, reference, " | | ")
-    if (folder / PUBLISHED).exists():
-        row(
-            "the publisher's int8",
-            folder / PUBLISHED,
-            run_litert(folder / PUBLISHED, samples),
-            " | | ",
-        )
+    for title, model in (("the source", source), ("the publisher's int8", folder / PUBLISHED)):
+        if model.exists():
+            scores = class_scores(reference, [run_litert(model, samples)], labels)
+            print_row(folder.name, title, f"{model.stat().st_size:,}", *scores, "", "", "")
     for setting in SETTINGS:
-        data = ["--calib", calibration, "--eval", scored]
-        report = plan(binary, source, out, *data, "--target", *setting.split())
-        written = out / "model.tflite"
-        actual = run_litert(written, samples)
-        reported = runtimes.reported_sqnr(report, out, samples, reference)
-        said = " / ".join(f"{reported[name]:.1f}" for name in reference)
-        found = " / ".join(f"{sqnr(reference[name], actual[name]):.1f}" for name in reference)
-        left = len(report["vela"]["cpu_operators"]) if "vela" in report else ""
-        row(f"`{setting}`", written, actual, f"{said} | {found} | {left}")
+        flags = ["--calib", calibration, "--eval", scored, "--target", *setting.split()]
+        sizes, outputs, reported, found, on_cpu = [], [], [], [], []
+        for seed in SEEDS:
+            report = plan(binary, source, out, *flags, "--seed", seed)
+            actual = run_litert(out / "model.tflite", samples)
+            sizes.append((out / "model.tflite").stat().st_size)
+            outputs.append(actual)
+            reported.append(runtimes.reported_sqnr(report, out, samples, reference))
+            found.append({name: sqnr(reference[name], actual[name]) for name in names})
+            if "vela" in report:
+                on_cpu.append(len(report["vela"]["cpu_operators"]))
+        print_row(
+            folder.name,
+            f"`{setting}`",
+            with_spread(sizes, ",.0f"),
+            *class_scores(reference, outputs, labels),
+            decibels(reported, names),
+            decibels(found, names),
+            max(on_cpu, default=""),
+        )
 
 
 def main() -> None:
@@ -79,8 +89,9 @@ def main() -> None:
     ]
     if not sources:
         sys.exit("there is no .tflite file with calibration samples beside it")
-    print("| Model | Target | Bytes | KL | Top-1 % | dB reported | dB in LiteRT | On Vela's CPU |")
-    print("|---" * 8 + "|")
+    print_heading(
+        "Model", "Target", "Bytes", "KL", "Top-1 %", "dB reported", "dB in LiteRT", "On Vela's CPU"
+    )
     for source in sources:
         with tempfile.TemporaryDirectory() as out:
             measure(arguments.binary, source, Path(out))

@@ -11,11 +11,17 @@ namespace {
 constexpr double kLeastBytesPerSecond = 1000;
 constexpr double kLastWriteSeconds = 1;
 constexpr int kPollMilliseconds = 100;
+// The kernel would otherwise take megabytes for each client that reads nothing, and a few hundred
+// of those use up the memory that it has for all sockets.
+constexpr int kMostUnsentBytes = 128 << 10;
 
 }  // namespace
 
 Connection::Connection(Descriptor socket, double most_lag_seconds)
-    : socket_(std::move(socket)), most_lag_seconds_(most_lag_seconds) {}
+    : socket_(std::move(socket)), most_lag_seconds_(most_lag_seconds) {
+  setsockopt(socket_.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kMostUnsentBytes,
+             sizeof kMostUnsentBytes);
+}
 
 bool Connection::AwaitRequest(double idle_seconds) {
   has_written_ = false;

@@ -25,6 +25,10 @@ add_project_arguments(
   language: 'cpp',
 )
 
+# mold returns while a child of its still has the output open, so a program that is run at once can
+# fail with "Text file busy".
+add_project_link_arguments(cpp.get_supported_link_arguments('-Wl,--no-fork'), language: 'cpp')
+
 root_include = include_directories('.')
 threads = dependency('threads')
 json = dependency('nlohmann_json', include_type: 'system')

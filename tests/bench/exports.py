@@ -13,7 +13,8 @@ from pathlib import Path
 import aimet_onnx
 import numpy as np
 import onnxruntime
-from corpus import SEEDS, load, run
+from corpus import load, run
+from seeds import SEEDS
 
 from support import recipes
 
